@@ -1,0 +1,64 @@
+"""The immutable nodes of a session's tree."""
+
+from typing import Any, ClassVar, Literal
+
+from attrs import frozen
+
+from lanework.providers import Message
+
+CompactionReason = Literal["manual", "threshold", "overflow"]
+
+
+@frozen(kw_only=True)
+class _Node:
+    """Where an entry stands. The session fills these in when the entry is added."""
+
+    id: str = ""
+    parent_id: str | None = None
+    seq: int = 0
+    time: float = 0.0
+
+
+@frozen(kw_only=True)
+class MessageEntry(_Node):
+    type: ClassVar[str] = "message"
+    message: Message
+    # On a tool result: the files that the call noted, which compaction carries forward.
+    files_read: tuple[str, ...] = ()
+    files_changed: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class CustomEntry(_Node):
+    """The host's own JSON. The model sees it only through the agent's projector for `kind`."""
+
+    type: ClassVar[str] = "custom"
+    kind: str
+    data: Any = None
+
+
+@frozen(kw_only=True)
+class CompactionEntry(_Node):
+    """From here on, `summary` stands for all that precedes `first_kept_id` (or this entry, if None)."""
+
+    type: ClassVar[str] = "compaction"
+    summary: str
+    first_kept_id: str | None
+    reason: CompactionReason = "manual"
+    tokens_before: int = 0
+    files_read: tuple[str, ...] = ()
+    files_changed: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class BranchSummaryEntry(_Node):
+    """What happened on the branch that ended at `from_id`, before the lane left it."""
+
+    type: ClassVar[str] = "branch_summary"
+    summary: str
+    from_id: str | None
+    files_read: tuple[str, ...] = ()
+    files_changed: tuple[str, ...] = ()
+
+
+Entry = MessageEntry | CustomEntry | CompactionEntry | BranchSummaryEntry

@@ -1,0 +1,91 @@
+"""Records to JSON and back, the same way for storage, events and the wire.
+
+A record class with a `type` or `role` class variable is written with that tag, and a union of such
+classes is read by it.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_unstructure_fn
+
+from lanework.providers.errors import UsageError
+
+MAX_JSON_DEPTH = 200
+
+
+def _tag(cls: Any) -> tuple[str, str] | None:
+    for key in ("type", "role"):
+        if attrs.has(cls) and isinstance(value := getattr(cls, key, None), str):
+            return key, value
+    return None
+
+
+def _is_tagged_union(annotation: Any) -> bool:
+    if get_origin(annotation) not in (Union, UnionType):
+        return False
+    return all(member is NoneType or _tag(member) for member in get_args(annotation))
+
+
+def _make_converter(*, omit_defaults: bool) -> cattrs.Converter:
+    converter = cattrs.Converter(omit_if_default=omit_defaults, unstruct_collection_overrides={tuple: list})
+
+    def write_tagged(cls: Any) -> Callable[[Any], dict[str, Any]]:
+        write = make_dict_unstructure_fn(cls, converter, _cattrs_omit_if_default=omit_defaults)
+        key, value = _tag(cls) or ("", "")
+        return lambda record: {key: value, **write(record)}
+
+    def read_tagged(union: Any) -> Callable[[Any, Any], Any]:
+        members = {tag: member for member in get_args(union) if (tag := _tag(member))}
+        key = next(iter(members))[0]
+        return lambda data, _: None if data is None else converter.structure(data, members[key, data[key]])
+
+    converter.register_unstructure_hook_factory(lambda cls: _tag(cls) is not None, write_tagged)
+    converter.register_structure_hook_factory(_is_tagged_union, read_tagged)
+    return converter
+
+
+converter = _make_converter(omit_defaults=False)
+# The same encoding without the fields that have their default. `converter` reads both.
+compact_converter = _make_converter(omit_defaults=True)
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def to_json(record: Any) -> Any:
+    """Return any Lanework record (a message, an entry, an event, a result) as plain JSON data."""
+    return converter.unstructure(record)
+
+
+def dumps(data: Any) -> str:
+    """Return compact JSON that is always valid UTF-8: lone surrogates are kept as escapes."""
+    text = _encode(data)
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def checked_json(value: Any, what: str, _depth: int = 0) -> Any:
+    """Return a private copy of `value` as it will read back from the store, or raise `UsageError`."""
+    if value is None or type(value) in (str, bool):
+        return value
+    if isinstance(value, dict | list | tuple):
+        if _depth >= MAX_JSON_DEPTH:
+            raise UsageError(f"{what} is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
+        if not isinstance(value, dict):
+            return [checked_json(item, what, _depth + 1) for item in value]
+        for key in value:
+            if not isinstance(key, str):
+                raise UsageError(f"{what} is not JSON: the key {key!r} is not a string.")
+        return {key: checked_json(item, what, _depth + 1) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UsageError(f"{what} is not JSON: it holds {value}.")
+    if isinstance(value, str | int | float):
+        try:
+            return json.loads(_encode(value))
+        except ValueError as error:
+            raise UsageError(f"{what} is not JSON: {error}") from None
+    raise UsageError(f"{what} is not JSON: it holds a value of type {type(value).__name__}.")

@@ -1,0 +1,153 @@
+"""The provider-neutral conversation: content blocks, messages and usage.
+
+These records are stored with their defaults left out, so a default is part of the file format.
+"""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal
+
+from attrs import Factory, field, frozen
+
+StopReason = Literal["stop", "tool_use", "length", "pause", "aborted", "error"]
+
+
+@frozen(kw_only=True)
+class Usage:
+    """Tokens by kind, and their price in US dollars. A `cost` of None means unknown, not free.
+
+    `input` leaves out the cached tokens. `output` includes `reasoning`.
+    """
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+    cost: float | None = 0.0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input=self.input + other.input,
+            output=self.output + other.output,
+            cache_read=self.cache_read + other.cache_read,
+            cache_write=self.cache_write + other.cache_write,
+            reasoning=self.reasoning + other.reasoning,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+@frozen
+class Text:
+    """Plain text. On any block, `opaque` is JSON that only the adapter that made it may read."""
+
+    type: ClassVar[str] = "text"
+    text: str
+    opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+
+
+@frozen
+class Image:
+    """A JPEG, PNG, GIF or WebP image; `data` is base64."""
+
+    type: ClassVar[str] = "image"
+    data: str = field(repr=lambda data: f"<{len(data)} characters>")
+    media_type: str
+
+
+@frozen
+class Thinking:
+    """A model's reasoning. `opaque` holds its signature or encrypted form, and `text` may be empty."""
+
+    type: ClassVar[str] = "thinking"
+    text: str
+    opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+
+
+@frozen
+class ToolCall:
+    """A model's request to run a tool.
+
+    The engine replaces `id` with one of its own. `malformed` holds the argument text when that was
+    not a whole JSON object; such a call has empty `args` and never runs.
+    """
+
+    type: ClassVar[str] = "tool_call"
+    name: str
+    args: dict[str, Any] = Factory(dict)
+    id: str = field(default="", kw_only=True)
+    malformed: str | None = field(default=None, kw_only=True)
+    opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+
+
+def _as_blocks(content: Any) -> tuple[Any, ...]:
+    if isinstance(content, str | Text | Image | Thinking | ToolCall):
+        content = (content,)
+    return tuple([Text(block) if isinstance(block, str) else block for block in content])
+
+
+def _text_of(content: Iterable[object]) -> str:
+    return "\n".join([block.text for block in content if isinstance(block, Text)])
+
+
+@frozen
+class UserMessage:
+    """What a person or the host says. `content` may be given as a string, a block or a list of both."""
+
+    role: ClassVar[str] = "user"
+    content: tuple[Text | Image, ...] = field(converter=_as_blocks)
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+
+@frozen
+class AssistantMessage:
+    """One reply. With `stop` "aborted" or "error" it is a fragment, kept for display and never sent again.
+
+    `model` is the full name of the model that wrote it. `prefix` identifies the request that its
+    signed thinking was made under.
+    """
+
+    role: ClassVar[str] = "assistant"
+    content: tuple[Text | Thinking | ToolCall, ...] = field(converter=_as_blocks)
+    model: str = field(default="", kw_only=True)
+    stop: StopReason = field(default="stop", kw_only=True)
+    usage: Usage = field(default=Usage(), kw_only=True)
+    error: str | None = field(default=None, kw_only=True)
+    prefix: str | None = field(default=None, kw_only=True, repr=False)
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [block for block in self.content if isinstance(block, ToolCall)]
+
+    @property
+    def is_fragment(self) -> bool:
+        return self.stop in ("aborted", "error")
+
+
+@frozen(kw_only=True)
+class ToolResultMessage:
+    """The outcome of one call. `details` is JSON for the host and never reaches the model."""
+
+    role: ClassVar[str] = "tool_result"
+    call_id: str
+    name: str
+    content: tuple[Text | Image, ...] = field(converter=_as_blocks)
+    is_error: bool = False
+    details: Any = None
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+
+Message = UserMessage | AssistantMessage | ToolResultMessage

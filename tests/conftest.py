@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+PROVIDER_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_")
+
+
+@pytest.fixture(autouse=True)
+def no_provider_variables(monkeypatch):
+    """No test may reach a real provider or database through the developer's environment."""
+    for name in list(os.environ):
+        if name.startswith(PROVIDER_PREFIXES) or name == "LANEWORK_DB":
+            monkeypatch.delenv(name)
