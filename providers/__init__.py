@@ -1,5 +1,9 @@
 """Messages, usage, the model protocol and the models that implement it."""
 
+from lanework.providers.adapters.anthropic_messages import AnthropicModel
+from lanework.providers.adapters.openai_chat import OpenAIChatModel
+from lanework.providers.adapters.openai_responses import OpenAIResponsesModel
+from lanework.providers.catalog import known_models, resolve_model
 from lanework.providers.encoding import to_json
 from lanework.providers.errors import FailureKind, LaneworkError, ModelError, UsageError
 from lanework.providers.messages import (
@@ -23,8 +27,10 @@ from lanework.providers.model import (
     ThinkingLevel,
     ToolSpec,
 )
+from lanework.providers.scripted import ScriptedModel
 
 __all__ = [
+    "AnthropicModel",
     "AssistantMessage",
     "Delta",
     "Exchange",
@@ -35,8 +41,11 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
+    "OpenAIChatModel",
+    "OpenAIResponsesModel",
     "Request",
     "RequestOptions",
+    "ScriptedModel",
     "Text",
     "Thinking",
     "ThinkingLevel",
@@ -46,5 +55,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "UserMessage",
+    "known_models",
+    "resolve_model",
     "to_json",
 ]

@@ -1,0 +1,461 @@
+"""The one step that makes any history legal for the model it goes to.
+
+The output depends only on the messages added, never on when it was asked for, so a restart rebuilds
+the same request. It has two parts: a settled list that only grows, and a provisional tail (a round
+that still lacks results, or a closing "Continue."). Any reply, even one that is left out, shows that
+a request was sent, and so settles the tail that this request ended with.
+"""
+
+import binascii
+import hashlib
+import json
+import operator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, overload
+
+from attrs import evolve, frozen
+
+from lanework.providers.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResultMessage,
+    UserMessage,
+)
+from lanework.providers.model import ModelInfo, Request, ToolSpec
+
+_BYTES_PER_TOKEN = 4
+_MESSAGE_TOKENS = 4
+_IMAGE_TOKENS = 1600
+_IMAGE_BYTES = _IMAGE_TOKENS * _BYTES_PER_TOKEN  # what an image takes from a round's allowance
+# In characters of base64. The strictest provider refuses a larger image, or a request of twice the second.
+_MAX_IMAGE_DATA = 5 * 2**20
+_MAX_ROUND_IMAGE_DATA = 16 * 2**20
+_IMAGE_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+}
+_LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_CONTINUE = UserMessage("Continue.")
+_NO_RESULT = "No result was recorded for this call. Its outcome is unknown."
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+class History:
+    """Takes a branch's messages in stored order and gives the messages of the next request."""
+
+    def __init__(
+        self,
+        info: ModelInfo,
+        system_prompt: str,
+        tools: tuple[ToolSpec, ...],
+        *,
+        result_bytes: int = 50 * 1024,
+        round_bytes: int = 200 * 1024,
+    ) -> None:
+        self.system_prompt = _clean(system_prompt)
+        self.tools = tuple([_clean_tool(spec) for spec in tools])
+        self.overhead = _estimate_overhead(self.system_prompt, self.tools)
+        self.cache: dict[object, Any] = {}
+        self._info = info
+        if info.context_window is not None:
+            round_bytes = min(round_bytes, info.context_window * _BYTES_PER_TOKEN // 3)
+        self._limits = min(result_bytes, round_bytes), round_bytes
+        self._settled: list[Message] = []
+        self._settled_tokens = 0
+        self._round: _Round | None = None
+        self._needs_user = True
+        self._ids: set[str] = set()
+        self._view: _View | None = None
+        self._digest = hashlib.sha256()
+        self._digested: int | None = None
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, AssistantMessage):
+            self._add_reply(message)
+        elif isinstance(message, ToolResultMessage):
+            self._add_result(message)
+        else:
+            self._add_input(message)
+
+    def messages(self) -> Sequence[Message]:
+        """Return the messages of a legal request. Later additions do not change what was returned."""
+        return self._current()
+
+    @property
+    def tokens(self) -> int:
+        return self.overhead + self._current().tokens
+
+    def prefix(self) -> str:
+        """Return a digest of all that the model would be sent now."""
+        if self._digested is None:
+            tools = [[spec.name, spec.description, spec.parameters] for spec in self.tools]
+            self._digest.update(json.dumps([self._info.name, self.system_prompt, tools]).encode())
+        for message in self._settled[self._digested :]:
+            self._digest.update(_fingerprint(message))
+        self._digested = len(self._settled)
+        digest = self._digest.copy()
+        for message in self._tail():
+            digest.update(_fingerprint(message))
+        return digest.hexdigest()[:16]
+
+    def _current(self) -> "_View":
+        if self._view is None:
+            tail = self._tail()
+            tokens = self._settled_tokens + sum(map(estimate_tokens, tail))
+            head = self.system_prompt, self.tools, self.overhead
+            self._view = _View(self._settled, len(self._settled), tail, tokens, head)
+        return self._view
+
+    def _tail(self) -> tuple[Message, ...]:
+        if self._view is not None:
+            return self._view.tail
+        if self._round is not None:
+            return (*self._round.results(*self._limits), *self._round.inputs)
+        return (_CONTINUE,) if self._needs_user else ()
+
+    def _settle(self, *messages: Message) -> None:
+        self._settled += messages
+        self._settled_tokens += sum(map(estimate_tokens, messages))
+        self._round, self._needs_user, self._view = None, False, None
+
+    def _add_input(self, message: UserMessage) -> None:
+        content = _legal_content(message.content, self._image_refusal())
+        if not content:
+            return
+        if not _same(content, message.content):
+            message = UserMessage(content)
+        if self._round is None:
+            self._settle(message)
+        else:
+            self._round.inputs.append(message)
+            self._view = None
+
+    def _add_result(self, message: ToolResultMessage) -> None:
+        if self._round is None or (index := self._round.claim(message)) is None:
+            return
+        call = self._round.calls[index]
+        refusal = "an error result cannot hold images" if message.is_error else self._image_refusal()
+        content = _legal_content(message.content, refusal)
+        content = content or [Text("(failed with no output)" if message.is_error else "(no output)")]
+        renamed = (message.call_id, message.name) != (call.id, call.name)
+        if renamed or message.details is not None or not _same(content, message.content):
+            message = evolve(message, call_id=call.id, name=call.name, content=content, details=None)
+        self._round.answers[index] = message, _size(message.text)
+        self._view = None
+        if len(self._round.answers) == len(self._round.calls):
+            self._settle(*self._tail())
+
+    def _add_reply(self, message: AssistantMessage) -> None:
+        self._settle(*self._tail())
+        if message.is_fragment:
+            return
+        own = message.model == self._info.name
+        replay = own and self._signatures_hold(message)
+        content: list[Text | Thinking | ToolCall] = []
+        for block in message.content:
+            if isinstance(block, ToolCall):
+                content.append(self._legal_call(block, replay))
+            elif isinstance(block, Text | Thinking):
+                thinking = isinstance(block, Thinking)
+                if (thinking and not replay) or (_is_blank(block.text) and not (thinking and block.opaque)):
+                    continue
+                text, opaque = _clean(block.text), block.opaque if replay else None
+                unchanged = text is block.text and opaque is block.opaque
+                content.append(block if unchanged else type(block)(text, opaque=opaque))
+        # Providers refuse thinking that leads to nothing.
+        while content and isinstance(content[-1], Thinking):
+            content.pop()
+        if not content:
+            return
+        legal = message if _same(content, message.content) else evolve(message, content=content)
+        self._settle(legal)
+        if calls := legal.tool_calls:
+            self._round = _Round(message.tool_calls, calls)
+        else:
+            self._needs_user = not (own and message.stop == "pause")
+
+    def _signatures_hold(self, message: AssistantMessage) -> bool:
+        signed = [block for block in message.content if getattr(block, "opaque", None)]
+        if not signed:
+            return True
+        # What is signed has to go back unchanged, so it cannot go back at all if it needs cleaning.
+        sealed = [[block.opaque, block.text if isinstance(block, Thinking) else ""] for block in signed]
+        return message.prefix == self.prefix() and _clean_json(sealed) is sealed
+
+    def _legal_call(self, call: ToolCall, replay: bool) -> ToolCall:
+        call_id = call.id
+        while not _LEGAL_ID.fullmatch(call_id) or call_id in self._ids:
+            call_id = "call_" + hashlib.sha256(f"{len(self._ids)} {call_id!a}".encode()).hexdigest()[:24]
+        self._ids.add(call_id)
+        name = _ILLEGAL_IN_NAME.sub("_", _clean(call.name))[:64] or "unnamed"
+        args = _clean_json(call.args) if call.malformed is None else None
+        opaque = call.opaque if replay else None
+        if args is call.args and isinstance(args, dict):
+            if (call_id, name) == (call.id, call.name) and opaque is call.opaque:
+                return call
+        elif not isinstance(args, dict):
+            args = {}
+        return ToolCall(name, args, id=call_id, opaque=opaque)
+
+    def _image_refusal(self) -> str | None:
+        return None if self._info.images else "this model reads only text"
+
+
+class _Round:
+    """The calls of one reply, their results so far, and the inputs that wait for the last of those."""
+
+    def __init__(self, stored_calls: list[ToolCall], calls: list[ToolCall]) -> None:
+        self.calls = calls
+        self.answers: dict[int, tuple[ToolResultMessage, int]] = {}  # with the size of the text
+        self.inputs: list[UserMessage] = []
+        self._unclaimed: dict[str, list[tuple[int, str]]] = {}
+        for index, call in enumerate(stored_calls):
+            self._unclaimed.setdefault(call.id, []).append((index, call.name))
+
+    def claim(self, result: ToolResultMessage) -> int | None:
+        """Return which call a result answers. Among calls that share an id, the tool's name decides."""
+        candidates = self._unclaimed.get(result.call_id)
+        if not candidates:
+            return None
+        position = next((n for n, (_, name) in enumerate(candidates) if name == result.name), 0)
+        return candidates.pop(position)[0]
+
+    def results(self, result_bytes: int, round_bytes: int) -> list[ToolResultMessage]:
+        answers = [self.answers.get(index) or _missing(call) for index, call in enumerate(self.calls)]
+        images = [[block for block in result.content if isinstance(block, Image)] for result, _ in answers]
+        # Images get up to half of the round, but one is always let through.
+        wanted = [min(len(found), max(1, result_bytes // _IMAGE_BYTES)) for found in images]
+        counts = _fair_shares(wanted, max(1, round_bytes // 2 // _IMAGE_BYTES))
+        text_bytes = max(round_bytes - sum(counts) * _IMAGE_BYTES, round_bytes // 2)
+        shares = _fair_shares([min(size, result_bytes) for _, size in answers], text_bytes)
+        results, image_room = [], _MAX_ROUND_IMAGE_DATA
+        for (result, size), found, count, share in zip(answers, images, counts, shares, strict=True):
+            kept: list[Text | Image] = []
+            for image in found[:count]:
+                if len(image.data) <= image_room:
+                    image_room -= len(image.data)
+                    kept.append(image)
+            if size > share or len(kept) < len(found):
+                content = [_cut(result, size, share), *kept] if size else [*kept]
+                if len(kept) < len(found):
+                    content.append(Text(f"[Cut: {len(found) - len(kept)} of {len(found)} images left out.]"))
+                result = evolve(result, content=content)
+            results.append(result)
+        return results
+
+
+@frozen(eq=False, repr=False)
+class _View(Sequence[Message]):
+    """The first `length` messages of a list that only grows, and then `tail`."""
+
+    settled: list[Message]
+    length: int
+    tail: tuple[Message, ...]
+    tokens: int
+    head: tuple[str, tuple[ToolSpec, ...], int]  # the system prompt, the tools and their estimate
+
+    def __len__(self) -> int:
+        return self.length + len(self.tail)
+
+    def __iter__(self) -> Iterator[Message]:
+        return chain(islice(self.settled, self.length), self.tail)
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        if not -len(self) <= index < len(self):
+            raise IndexError("message index out of range")
+        index %= len(self)
+        return self.settled[index] if index < self.length else self.tail[index - self.length]
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, list | tuple | _View) else NotImplemented
+
+    def __add__(self, other: Iterable[Message]) -> list[Message]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Message]) -> list[Message]:
+        return [*other, *self]
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+def estimate_tokens(message: Message) -> int:
+    size = 0
+    for block in message.content:
+        if isinstance(block, Image):
+            size += _IMAGE_BYTES
+        elif isinstance(block, ToolCall):
+            size += len(block.name) + _size(_json_text(block.args))
+        else:
+            size += _size(block.text)
+    return _MESSAGE_TOKENS + _as_tokens(size)
+
+
+def estimate_request(request: Request) -> int:
+    messages = request.messages
+    if not isinstance(messages, _View):
+        return _estimate_overhead(request.system_prompt, request.tools) + sum(map(estimate_tokens, messages))
+    system_prompt, tools, overhead = messages.head
+    if (request.system_prompt, request.tools) != (system_prompt, tools):
+        overhead = _estimate_overhead(request.system_prompt, request.tools)
+    return overhead + messages.tokens
+
+
+def in_call_order(messages: Iterable[Message]) -> list[Message]:
+    """Return the same messages, with each round's results sorted into the order of its calls."""
+    ordered = list(messages)
+    rounds: list[tuple[list[ToolCall], list[tuple[int, ToolResultMessage]]]] = []
+    for place, message in enumerate(ordered):
+        if isinstance(message, AssistantMessage):
+            rounds.append((message.tool_calls, []))
+        elif isinstance(message, ToolResultMessage) and rounds:
+            rounds[-1][1].append((place, message))
+    for calls, results in rounds:
+        if len(results) > 1:
+            claim = _Round(calls, calls).claim
+            known = [
+                (index, place, result) for place, result in results if (index := claim(result)) is not None
+            ]
+            for (_, place, _), (_, _, result) in zip(known, sorted(known), strict=True):
+                ordered[place] = result
+    return ordered
+
+
+def _estimate_overhead(system_prompt: str, tools: tuple[ToolSpec, ...]) -> int:
+    sizes = [_size(_json_text([spec.name, spec.description, spec.parameters])) for spec in tools]
+    return _as_tokens(_size(system_prompt) + sum(sizes)) + _MESSAGE_TOKENS * len(tools)
+
+
+def _as_tokens(size: int) -> int:
+    return -(-size // _BYTES_PER_TOKEN)
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
+
+
+def _is_blank(text: str) -> bool:
+    return not text or text.isspace()
+
+
+def _same(blocks: Sequence[object], others: Sequence[object]) -> bool:
+    return len(blocks) == len(others) and all(map(operator.is_, blocks, others))
+
+
+def _clean(text: str) -> str:
+    """Replace lone surrogates. Halves of a pair are joined, as they are by a trip through the store."""
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text
+
+
+def _json_text(data: object) -> str:
+    try:
+        return _encode(data)
+    except (TypeError, ValueError, RecursionError):
+        return ""
+
+
+def _clean_json(data: Any) -> Any:
+    """Return `data` itself if it can be sent, else a cleaned copy, or None if it is not JSON at all."""
+    if not (text := _json_text(data)):
+        return None
+    cleaned = _clean(text)
+    return data if cleaned is text else json.loads(cleaned)
+
+
+def _clean_tool(spec: ToolSpec) -> ToolSpec:
+    cleaned = ToolSpec(_clean(spec.name), _clean(spec.description), _clean_json(spec.parameters))
+    return spec if cleaned == spec else cleaned
+
+
+def _legal_content(blocks: Iterable[object], image_refusal: str | None) -> list[Text | Image]:
+    content: list[Text | Image] = []
+    for block in blocks:
+        if isinstance(block, Image):
+            content.append(_image_note(image_refusal) if image_refusal else _legal_image(block))
+        elif isinstance(block, Text) and not _is_blank(block.text):
+            text = _clean(block.text)
+            content.append(block if text is block.text and block.opaque is None else Text(text))
+    return content
+
+
+def _legal_image(image: Image) -> Text | Image:
+    data = "".join(image.data.split())  # many encoders wrap their lines
+    if len(data) > _MAX_IMAGE_DATA:
+        return _image_note(f"it is larger than {_MAX_IMAGE_DATA // 2**20} MiB as base64")
+    try:
+        raw = binascii.a2b_base64(data, strict_mode=True)
+    except ValueError:
+        raw = b""
+    if not raw:
+        return _image_note("its data is not base64")
+    # A provider refuses an image whose bytes contradict its media type.
+    found = (media_type for media_type, signature in _IMAGE_SIGNATURES.items() if signature.match(raw))
+    legal = Image(data, next(found, image.media_type))
+    if legal.media_type not in _IMAGE_SIGNATURES:
+        return _image_note("it is not a JPEG, PNG, GIF or WebP image")
+    return image if legal == image else legal
+
+
+def _image_note(reason: str) -> Text:
+    return Text(f"[An image was left out: {reason}.]")
+
+
+def _missing(call: ToolCall) -> tuple[ToolResultMessage, int]:
+    result = ToolResultMessage(call_id=call.id, name=call.name, content=_NO_RESULT, is_error=True)
+    return result, len(_NO_RESULT)
+
+
+def _fair_shares(wanted: list[int], total: int) -> list[int]:
+    """Give the small what they want, and split the rest evenly among the large."""
+    if sum(wanted) <= total:
+        return wanted
+    shares = [0] * len(wanted)
+    for served, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
+        shares[index] = min(wanted[index], -(-total // (len(wanted) - served)))
+        total -= shares[index]
+    return shares
+
+
+def _cut(result: ToolResultMessage, size: int, share: int) -> Text:
+    text = result.text
+    marker = f"\n[... cut here: the full result of call {result.call_id} has {size} bytes ...]\n"
+    if size <= max(share, len(marker)):
+        return Text(text)
+    half = max(0, share - len(marker)) // 2
+    head = text[:half].encode()[:half]
+    tail = text[-half:].encode()[-half:] if half else b""
+    return Text(head.decode(errors="ignore") + marker + tail.decode(errors="ignore"))
+
+
+def _fingerprint(message: Message) -> bytes:
+    parts: list[object] = [message.role]
+    if isinstance(message, ToolResultMessage):
+        parts += message.call_id, bool(message.is_error)
+    for block in message.content:
+        if isinstance(block, Image):
+            parts.append([block.type, block.media_type, block.data])
+        elif isinstance(block, ToolCall):
+            parts.append([block.type, block.id, block.name, block.args, block.opaque])
+        else:
+            parts.append([block.type, block.text, block.opaque])
+    return _encode(parts).encode()

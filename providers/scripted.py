@@ -1,0 +1,191 @@
+"""A model that replies from a script, for tests, examples and benchmarks."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias, get_args
+
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from attrs import evolve
+
+from lanework.providers.encoding import checked_json, dumps, to_json
+from lanework.providers.errors import ModelError, UsageError
+from lanework.providers.history import estimate_request, estimate_tokens
+from lanework.providers.messages import AssistantMessage, Text, Thinking, ToolCall, Usage
+from lanework.providers.model import Delta, Exchange, Model, ModelInfo, Request, ThinkingLevel
+
+_Content: TypeAlias = "str | Text | Thinking | ToolCall | Sequence[_Content]"
+_Reply: TypeAlias = "_Content | AssistantMessage | ModelError"
+_Replier: TypeAlias = "Callable[[Request], _Reply | Awaitable[_Reply | None] | None]"
+_Outcome = AssistantMessage | ModelError
+
+_DEFAULT_REPLIES = {
+    "summary": AssistantMessage("A scripted summary of the conversation so far."),
+    "side": AssistantMessage("A scripted reply."),
+}
+_WORD = re.compile(r"\S+\s*|\s+")
+_MAX_DELTAS = 1000  # for one block
+_DELTAS_PER_CHECKPOINT = 16
+
+
+class ScriptedModel(Model):
+    """Replies from a list, or from a function (sync or async) of the request.
+
+    A reply is a string, a `ToolCall`, `Text` or `Thinking`, a list of those, a whole `AssistantMessage`,
+    or a `ModelError` to fail with. The model remembers nothing: `request.turn` picks the reply, so a
+    script carries on in a new process. Failures belong to the reply after them and take one try each,
+    so `[failure, "ok"]` fails once; a failure at the very end keeps failing.
+
+    Summary and side requests never use up a list: they get `summary`, or a default reply. A function
+    gets requests of every purpose, except summaries when `summary` is given. If it has no text for a
+    summary, the default is used.
+    """
+
+    def __init__(
+        self,
+        script: "Sequence[_Reply] | _Replier",
+        *,
+        name: str = "scripted",
+        context_window: int | None = None,
+        summary: "_Reply | _Replier | None" = None,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise UsageError(f"A scripted model's name must be a non-empty string, not {name!r}.")
+        if context_window is not None and (type(context_window) is not int or context_window < 1):
+            raise UsageError(f"context_window must be a positive number of tokens, not {context_window!r}.")
+        self.name = name
+        self._context_window = context_window
+        self._function = script if callable(script) else None
+        self._turns = [] if callable(script) else _group(script)
+        self._summary = summary if summary is None or callable(summary) else _outcome(summary, "summary=")
+
+    async def describe(self) -> ModelInfo:
+        levels = get_args(ThinkingLevel)
+        return ModelInfo(self.name, context_window=self._context_window, thinking_levels=levels)
+
+    async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
+        await checkpoint_if_cancelled()
+        if exchange.edit_payload is not None:
+            await exchange.edit_payload(self._payload(request))
+        tokens, window = estimate_request(request), self._context_window
+        if window is not None and tokens > window:
+            problem = f"The request has about {tokens} tokens, but the context window holds {window}."
+            raise ModelError("context_overflow", problem, context_window=window)
+        reply = await self._choose(request)
+        if isinstance(reply, ModelError):
+            raise _fresh(reply)
+        usage = reply.usage if reply.usage != Usage() else Usage(input=tokens, output=estimate_tokens(reply))
+        exchange.usage = Usage(input=usage.input, cache_read=usage.cache_read, cache_write=usage.cache_write)
+        await _stream(reply, exchange)
+        exchange.usage = usage
+        return evolve(
+            reply,
+            content=[_private(block) for block in reply.content],
+            model=reply.model or self.name,
+            stop="tool_use" if reply.stop == "stop" and reply.tool_calls else reply.stop,
+            usage=usage,
+        )
+
+    async def _choose(self, request: Request) -> _Outcome:
+        purpose, function = request.purpose, self._function
+        if function is not None and (purpose != "summary" or self._summary is None):
+            reply = await _ask(function, request)
+            if purpose != "summary":
+                return _outcome(reply, "The script's reply")
+            outcome = _outcome("" if reply is None else reply, "The script's summary")
+            return outcome if isinstance(outcome, ModelError) or outcome.text.strip() else _default(request)
+        if purpose != "turn":
+            summary = await _ask(self._summary, request) if callable(self._summary) else self._summary
+            return _default(request) if summary is None else _outcome(summary, "The reply from summary=")
+        if request.turn >= len(self._turns):
+            problem = (
+                f"The script ran out: reply {request.turn + 1} was asked for, but it has {len(self._turns)}."
+            )
+            return ModelError("invalid_request", problem)
+        tries = self._turns[request.turn]
+        return tries[min(request.attempt, len(tries)) - 1]
+
+    def _payload(self, request: Request) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "system": request.system_prompt,
+            "messages": [to_json(message) for message in request.messages],
+            "tools": [to_json(spec) for spec in request.tools],
+        }
+
+
+def _default(request: Request) -> AssistantMessage:
+    return _DEFAULT_REPLIES[request.purpose]
+
+
+async def _ask(function: _Replier, request: Request) -> object:
+    reply = function(request)
+    return await reply if inspect.isawaitable(reply) else reply
+
+
+def _group(script: object) -> list[list[_Outcome]]:
+    """Return, for each turn, what its tries meet."""
+    if not isinstance(script, Sequence) or isinstance(script, str | bytes):
+        raise UsageError(f"A script is a list of replies or a function, not {type(script).__name__}.")
+    turns: list[list[_Outcome]] = []
+    for index, item in enumerate(script):
+        if not turns or isinstance(turns[-1][-1], AssistantMessage):
+            turns.append([])
+        turns[-1].append(_outcome(item, f"Item {index} of the script"))
+    return turns
+
+
+def _outcome(reply: object, what: str) -> _Outcome:
+    if isinstance(reply, ModelError):
+        return reply
+    if isinstance(reply, AssistantMessage):
+        _blocks(reply.content, what)
+        return reply
+    return AssistantMessage(_blocks(reply, what))
+
+
+def _blocks(content: object, what: str) -> list[Text | Thinking | ToolCall]:
+    if isinstance(content, list | tuple):
+        return [block for item in content for block in _blocks(item, what)]
+    if isinstance(content, str):
+        return [Text(content)]
+    if isinstance(content, Text | Thinking) and isinstance(content.text, str):
+        return [content]
+    if isinstance(content, ToolCall) and isinstance(content.name, str) and isinstance(content.args, dict):
+        checked_json(content.args, f"{what} calls {content.name!r} with an argument that")
+        return [content]
+    raise UsageError(
+        f"{what} cannot be used: {content!r:.80}. A reply is a string, a ToolCall(name, dict), a Text or "
+        "a Thinking, or a list of those; or else one AssistantMessage or one ModelError(kind)."
+    )
+
+
+def _private(block: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
+    """Whoever changes a reply's arguments must not change the script."""
+    return evolve(block, args=checked_json(block.args, "A call")) if isinstance(block, ToolCall) else block
+
+
+def _fresh(failure: ModelError) -> ModelError:
+    """Raising the script's own instance would pile every try's frames, and requests, on its traceback."""
+    copy = type(failure).__new__(type(failure), *failure.args)
+    vars(copy).update(vars(failure))
+    return copy
+
+
+async def _stream(reply: AssistantMessage, exchange: Exchange) -> None:
+    for index, block in enumerate(reply.content):
+        if isinstance(block, ToolCall):
+            arguments = dumps(block.args) if block.malformed is None else block.malformed
+            exchange.on_delta(Delta("tool_call", index, arguments, block.name))
+            continue
+        for count, piece in enumerate(_pieces(block.text)):
+            if count % _DELTAS_PER_CHECKPOINT == 1:
+                await checkpoint()
+            exchange.on_delta(Delta("text" if isinstance(block, Text) else "thinking", index, piece))
+
+
+def _pieces(text: str) -> list[str]:
+    if len(text) <= 16 * _MAX_DELTAS and len(words := _WORD.findall(text)) <= _MAX_DELTAS:
+        return words
+    step = -(-len(text) // _MAX_DELTAS)
+    return [text[start : start + step] for start in range(0, len(text), step)]
