@@ -81,7 +81,7 @@ class Member:
     name: str
     annotation: Any
     required: bool
-    default: Any = attrs.NOTHING
+    default: Any = inspect.Parameter.empty
 
 
 def schema_of(annotation: Any) -> Schema:

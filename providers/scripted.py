@@ -23,6 +23,7 @@ _DEFAULT_REPLIES = {
     "summary": AssistantMessage("A scripted summary of the conversation so far."),
     "side": AssistantMessage("A scripted reply."),
 }
+_NO_USAGE = Usage()
 _WORD = re.compile(r"\S+\s*|\s+")
 _MAX_DELTAS = 1000  # for one block
 _DELTAS_PER_CHECKPOINT = 16
@@ -74,7 +75,7 @@ class ScriptedModel(Model):
         reply = await self._choose(request)
         if isinstance(reply, ModelError):
             raise _fresh(reply)
-        usage = reply.usage if reply.usage != Usage() else Usage(input=tokens, output=estimate_tokens(reply))
+        usage = reply.usage if reply.usage != _NO_USAGE else Usage(input=tokens, output=estimate_tokens(reply))
         exchange.usage = Usage(input=usage.input, cache_read=usage.cache_read, cache_write=usage.cache_write)
         await _stream(reply, exchange)
         exchange.usage = usage
