@@ -75,7 +75,9 @@ class ScriptedModel(Model):
         reply = await self._choose(request)
         if isinstance(reply, ModelError):
             raise _fresh(reply)
-        usage = reply.usage if reply.usage != _NO_USAGE else Usage(input=tokens, output=estimate_tokens(reply))
+        usage = reply.usage
+        if usage == _NO_USAGE:
+            usage = Usage(input=tokens, output=estimate_tokens(reply))
         exchange.usage = Usage(input=usage.input, cache_read=usage.cache_read, cache_write=usage.cache_write)
         await _stream(reply, exchange)
         exchange.usage = usage
