@@ -1,0 +1,1 @@
+"""Models behind HTTP APIs. Importing this package imports no SDK."""

@@ -1,0 +1,199 @@
+"""What the adapters share: keys, the request body, accounting, and keeping keys out of errors."""
+
+import json
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Hashable
+from typing import Any, ClassVar, cast
+from urllib.parse import urlsplit
+
+from attrs import evolve
+
+from lanework.providers.adapters.body import EncodedHistory, Json, Part, assemble
+from lanework.providers.adapters.failures import without_secrets
+from lanework.providers.adapters.levels import Levels
+from lanework.providers.adapters.prices import Listing, find_listing
+from lanework.providers.adapters.reply import ReplyReader
+from lanework.providers.adapters.transport import Connection, Sdk
+from lanework.providers.encoding import checked_json, dumps
+from lanework.providers.errors import ModelError, UsageError
+from lanework.providers.messages import AssistantMessage, Usage
+from lanework.providers.model import Exchange, Model, ModelInfo, Request
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+
+
+class HttpModel(Model):
+    """A model behind a streaming HTTP API. Subclasses encode requests and read events."""
+
+    _prefix: ClassVar[str]
+    _sdk: ClassVar[Sdk]
+    _path: ClassVar[str]
+    _history_field: ClassVar[str]
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        context_window: int | None = None,
+        images: bool = True,
+        extra_body: dict[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(id, str) or not id.strip():
+            raise UsageError(f"{type(self).__name__} needs a model id, not {id!r}.")
+        if base_url is not None and not _is_http_url(base_url):
+            raise UsageError("base_url must be a URL that starts with http:// or https://.")
+        if api_key is not None and not isinstance(api_key, str):
+            raise UsageError(f"api_key must be a string, not a {type(api_key).__name__}.")
+        if context_window is not None and (type(context_window) is not int or context_window < 1):
+            raise UsageError(f"context_window must be a positive number of tokens, not {context_window!r}.")
+        if not isinstance(extra_body, dict | None) or {"model", "stream", self._history_field} & set(
+            extra_body or ()
+        ):
+            raise UsageError(f"extra_body must be a dict without model, stream or {self._history_field}.")
+        self.id = id
+        self.name = f"{self._prefix}/{id}"
+        self._base_url = base_url
+        self._api_key = api_key
+        self._context_window = context_window
+        self._images = images
+        self._extra_body: Json = checked_json(extra_body or {}, "extra_body")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    @abstractmethod
+    def _levels(self) -> Levels:
+        """Return the thinking levels that the model takes."""
+
+    @abstractmethod
+    def _fields(self, request: Request) -> Json:
+        """Return the body without the conversation. Fields that are None are not sent."""
+
+    @abstractmethod
+    def _encode(self, part: Part, variant: Hashable) -> list[Json]:
+        """Return the wire form of a message or a round of results. It depends on nothing else."""
+
+    @abstractmethod
+    def _reader(self, fields: Json) -> ReplyReader:
+        """Return a reader for the reply to a request with these fields."""
+
+    def _variant(self, fields: Json) -> Hashable:
+        """Return whatever, beside a message itself, decides how it is encoded."""
+        return None
+
+    def _headers(self, request: Request) -> dict[str, str]:
+        return {name.lower(): value.strip() for name, value in request.options.headers.items()}
+
+    async def describe(self) -> ModelInfo:
+        window = self._context_window or (await self._listing()).context_window
+        return ModelInfo(
+            self.name, context_window=window, images=self._images, thinking_levels=self._levels()
+        )
+
+    async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
+        key = self._key(exchange)
+        if not _is_http_url(self._url()):
+            raise ModelError(
+                "invalid_request", f"{self._sdk.url_variable} must start with http:// or https://."
+            )
+        for name, value in request.options.headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and isinstance(value, str) and _fits_header(value.strip())):
+                raise ModelError("invalid_request", f"The header {name!r} must be one line of ASCII text.")
+        fields = {"model": self.id, "stream": True, **self._fields(request), **self._extra_body}
+        fields = {name: value for name, value in fields.items() if value is not None}
+        body = await self._body(fields, request, exchange)
+        try:
+            return await self._send(body, key, self._reader(fields), request, exchange)
+        except ModelError as error:
+            headers = request.options.headers.items()
+            secrets = [word for name, text in headers if _SECRET_HEADER.search(name) for word in text.split()]
+            failure = without_secrets(error, [key, *secrets])
+        # Raised out here, so that no chained exception holds what the server said.
+        raise failure
+
+    def _url(self) -> str:
+        return self._base_url or os.environ.get(self._sdk.url_variable, "").strip() or self._sdk.default_url
+
+    async def _listing(self) -> Listing:
+        return await find_listing(self._sdk.module, self.id, self._url())
+
+    def _key(self, exchange: Exchange) -> str:
+        variables = self._sdk.key_variables
+        for key in (exchange.api_key, self._api_key, *map(os.environ.get, variables)):
+            if key and key.strip():
+                if not _fits_header(key.strip()):
+                    raise ModelError("auth", f"The API key for {self.name} is not one line of ASCII text.")
+                return key.strip()
+        hint = "" if self._url() == self._sdk.default_url else " If the server needs none, any value will do."
+        raise ModelError("auth", f"No API key for {self.name}. Set {variables[0]} or pass api_key=.{hint}")
+
+    async def _body(self, fields: Json, request: Request, exchange: Exchange) -> bytes:
+        variant = self._variant(fields)
+        history = exchange.cache.setdefault((type(self), variant), EncodedHistory())
+        chunks = history.update(request.messages, lambda part: self._encode(part, variant))
+        body = assemble(fields, self._history_field, chunks)
+        if exchange.edit_payload is None:
+            return body
+        edited = await exchange.edit_payload(json.loads(body))
+        try:
+            return dumps(edited).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ModelError("invalid_request", f"The edited request body is not JSON: {error}") from None
+
+    async def _send(
+        self, body: bytes, key: str, reader: ReplyReader, request: Request, exchange: Exchange
+    ) -> AssistantMessage:
+        listing = await self._listing()
+        priced: Usage | None = None
+
+        def report() -> None:
+            nonlocal priced
+            if reader.usage is not None and reader.usage != priced:
+                priced = reader.usage
+                exchange.usage = evolve(priced, cost=listing.cost(priced, reader.tier))
+            deltas, reader.deltas = reader.deltas, []
+            for delta in deltas:
+                exchange.on_delta(delta)
+
+        server = (self._sdk, self._url())
+        if server not in exchange.clients:
+            exchange.clients[server] = Connection(*server)
+        await cast(Connection, exchange.clients[server]).stream(
+            self._path,
+            body,
+            key=key,
+            headers=self._headers(request),
+            options=request.options,
+            reader=reader,
+            after_event=report,
+        )
+        if reader.usage is None and reader.stop is not None:
+            exchange.usage = Usage(cost=None)
+        reply = reader.message(self.name, exchange.usage)
+        window = self._context_window or listing.context_window
+        # Some servers never refuse a long request: they fill the window and stop at once.
+        if reply.stop == "length" and not reply.content and window and reply.usage.total >= window * 0.99:
+            raise ModelError("context_overflow", f"The request fills the window of {window} tokens.")
+        return reply
+
+
+def _fits_header(value: str) -> bool:
+    return value.isascii() and value.isprintable()
+
+
+def _is_http_url(url: object) -> bool:
+    try:
+        parts = urlsplit(str(url))
+        return (
+            isinstance(url, str)
+            and parts.scheme in ("http", "https")
+            and bool(parts.hostname)
+            and parts.port != 0
+        )
+    except ValueError:
+        return False

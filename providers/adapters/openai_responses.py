@@ -1,0 +1,199 @@
+"""The OpenAI Responses API, used without server-side state."""
+
+from collections.abc import Hashable
+
+from lanework.providers.adapters import openai_shared as shared
+from lanework.providers.adapters.base import HttpModel
+from lanework.providers.adapters.body import Json, Part
+from lanework.providers.adapters.failures import stream_failure
+from lanework.providers.adapters.levels import Levels, nearest_level, openai_levels
+from lanework.providers.adapters.reply import BlockKind, Draft, ReplyReader, refusal
+from lanework.providers.encoding import dumps
+from lanework.providers.messages import (
+    AssistantMessage,
+    Image,
+    Text,
+    Thinking,
+    ToolResultMessage,
+    UserMessage,
+)
+from lanework.providers.model import Request
+
+_MIN_OUTPUT_TOKENS = 16
+_ITEM_KINDS: dict[str, BlockKind] = {"message": "text", "function_call": "tool_call"}
+_DELTA_KINDS: dict[str, BlockKind] = {
+    "response.output_text.delta": "text",
+    "response.function_call_arguments.delta": "tool_call",
+    "response.reasoning_summary_text.delta": "thinking",
+    "response.reasoning_text.delta": "thinking",
+}
+
+
+class OpenAIResponsesModel(HttpModel):
+    """A model on the OpenAI Responses API, named "openai/<id>".
+
+    `extra_body` adds fields to each request, and a value of None removes one.
+    """
+
+    _prefix = "openai"
+    _path = "/responses"
+    _history_field = "input"
+    _sdk = shared.OPENAI_SDK
+
+    def _levels(self) -> Levels:
+        return openai_levels(self.id)
+
+    def _fields(self, request: Request) -> Json:
+        limit = request.options.max_output_tokens
+        tools = [{"type": "function", **shared.function(tool), "strict": False} for tool in request.tools]
+        fields: Json = {
+            "store": False,
+            "instructions": request.system_prompt if request.system_prompt.strip() else None,
+            "tools": tools or None,
+            "max_output_tokens": max(limit, _MIN_OUTPUT_TOKENS) if limit else None,
+            "prompt_cache_key": shared.prompt_cache_key(request),
+            "service_tier": "priority" if request.fast else None,
+        }
+        if level := nearest_level(request.thinking, self._levels()):
+            fields["reasoning"] = {"effort": shared.effort(level)}
+            if level != "off":
+                fields["reasoning"]["summary"] = "auto"
+                fields["include"] = ["reasoning.encrypted_content"]
+        return fields
+
+    def _encode(self, part: Part, variant: Hashable) -> list[Json]:
+        if isinstance(part, UserMessage):
+            return [{"type": "message", "role": "user", "content": [_input(block) for block in part.content]}]
+        if isinstance(part, AssistantMessage):
+            return _output_items(part)
+        return [
+            {"type": "function_call_output", "call_id": result.call_id, "output": _result(result)}
+            for result in part
+        ]
+
+    def _reader(self, fields: Json) -> ReplyReader:
+        return _Reader(fields.get("max_output_tokens"))
+
+
+def _input(block: Text | Image) -> Json:
+    if isinstance(block, Text):
+        return {"type": "input_text", "text": block.text}
+    return {"type": "input_image", "image_url": shared.data_url(block), "detail": "auto"}
+
+
+def _result(result: ToolResultMessage) -> str | list[Json]:
+    if not any(isinstance(block, Image) for block in result.content):
+        return shared.result_text(result)
+    label = [Text("Error:")] if result.is_error else []
+    return [_input(block) for block in (*label, *result.content)]
+
+
+def _output_items(message: AssistantMessage) -> list[Json]:
+    items: list[Json] = []
+    reasoned = False
+    for block in message.content:
+        opaque = block.opaque or {}
+        if isinstance(block, Thinking):
+            if "item" in opaque:
+                items.append(opaque["item"])
+                reasoned = True
+            continue
+        # An item's id ties it to the reasoning before it, so the two are sent together or not at all.
+        item: Json = {"id": opaque["id"]} if reasoned and "id" in opaque else {}
+        if isinstance(block, Text):
+            content = [{"type": "output_text", "text": block.text, "annotations": []}]
+            item |= {"type": "message", "role": "assistant", "status": "completed", "content": content}
+            item |= {"phase": opaque["phase"]} if "phase" in opaque else {}
+        else:
+            arguments = dumps(block.args)
+            item |= {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": arguments}
+        items.append(item)
+    while items and items[-1].get("type") == "reasoning":  # refused without the item that it led to
+        items.pop()
+    return items
+
+
+class _Reader(ReplyReader):
+    def __init__(self, limit: int | None) -> None:
+        super().__init__()
+        self._limit = limit
+        self._open: list[tuple[Draft, Json]] = []  # each with the event that added it
+        self._refusal = ""
+
+    def read(self, event: Json) -> None:
+        name = event.get("type", "")
+        if name in _DELTA_KINDS:
+            draft = self._find(_DELTA_KINDS[name], event, event.get("item_id"))
+            self.write(draft or self._add(_DELTA_KINDS[name], {"item": {}, **event}), event["delta"])
+        elif name == "response.reasoning_summary_part.added" and event.get("summary_index"):
+            if draft := self._find("thinking", event, event.get("item_id")):
+                self.write(draft, "\n\n")
+        elif name == "response.output_item.added":
+            self._add(_ITEM_KINDS.get(event["item"]["type"], "thinking"), event)
+        elif name == "response.output_item.done":
+            self._close(event)
+        elif name == "response.refusal.delta":
+            self._refusal += event["delta"]
+            self.progress += 1
+        elif name in ("response.completed", "response.incomplete", "response.failed"):
+            self._finish(name, event["response"])
+        elif name == "error" or event.get("error"):
+            raise stream_failure(event)
+
+    def _add(self, kind: BlockKind, event: Json) -> Draft:
+        item = event["item"]
+        draft = Draft(kind, item.get("name") or "", item.get("call_id") or "")
+        self._open.append((draft, event))
+        if kind != "text":
+            self.place(draft)
+        return draft
+
+    def _find(self, kind: BlockKind, event: Json, item_id: str | None) -> Draft | None:
+        """Compatible servers leave out the index, the id or both."""
+        candidates = [(draft, added) for draft, added in self._open if draft.kind == kind]
+        for draft, added in candidates:
+            if event.get("output_index") is not None:
+                if event["output_index"] == added.get("output_index"):
+                    return draft
+            elif item_id and item_id in (added["item"].get("id"), draft.id):
+                return draft
+        return candidates[-1][0] if candidates else None
+
+    def _close(self, event: Json) -> None:
+        item = event["item"]
+        kind = _ITEM_KINDS.get(item["type"], "thinking")
+        draft = self._find(kind, event, item.get("id") or item.get("call_id")) or self._add(kind, event)
+        self._open = [entry for entry in self._open if entry[0] is not draft]
+        self.progress += 1
+        parts = item.get("content") or []
+        if kind == "thinking":
+            text = "\n\n".join([part.get("text", "") for part in item.get("summary") or parts])
+            # With nothing stored on the server, reasoning can only go back if it carries its content.
+            if item["type"] != "reasoning" or item.get("encrypted_content") or parts:
+                draft.opaque = {"item": item}
+        else:
+            text = item.get("arguments") or "".join([part.get("text", "") for part in parts])
+            draft.name, draft.id = item.get("name") or draft.name, item.get("call_id") or draft.id
+            draft.opaque = {name: item[name] for name in ("id", "phase") if item.get(name)} or None
+            self._refusal = "".join([part.get("refusal", "") for part in parts]) or self._refusal
+        if text:
+            streamed = "".join(draft.pieces)
+            self.write(draft, text[len(streamed) :] if text.startswith(streamed) else "")
+            draft.pieces = [text]
+
+    def _finish(self, name: str, response: Json) -> None:
+        if not self.drafts:  # a server may send its output only here
+            self._open.clear()
+            for item in response.get("output") or ():
+                self._close({"item": item})
+        if response.get("usage"):
+            self.usage = shared.read_usage(response["usage"], "input_tokens", "output_tokens")
+            self.tier = shared.read_tier(response)
+        # llama.cpp reports "completed" even at the limit.
+        at_limit = self.usage and self._limit and self.usage.output >= self._limit
+        incomplete = name == "response.incomplete" or response.get("status") == "incomplete"
+        self.stop, self.finished = "length" if incomplete or at_limit else "stop", True
+        if name == "response.failed" or response.get("status") in ("failed", "cancelled"):
+            self.failure = stream_failure(response.get("error") or {"code": "server_error"})
+        elif self._refusal or (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+            self.failure = refusal(self._refusal)

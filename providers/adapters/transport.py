@@ -1,0 +1,184 @@
+"""One streamed POST through an official SDK's client, under our own deadlines."""
+
+import importlib
+import json
+import math
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import anyio
+from attrs import frozen
+
+from lanework.providers.adapters.failures import http_failure
+from lanework.providers.adapters.loading import load_in_thread
+from lanework.providers.adapters.reply import ReplyReader
+from lanework.providers.errors import ModelError
+from lanework.providers.model import RequestOptions
+
+if TYPE_CHECKING:
+    import httpx2
+
+_CONNECT_TIMEOUT = 15.0
+# After a whole reply, how long to wait for the end of the body so that the connection can be reused.
+_LINGER = 0.25
+
+
+@frozen(kw_only=True)
+class Sdk:
+    module: str
+    client_class: str
+    key_variables: tuple[str, ...]
+    url_variable: str
+    default_url: str
+
+
+class Connection:
+    """One pool of connections to one server, shared by every key."""
+
+    def __init__(self, sdk: Sdk, base_url: str) -> None:
+        self._sdk = sdk
+        self._base_url = base_url
+        self._host = urlsplit(base_url).netloc.rpartition("@")[2]
+        self._opening = anyio.Lock()
+        self._client: Any = None
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            await client.close()
+
+    async def stream(
+        self,
+        path: str,
+        body: bytes,
+        *,
+        key: str,
+        headers: dict[str, str],
+        options: RequestOptions,
+        reader: ReplyReader,
+        after_event: Callable[[], None],
+    ) -> None:
+        """Send `body` and feed `reader` until the stream ends."""
+        client = await self._client_for(key)
+        with anyio.move_on_after(options.timeout) as whole, anyio.CancelScope() as stall:
+
+            def on_event(data: str) -> None:
+                progress = reader.progress
+                _feed(reader, data)
+                after_event()
+                if reader.progress != progress:
+                    stall.deadline = anyio.current_time() + options.stall_timeout
+
+            stall.deadline = anyio.current_time() + options.stall_timeout
+            response = await self._post(client, path, body, headers)
+            try:
+                await self._read(response, reader, on_event)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
+        if reader.stop is None and whole.cancelled_caught:
+            raise ModelError("timeout", f"The reply took longer than the timeout of {options.timeout:g} s.")
+        if reader.stop is None and stall.cancelled_caught:
+            silence = f"{options.stall_timeout:g} s"
+            raise ModelError("timeout", f"{self._host} sent no content for {silence} (the stall_timeout).")
+
+    async def _client_for(self, key: str) -> Any:
+        if self._client is None:
+            async with self._opening:
+                if self._client is None:
+                    self._client = await load_in_thread(lambda: self._make_client(key))
+        if self._client.api_key != key:
+            # A copy shares the pool, and requests under way keep the copy that they began with.
+            self._client = self._client.with_options(api_key=key)
+        return self._client
+
+    def _make_client(self, key: str) -> Any:
+        import httpx2
+
+        client_class = getattr(importlib.import_module(self._sdk.module), self._sdk.client_class)
+        timeout = httpx2.Timeout(None, connect=_CONNECT_TIMEOUT)
+        try:
+            return client_class(api_key=key, base_url=self._base_url, max_retries=0, timeout=timeout)
+        except (ValueError, OSError, ImportError, httpx2.InvalidURL) as error:  # proxy or TLS settings
+            raise ModelError("invalid_request", f"Cannot set up a client for {self._host}: {error}") from None
+
+    async def _post(self, client: Any, path: str, body: bytes, headers: dict[str, str]) -> "httpx2.Response":
+        import httpx2
+
+        sdk = importlib.import_module(self._sdk.module)
+        try:
+            response: httpx2.Response = await client.post(
+                path, content=body, cast_to=httpx2.Response, stream=True, options={"headers": headers}
+            )
+        except sdk.APIStatusError as error:
+            text = ""
+            with suppress(httpx2.ResponseNotRead):
+                text = error.response.text
+            raise http_failure(error.status_code, text, error.response.headers) from None
+        except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
+            kind: Any = "timeout" if isinstance(error, sdk.APITimeoutError) else "network"
+            raise ModelError(kind, f"No answer from {self._host}: {_root_cause(error)}") from None
+        return response
+
+    async def _read(
+        self, response: "httpx2.Response", reader: ReplyReader, on_event: Callable[[str], None]
+    ) -> None:
+        # The SDKs' own streams raise from the middle of a chain of async generators and abandon the
+        # rest, which trio reports as a ResourceWarning. This chain always unwinds from the socket up.
+        import httpx2
+
+        is_document = re.search("json|html", response.headers.get("content-type", ""))
+        response.headers["content-type"] = "text/event-stream"  # some servers label their streams loosely
+        events = aiter(httpx2.EventSource(response, max_event_size=None))
+        if is_document:
+            text = b""
+            with suppress(Exception):
+                text = await response.aread()
+            error = http_failure(response.status_code, text.decode(errors="replace"), response.headers)
+            if error.kind == "unknown":
+                error.args = (f"{self._host} did not answer with a stream (check the base URL). {error}",)
+            raise error
+        try:
+            while not reader.finished:
+                try:
+                    event = await anext(events)
+                except StopAsyncIteration:
+                    return
+                except Exception as error:
+                    if reader.stop is not None:
+                        return
+                    cause = _root_cause(error)
+                    raise ModelError("network", f"The connection to {self._host} broke: {cause}") from None
+                on_event(event.data)
+        finally:
+            await _unwind(events, _LINGER if reader.finished else -math.inf)
+
+
+async def _unwind(events: AsyncIterator[object], patience: float) -> None:
+    with anyio.move_on_after(patience), suppress(Exception):
+        async for _ in events:
+            pass
+
+
+def _feed(reader: ReplyReader, data: str) -> None:
+    if data.strip() == "[DONE]":
+        reader.finished = True
+    elif data.strip():
+        try:
+            reader.read(json.loads(data))
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+            raise ModelError("network", f"The server sent an event that cannot be read: {data}") from None
+
+
+def _root_cause(error: BaseException) -> str:
+    reason = type(error).__name__
+    cause: BaseException | None = error
+    for _ in range(10):
+        if cause is None:
+            break
+        reason = str(cause) or reason
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__
+    return reason

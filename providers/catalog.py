@@ -1,0 +1,37 @@
+"""Models by name."""
+
+from lanework.providers.adapters.anthropic_messages import AnthropicModel
+from lanework.providers.adapters.base import HttpModel
+from lanework.providers.adapters.openai_chat import OpenAIChatModel
+from lanework.providers.adapters.openai_responses import OpenAIResponsesModel
+from lanework.providers.errors import UsageError
+from lanework.providers.model import Model
+
+_ADAPTERS: dict[str, type[HttpModel]] = {
+    "anthropic": AnthropicModel,
+    "openai": OpenAIResponsesModel,
+    "openai-chat": OpenAIChatModel,
+}
+
+_CURRENT = {
+    "anthropic/claude-": "opus-5-6 sonnet-5-6 fable-5-2 mythos-5-2 opus-5-5 sonnet-5-5 haiku-5-5 fable-5-1"
+    " mythos-5-1 opus-5 sonnet-5 fable-5 mythos-5 opus-4-8 opus-4-7 opus-4-6 sonnet-4-6 haiku-4-5",
+    "openai/gpt-": "6.3-astra 6.2-astra 6.2-sol 6.1-sol 6.1-terra 6-astra 6-sol 6-luna 5.6-sol 5.6-terra"
+    " 5.6-luna 5.5 5.4 5.4-mini 5.4-nano",
+}
+
+
+def resolve_model(name: str) -> Model:
+    """Return the model for a name such as "anthropic/<id>". The id does not have to be a known one."""
+    prefix, _, model_id = name.partition("/") if isinstance(name, str) else ("", "", "")
+    if prefix not in _ADAPTERS or not model_id.strip():
+        raise UsageError(
+            f'{name!r} is not a model name. Use "anthropic/<id>", "openai/<id>" (Responses API) '
+            'or "openai-chat/<id>" (any Chat Completions server).'
+        )
+    return _ADAPTERS[prefix](model_id)
+
+
+def known_models() -> list[str]:
+    """Return the names of the current hosted models, for a menu."""
+    return [prefix + model for prefix, models in _CURRENT.items() for model in models.split()]
