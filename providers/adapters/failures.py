@@ -38,6 +38,7 @@ _KIND_BY_CODE: dict[str, FailureKind] = {
     "server_error": "overloaded",
     "server_is_overloaded": "overloaded",
     "timeout_error": "timeout",
+    "not_found_error": "model_not_found",
     "invalid_request_error": "invalid_request",
     "invalid_prompt": "invalid_request",
 }
