@@ -27,6 +27,7 @@ from lanework.providers.model import (
     ThinkingLevel,
     ToolSpec,
 )
+from lanework.providers.retry import RetryPolicy
 from lanework.providers.scripted import ScriptedModel
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "OpenAIResponsesModel",
     "Request",
     "RequestOptions",
+    "RetryPolicy",
     "ScriptedModel",
     "Text",
     "Thinking",

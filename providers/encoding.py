@@ -8,15 +8,18 @@ import json
 import math
 from collections.abc import Callable
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 import attrs
 import cattrs
 from cattrs.gen import make_dict_unstructure_fn
 
 from lanework.providers.errors import UsageError
+from lanework.providers.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall
 
 MAX_JSON_DEPTH = 200
+
+_M = TypeVar("_M", bound=Message)
 
 
 def _tag(cls: Any) -> tuple[str, str] | None:
@@ -89,3 +92,18 @@ def checked_json(value: Any, what: str, _depth: int = 0) -> Any:
         except ValueError as error:
             raise UsageError(f"{what} is not JSON: {error}") from None
     raise UsageError(f"{what} is not JSON: it holds a value of type {type(value).__name__}.")
+
+
+def checked_message(message: _M) -> _M:
+    """Return a host's message as it will read back from the store, or raise `UsageError`."""
+    allowed = (Text, Thinking, ToolCall) if isinstance(message, AssistantMessage) else (Text, Image)
+    for block in message.content:
+        if not isinstance(block, allowed):
+            raise UsageError(f"A {message.role} message cannot hold a value of type {type(block).__name__}.")
+        for field in attrs.fields(type(block)):
+            if field.type is str and not isinstance(getattr(block, field.name), str):
+                raise UsageError(f"The {field.name} of a {type(block).__name__} must be a string.")
+    try:
+        return converter.structure(checked_json(to_json(message), "The message"), type(message))
+    except (cattrs.BaseValidationError, AttributeError, RecursionError) as error:
+        raise UsageError(f"The message cannot be stored: {error}") from None

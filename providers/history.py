@@ -295,6 +295,15 @@ class _View(Sequence[Message]):
         return repr(list(self))
 
 
+def bounded_content(result: ToolResultMessage, size: int = 50 * 1024) -> tuple[Text | Image, ...]:
+    """Return a result's content with its text cut to about `size` bytes."""
+    text = _clean(result.text)
+    if _size(text) <= size:
+        return result.content
+    images = [block for block in result.content if isinstance(block, Image)]
+    return _cut(evolve(result, content=text), _size(text), size), *images
+
+
 def estimate_tokens(message: Message) -> int:
     size = 0
     for block in message.content:

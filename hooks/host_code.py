@@ -1,0 +1,40 @@
+"""Calling the host's functions so that they fail alone."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+async def call_host(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a sync or async function. Whatever it fails with comes out as an ordinary `Exception`."""
+    try:
+        result = function(*args)
+        return await result if inspect.isawaitable(result) else result
+    except BaseException as error:
+        if not isinstance(error, Exception) and _is_own_failure(error):
+            raise RuntimeError(describe_error(error)) from error
+        raise
+
+
+def _is_own_failure(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(_is_own_failure(member) for member in error.exceptions)
+    # Awaiting somebody else's cancelled future raises this too, though our task was not cancelled.
+    if (asyncio := sys.modules.get("asyncio")) and isinstance(error, asyncio.CancelledError):
+        try:
+            return not asyncio.current_task().cancelling()
+        except RuntimeError:
+            return True
+    return isinstance(error, SystemExit)
+
+
+def describe_error(error: BaseException) -> str:
+    """Return "Type: message", looking through the groups that task groups add."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(describe_error(member) for member in error.exceptions)
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

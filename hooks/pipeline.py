@@ -1,0 +1,172 @@
+"""Runs the hooks of a point in order, each seeing the result of the one before."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from attrs import NOTHING, evolve
+
+from lanework.hooks.host_code import call_host, describe_error
+from lanework.hooks.payloads import (
+    FinishedCall,
+    FinishedTurn,
+    PlannedCall,
+    PlannedCompaction,
+    PlannedPayload,
+    PlannedRequest,
+)
+from lanework.hooks.points import Hook
+from lanework.hooks.results import (
+    Append,
+    AskApproval,
+    Block,
+    Decline,
+    Refuse,
+    ReplaceContext,
+    ReplaceResult,
+    Rewrite,
+    Summary,
+)
+from lanework.providers import LaneworkError, Message, UsageError, UserMessage
+from lanework.providers.encoding import checked_json, checked_message
+
+Report = Callable[[str, BaseException], None]
+
+
+class HookFailed(LaneworkError):
+    """A guard raised or returned something unknown. Its cause is `__cause__`."""
+
+    def __init__(self, hook: Hook, error: BaseException) -> None:
+        super().__init__(f"The {hook.name} failed: {describe_error(error)}")
+        self.handler = hook.name
+        self.error = error
+
+
+class _Guarded:
+    """Blames whatever goes wrong in the block on one hook: raises, or reports if given a `report`."""
+
+    def __init__(self, hook: Hook, report: Report | None = None) -> None:
+        self._hook = hook
+        self._report = report
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        if self._report is None:
+            raise HookFailed(self._hook, error) from error
+        self._report(self._hook.name, error)
+        return True
+
+
+async def _ask(hook: Hook, payload: object, *expected: type) -> Any:
+    result = await call_host(hook.function, payload)
+    if result is not None and not isinstance(result, expected):
+        names = ", ".join(kind.__name__ for kind in expected)
+        raise TypeError(f"it returned a {type(result).__name__}, and may return {names} or None")
+    return result
+
+
+class Pipeline:
+    def __init__(self, hooks: Iterable[Hook]) -> None:
+        self._hooks: dict[str, list[Hook]] = {}
+        for hook in hooks:
+            if not isinstance(hook, Hook):
+                raise UsageError(f"{hook!r} is not a hook. Decorate it with a point such as @before_tool.")
+            self._hooks.setdefault(hook.point, []).append(hook)
+
+    def has(self, point: str) -> bool:
+        return point in self._hooks
+
+    async def before_request(self, request: PlannedRequest) -> Refuse | None:
+        for hook in self._hooks.get("before_request", ()):
+            with _Guarded(hook):
+                if result := await _ask(hook, request, Refuse, Block):
+                    return result if isinstance(result, Refuse) else Refuse(result.reason)
+        return None
+
+    async def transform_context(self, request: PlannedRequest) -> PlannedRequest:
+        for hook in self._hooks.get("transform_context", ()):
+            with _Guarded(hook):
+                own = evolve(request, messages=list(request.messages))
+                result = await _ask(hook, own, ReplaceContext, Sequence)
+                if isinstance(result, Sequence):
+                    result = ReplaceContext(messages=result)
+                if result is not None and result.system_prompt is not None:
+                    request = evolve(request, system_prompt=result.system_prompt)
+                if result is not None and result.messages is not None:
+                    request = evolve(request, messages=list(result.messages))
+                    if not all(isinstance(message, Message) for message in request.messages):
+                        raise TypeError("it returned something that is not a list of messages")
+        return request
+
+    async def before_payload(self, payload: PlannedPayload) -> dict[str, Any]:
+        for hook in self._hooks.get("before_payload", ()):
+            with _Guarded(hook):
+                if (body := await _ask(hook, payload, dict)) is not None:
+                    payload = evolve(payload, body=body)
+        return payload.body
+
+    async def before_tool(
+        self, call: PlannedCall, validate: Callable[[dict[str, Any]], None]
+    ) -> tuple[dict[str, Any], Block | AskApproval | None]:
+        """Return the final arguments and the verdict. A block outranks a request for approval."""
+        args, verdict = call.args, None
+        for hook in self._hooks.get("before_tool", ()):
+            with _Guarded(hook):
+                own = evolve(call, args=checked_json(args, "The arguments"))
+                result = await _ask(hook, own, Block, Rewrite, AskApproval)
+                if isinstance(result, Block):
+                    return args, result
+                if isinstance(result, Rewrite) and not call.fixed:
+                    args = checked_json(result.args, "The rewritten arguments")
+                    validate(args)
+                elif isinstance(result, AskApproval) and not call.fixed:
+                    verdict = verdict or result
+        return args, verdict
+
+    async def after_tool(self, call: FinishedCall) -> FinishedCall:
+        for hook in self._hooks.get("after_tool", ()):
+            with _Guarded(hook):
+                own = evolve(call, details=checked_json(call.details, "The details"))
+                if result := await _ask(hook, own, ReplaceResult):
+                    call = _replace_result(call, result)
+        return call
+
+    async def after_turn(self, turn: FinishedTurn, report: Report) -> FinishedTurn:
+        for hook in self._hooks.get("after_turn", ()):
+            with _Guarded(hook, report):
+                if result := await _ask(hook, turn, Append):
+                    appended = (*turn.appended, *map(checked_message, result.messages))
+                    turn = evolve(turn, appended=appended, keep_going=turn.keep_going or result.keep_going)
+        return turn
+
+    async def before_compaction(self, plan: PlannedCompaction, report: Report) -> PlannedCompaction | None:
+        """Return the plan, with a summary if a hook gave one, or None if a hook declined."""
+        for hook in self._hooks.get("before_compaction", ()):
+            with _Guarded(hook, report):
+                result = await _ask(hook, plan, Decline, Summary)
+                if isinstance(result, Decline):
+                    return None
+                if result is not None:
+                    if not result.text.strip():
+                        raise ValueError("its summary is empty")
+                    if result.first_kept_id not in (None, *plan.entry_ids):
+                        raise ValueError(f"the entry {result.first_kept_id!r} is not in the context")
+                    cut = result.first_kept_id or plan.first_kept_id
+                    plan = evolve(plan, summary=result.text, first_kept_id=cut)
+        return plan
+
+
+def _replace_result(call: FinishedCall, result: ReplaceResult) -> FinishedCall:
+    return evolve(
+        call,
+        content=call.content
+        if result.content is None
+        else checked_message(UserMessage(result.content)).content,
+        details=call.details if result.details is NOTHING else checked_json(result.details, "The details"),
+        is_error=call.is_error if result.is_error is None else result.is_error,
+        usage=result.usage or call.usage,
+        terminate=call.terminate or result.terminate,
+    )

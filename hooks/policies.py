@@ -1,0 +1,62 @@
+"""Ready-made hooks."""
+
+import time
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from lanework.hooks.payloads import PlannedCall, PlannedRequest
+from lanework.hooks.points import Hook, before_request, before_tool
+from lanework.hooks.results import AskApproval, Block, Refuse
+from lanework.providers import UsageError
+
+
+def budget(*, tokens: int | None = None, cost: float | None = None, seconds: float | None = None) -> Hook:
+    """Refuse a run's next request once it has used this many tokens, dollars or seconds.
+
+    The request that crosses a limit is finished. Seconds count from the run's start, waits included.
+    A cost limit also refuses once the cost is unknown, since it could then never trip.
+    """
+    limits = [limit for limit in (tokens, cost, seconds) if limit is not None]
+    if not limits or not all(limit >= 0 for limit in limits):
+        raise UsageError("A budget needs tokens=, cost= or seconds=, and none may be negative.")
+
+    def within_budget(request: PlannedRequest) -> Refuse | None:
+        used = request.run.usage
+        if tokens is not None and used.total >= tokens:
+            reason = f"The run has used {used.total:,} tokens of its budget of {tokens:,}."
+        elif cost is not None and used.cost is None:
+            reason = f"The run has a cost budget, but the price of {request.model} is unknown."
+        elif cost is not None and used.cost is not None and used.cost >= cost:
+            reason = f"The run has cost ${used.cost:.4f} of its budget of ${cost:.4f}."
+        elif seconds is not None and time.time() - request.run.started >= seconds:
+            reason = f"The run has used up its budget of {seconds:g} seconds."
+        else:
+            return None
+        return Refuse(reason, kind="budget")
+
+    return before_request(within_budget)
+
+
+def tool_policy(
+    *, allow: Iterable[str] | None = None, deny: Iterable[str] = (), ask: Iterable[str] = ()
+) -> Hook:
+    """Decide by tool name, with shell-style patterns: `deny` wins, then `ask`, then `allow`.
+
+    With `allow` given, a tool that no list names is blocked.
+    """
+    allowed, denied, gated = _patterns(["*"] if allow is None else allow), _patterns(deny), _patterns(ask)
+
+    def by_name(call: PlannedCall) -> Block | AskApproval | None:
+        if _matches(call.name, denied) or not _matches(call.name, gated + allowed):
+            return Block(f"The tool {call.name} is not allowed here.")
+        return AskApproval() if _matches(call.name, gated) else None
+
+    return before_tool(by_name)
+
+
+def _patterns(patterns: Iterable[str]) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
