@@ -1,0 +1,86 @@
+"""The engine: agents, tools, entries, lanes and what they return. Event types are in `events`."""
+
+from lanework.lanes import events
+from lanework.lanes.agent import Agent, CompactionPolicy
+from lanework.lanes.entries import BranchSummaryEntry, CompactionEntry, CustomEntry, Entry, MessageEntry
+from lanework.lanes.errors import (
+    InputRemoved,
+    LaneBusy,
+    LaneLocked,
+    LimitExceeded,
+    NotFound,
+    OperationAborted,
+    RequestConflict,
+    RunFailed,
+    RuntimeClosed,
+    SessionBusy,
+    SessionNotFound,
+    StorageError,
+    TargetChanged,
+    WaitExpired,
+)
+from lanework.lanes.events import Event
+from lanework.lanes.frames import fold_frame
+from lanework.lanes.inspection import LaneInfo
+from lanework.lanes.lane import Lane
+from lanework.lanes.limits import Limits
+from lanework.lanes.records import (
+    ApprovalPolicy,
+    Failure,
+    Input,
+    Lifecycle,
+    OperationInfo,
+    Pending,
+    RunRecord,
+    RunResult,
+    Stats,
+    Task,
+)
+from lanework.lanes.submissions import Submission
+from lanework.lanes.tool_context import ToolContext
+from lanework.lanes.tools import Tool, ToolResult, tool
+
+__all__ = [
+    "Agent",
+    "ApprovalPolicy",
+    "BranchSummaryEntry",
+    "CompactionEntry",
+    "CompactionPolicy",
+    "CustomEntry",
+    "Entry",
+    "Event",
+    "Failure",
+    "Input",
+    "InputRemoved",
+    "Lane",
+    "LaneBusy",
+    "LaneInfo",
+    "LaneLocked",
+    "Lifecycle",
+    "LimitExceeded",
+    "Limits",
+    "MessageEntry",
+    "NotFound",
+    "OperationAborted",
+    "OperationInfo",
+    "Pending",
+    "RequestConflict",
+    "RunFailed",
+    "RunRecord",
+    "RunResult",
+    "RuntimeClosed",
+    "SessionBusy",
+    "SessionNotFound",
+    "Stats",
+    "StorageError",
+    "Submission",
+    "TargetChanged",
+    "Task",
+    "Tool",
+    "ToolContext",
+    "ToolResult",
+    "WaitExpired",
+    "events",
+    "fold_frame",
+    "tool",
+]

@@ -23,6 +23,8 @@ class _Node:
 class MessageEntry(_Node):
     type: ClassVar[str] = "message"
     message: Message
+    # On a reply: names the system prompt and tools of its request.
+    setup: str | None = None
     # On a tool result: the files that the call noted, which compaction carries forward.
     files_read: tuple[str, ...] = ()
     files_changed: tuple[str, ...] = ()

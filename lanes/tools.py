@@ -68,7 +68,9 @@ class Tool:
     function: Callable[..., Any] = field(repr=False)
     replay: Literal["safe", "unsafe"] = field(default="unsafe", kw_only=True)
     approval: _Approval = field(default=False, kw_only=True)
+    approval_timeout: float | None = field(default=None, kw_only=True)
     timeout: float | None = field(default=None, kw_only=True)
+    read_only: bool = field(default=False, kw_only=True)
     sequential: bool = field(default=False, kw_only=True)
     background: bool = field(default=False, kw_only=True)
     label: str | None = field(default=None, kw_only=True)
@@ -100,7 +102,7 @@ class Tool:
         if problems := self._validator.problems(args) or self._misfits(args):
             raise self._invalid(problems)
 
-    def bind(self, args: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
+    def bind(self, args: dict[str, Any], context: ToolContext[Any]) -> Callable[[], Any]:
         """Return the call, ready to make, with a private copy of valid arguments as the annotated types."""
         signature = self._signature
         try:
@@ -123,7 +125,6 @@ class Tool:
         return InvalidArguments("\n- ".join([f"Invalid arguments for {self.name}:", *problems]))
 
     def _check_options(self) -> None:
-        timeout = self.timeout
         checks = {
             "name": (
                 isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name),
@@ -133,7 +134,9 @@ class Tool:
             "function": (callable(self.function), "callable"),
             "replay": (self.replay in ("safe", "unsafe"), '"safe" or "unsafe"'),
             "approval": (isinstance(self.approval, bool) or callable(self.approval), "a bool or a function"),
-            "timeout": (timeout is None or (_is_number(timeout) and timeout > 0), "seconds above 0, or None"),
+            "approval_timeout": (_is_timeout(self.approval_timeout), "seconds above 0, or None"),
+            "timeout": (_is_timeout(self.timeout), "seconds above 0, or None"),
+            "read_only": (isinstance(self.read_only, bool), "a bool"),
             "sequential": (isinstance(self.sequential, bool), "a bool"),
             "background": (isinstance(self.background, bool), "a bool"),
             "label": (isinstance(self.label, str | None), "a string"),
@@ -153,7 +156,9 @@ class _Options(TypedDict, total=False):
     parameters: dict[str, Any] | None
     replay: Literal["safe", "unsafe"]
     approval: _Approval
+    approval_timeout: float | None
     timeout: float | None
+    read_only: bool
     sequential: bool
     background: bool
     label: str | None
@@ -172,7 +177,9 @@ def tool(
     parameters: dict[str, Any] | None = None,
     replay: Literal["safe", "unsafe"] = "unsafe",
     approval: _Approval = False,
+    approval_timeout: float | None = None,
     timeout: float | None = None,
+    read_only: bool = False,
     sequential: bool = False,
     background: bool = False,
     label: str | None = None,
@@ -186,7 +193,9 @@ def tool(
         parameters: A JSON Schema to use instead of the annotations. Arguments then arrive as plain JSON.
         replay: "safe" if a call that a crash interrupted may run again.
         approval: Whether a call waits for a person, or a function of the arguments that says so.
+        approval_timeout: Seconds after which a call that nobody has approved is denied.
         timeout: Seconds after which a call is given up.
+        read_only: It changes nothing, so it may run in a read-only session.
         sequential: Do not run beside the other calls of a round.
         background: Run as a task that the turn does not wait for.
         label: A name to show to people.
@@ -215,7 +224,9 @@ def tool(
             function,
             replay=replay,
             approval=approval,
+            approval_timeout=approval_timeout,
             timeout=timeout,
+            read_only=read_only,
             sequential=sequential,
             background=background,
             label=label,
@@ -228,6 +239,10 @@ def tool(
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_timeout(value: Any) -> bool:
+    return value is None or (_is_number(value) and value > 0)
 
 
 def _is_plain_function(value: Any) -> bool:
@@ -377,7 +392,7 @@ def as_result(value: object) -> ToolResult:
             [_checked_block(block) for block in value.content],
             details=checked_json(value.details, "The result's details"),
             is_error=value.is_error,
-            usage=_checked_usage(value.usage),
+            usage=None if value.usage is None else checked_usage(value.usage),
         )
     blocks = value if isinstance(value, list | tuple) else [value]
     if isinstance(value, str) or any(isinstance(block, Text | Image) for block in blocks):
@@ -400,17 +415,13 @@ def _checked_block(block: object) -> Text | Image:
     return block
 
 
-def _checked_usage(usage: object) -> Usage | None:
-    if usage is None:
-        return None
+def checked_usage(usage: object) -> Usage:
     if isinstance(usage, Usage):
         counts = usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning
         priced = usage.cost is None or _is_number(usage.cost)
         if priced and all(type(count) is int and 0 <= count < 2**53 for count in counts):
             return usage
-    raise UsageError(
-        f"The result's usage must be a Usage of whole token counts and a finite cost: {usage!r:.200}"
-    )
+    raise UsageError(f"Usage must be a Usage of whole token counts and a finite cost: {usage!r:.200}")
 
 
 def _plain(value: Any, parents: list[int]) -> Any:

@@ -1,0 +1,124 @@
+"""The verbs that commit a change and then wait for it to take effect."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Literal
+
+import anyio
+
+from lanework.lanes.engine import Engine
+from lanework.lanes.entries import Entry
+from lanework.lanes.errors import LaneBusy, OperationAborted
+from lanework.lanes.journal import View
+from lanework.lanes.records import RunResult
+from lanework.lanes.results import can_progress, read_result
+from lanework.lanes.submissions import await_result
+from lanework.lanes.transitions import calls, commands, operations
+from lanework.lanes.transitions.step import Step, lane_state, new_id
+from lanework.lanes.waiting import is_own_lane, refuse_self_wait, wait_until
+from lanework.providers import LaneworkError
+
+AbortVerdict = Literal["aborted", "idle", "target_changed"]
+
+
+async def abort(
+    engine: Engine, session: str, lane: str, operation_id: str | None, reason: str, *, abandon: bool
+) -> AbortVerdict:
+    await refuse_self_wait(engine, session, lane)
+    verdict, stopping = await engine.apply(
+        session, lane, lambda step: commands.abort(step, operation_id, reason, abandon=abandon)
+    )
+    if verdict == "aborted":
+        await _stopped(engine, session, lane, stopping)
+    return verdict
+
+
+async def lock(engine: Engine, session: str, lane: str, reason: str) -> None:
+    stopping = await engine.apply(session, lane, lambda step: commands.set_lock(step, reason))
+    # A hook may lock its own lane. The lock holds at once; only the wait is skipped.
+    if not await is_own_lane(engine, session, lane):
+        await _stopped(engine, session, lane, stopping)
+
+
+async def _stopped(engine: Engine, session: str, lane: str, operation_id: str | None) -> None:
+    def is_over(view: View) -> bool | None:
+        state = lane_state(view, lane)
+        if state.operation is not None and state.operation.id == operation_id:
+            return None
+        return None if any(call.cancelled == "abort" for call in state.calls) else True
+
+    await wait_until(engine, session, lane, is_over)
+
+
+async def resume(engine: Engine, session: str, lane: str) -> RunResult | None:
+    def take(step: Step) -> str | None:
+        calls.expire(step, step.edit.now)
+        if can_progress(step.edit, step.state):
+            engine.agent(step.state.agent)
+            step.edit.claim()
+        return step.state.operation.id if step.state.operation else None
+
+    operation_id = await engine.apply(session, lane, take)
+    if operation_id is None:
+        return None
+    return await await_result(engine, session, lane, lambda view: read_result(view, operation_id))
+
+
+async def wait(engine: Engine, session: str, lane: str) -> None:
+    await wait_until(
+        engine, session, lane, lambda view: None if can_progress(view, lane_state(view, lane)) else True
+    )
+
+
+async def summarise(engine: Engine, session: str, lane: str, begin: Callable[[Step], str]) -> Entry | None:
+    """Run a compaction or a navigation to its end, and return the summary that it added."""
+
+    def begin_here(step: Step) -> str:
+        operation_id = begin(step)
+        if step.state.operation is not None:
+            engine.agent(step.state.agent)
+        return operation_id
+
+    operation_id = await engine.apply(session, lane, begin_here)
+    result = await await_result(engine, session, lane, lambda view: read_result(view, operation_id))
+    if result.status == "aborted":
+        raise OperationAborted(f"{operation_id} was aborted, and history is unchanged.")
+
+    def read_summary(view: View) -> Entry | None:
+        record = view.run(operation_id)
+        return view.entry(record.entry_id) if record and record.entry_id else None
+
+    return await engine.journal.read(session, read_summary)
+
+
+@contextlib.asynccontextmanager
+async def hold(engine: Engine, session: str, lane: str, *, wait: bool) -> AsyncIterator[None]:
+    hold_id = new_id("hold")
+
+    def begin(step: Step) -> None:
+        engine.agent(step.state.agent)
+        operations.begin_hold(step, hold_id)
+
+    def is_free(view: View) -> bool | None:
+        state = lane_state(view, lane)
+        return True if state.operation is None and (view.live_epoch or not state.has_work) else None
+
+    try:
+        while True:
+            try:
+                await engine.apply(session, lane, begin)
+                break
+            except LaneBusy:
+                if not wait:
+                    raise
+            await wait_until(engine, session, lane, is_free)
+        driver = engine.driver(session, lane)
+        if driver is not None:
+            with driver.adopt(hold_id) as job, job.scope:
+                yield
+                return
+        engine.check_open()
+        raise OperationAborted(f"The hold on the lane {lane!r} was aborted.")
+    finally:
+        with anyio.CancelScope(shield=True), contextlib.suppress(LaneworkError):
+            await engine.apply(session, lane, lambda step: operations.end_hold(step, hold_id))

@@ -1,0 +1,331 @@
+"""Connects the journal's commits to the drivers that act on them and the watchers that wait for them."""
+
+import contextlib
+import contextvars
+import functools
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from typing import Any, Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+from attrs import Factory, define, evolve
+
+from lanework.hooks import RunInfo
+from lanework.hooks.host_code import call_host, describe_error
+from lanework.lanes import events
+from lanework.lanes.agent import Agent
+from lanework.lanes.branch import Branch
+from lanework.lanes.deadlines import Deadlines
+from lanework.lanes.driver import Driver
+from lanework.lanes.errors import RuntimeClosed, StorageError
+from lanework.lanes.jobs import Job
+from lanework.lanes.journal import Commit, Edit, Journal, T, View
+from lanework.lanes.limits import Limits
+from lanework.lanes.requests import PartialReply
+from lanework.lanes.setup import OperationFailed
+from lanework.lanes.transitions import calls, endings, operations, turns
+from lanework.lanes.transitions.step import Step
+from lanework.providers import LaneworkError, Model, ModelInfo, UsageError
+from lanework.providers.model import Closable
+
+_log = logging.getLogger("lanework")
+# A conversation goes idle between prompts, so the contexts of the most recent lanes stay in memory.
+_RECENT_BRANCHES = 16
+_PARTIAL_SAVE_SECONDS = 1.0
+
+Listener = Callable[[events.Event], object]
+
+
+class Watcher(Protocol):
+    def on_commit(self, commit: Commit) -> None: ...
+    def on_live(self, event: events.Event, after_seq: int) -> None: ...
+    def on_stop(self) -> None: ...
+
+
+@define
+class _LiveSession:
+    """Exists only while this runtime drives or watches the session."""
+
+    drivers: dict[str, Driver] = Factory(dict)
+    watchers: list[Watcher] = Factory(list)
+    event_seq: int = 0
+
+
+class Engine:
+    def __init__(
+        self,
+        journal: Journal,
+        tasks: TaskGroup,
+        post: Callable[[Callable[[], None]], None],
+        *,
+        agents: dict[str, Agent],
+        context: Callable[[RunInfo], Any] | None,
+        listeners: Iterable[Listener],
+        limits: Limits,
+    ) -> None:
+        """`post` runs a function on the event loop, from any thread."""
+        self.journal = journal
+        self.post = post
+        self.agents = agents
+        self.limits = limits
+        self.clients: dict[object, Closable] = {}
+        self.tool_threads = anyio.CapacityLimiter(limits.tool_threads)
+        self.deadlines = Deadlines(self._expire, self.spawn)
+        self.closing = False
+        self.stopped: LaneworkError | None = None
+        self.on_stop: Callable[[LaneworkError], None] = lambda reason: None
+        self._tasks = tasks
+        self._variables = contextvars.copy_context()
+        self._context = context
+        self._listeners = tuple(listeners)
+        self._sessions: dict[str, _LiveSession] = {}
+        self._branches: OrderedDict[tuple[str, str], Branch] = OrderedDict()
+        self._infos: dict[str, tuple[Model, ModelInfo]] = {}
+        self._unsaved: dict[Job, PartialReply] = {}
+        self._saving: anyio.CancelScope | None = None
+
+    def check_open(self) -> None:
+        if self.stopped is not None:
+            raise type(self.stopped)(*self.stopped.args) from self.stopped.__cause__
+
+    def agent(self, name: str) -> Agent:
+        if name not in self.agents:
+            known = ", ".join(map(repr, self.agents)) or "none"
+            raise UsageError(f"This runtime has no agent named {name!r}. Its agents are: {known}.")
+        return self.agents[name]
+
+    def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> None:
+        """Start a task with the runtime's own context variables, never those of whoever caused it."""
+        self._variables.run(self._tasks.start_soon, function, *args)
+
+    def apply(
+        self,
+        session: str,
+        lane: str,
+        transition: Callable[[Step], T],
+        *,
+        wake: bool = False,
+        epoch: int | None = None,
+    ) -> Awaitable[T]:
+        return self.journal.edit(session, _settled(lane, transition), wake=wake, epoch=epoch)
+
+    def on_commit(self, commit: Commit) -> None:
+        if self.stopped is not None:
+            return
+        session = commit.session
+        live = self._live(session) if commit.epoch is not None else self._sessions.get(session)
+        for lane, state in commit.lanes.items():
+            if branch := self._branches.get((session, lane)):
+                branch.follow(commit.entries)
+            if state.agent in self.agents:
+                self.deadlines.set(session, lane, state.wake_at)
+        for event in commit.events if self._listeners else ():
+            self._tell_listeners(event)
+        if live is not None:
+            live.event_seq = commit.event_seq
+            self._update_drivers(live, commit)
+            for watcher in live.watchers:
+                watcher.on_commit(commit)
+            self._drop_if_unused(session)
+
+    def _update_drivers(self, live: _LiveSession, commit: Commit) -> None:
+        for lane, driver in list(live.drivers.items()):
+            state = commit.lanes.get(lane, driver.state)
+            driver.state = state
+            if driver.epoch != commit.epoch or not state.has_work:
+                live.drivers.pop(lane).halt()
+                driver.reconcile()
+            elif lane in commit.lanes:
+                driver.follow(commit.entries)
+                driver.reconcile()
+        for lane, state in commit.lanes.items():
+            if commit.epoch and lane not in live.drivers and state.agent in self.agents and state.has_work:
+                live.drivers[lane] = Driver(self, commit.session, lane, commit.epoch, state)
+                live.drivers[lane].reconcile()
+
+    def driver(self, session: str, lane: str) -> Driver | None:
+        live = self._sessions.get(session)
+        return live.drivers.get(lane) if live else None
+
+    @contextlib.contextmanager
+    def watching(self, session: str, watcher: Watcher) -> Iterator[None]:
+        self.check_open()
+        live = self._live(session)
+        live.watchers.append(watcher)
+        try:
+            yield
+        finally:
+            live.watchers.remove(watcher)
+            self._drop_if_unused(session)
+
+    def _live(self, session: str) -> _LiveSession:
+        if session not in self._sessions:
+            self._sessions[session] = _LiveSession()
+            self.journal.watch(session)
+        return self._sessions[session]
+
+    def _drop_if_unused(self, session: str) -> None:
+        live = self._sessions[session]
+        if not (live.drivers or live.watchers):
+            del self._sessions[session]
+            self.journal.unwatch(session)
+
+    def publish_live(
+        self, session: str, lane: str, kind: type[events.Event], run: str | None, fields: dict[str, Any]
+    ) -> None:
+        live = self._sessions.get(session)
+        if live is not None:
+            event = kind(session=session, lane=lane, run=run, time=time.time(), seq=None, **fields)
+            self._tell_listeners(event)
+            for watcher in live.watchers:
+                watcher.on_live(event, live.event_seq)
+
+    def _tell_listeners(self, event: events.Event) -> None:
+        for listener in self._listeners:
+            try:
+                listener(event)
+            except (Exception, SystemExit) as error:
+                if not isinstance(event, events.HandlerError):
+                    name = getattr(listener, "__name__", type(listener).__name__)
+                    self.report(event.session, event.lane, f"listener {name}", error)
+
+    def report(self, session: str, lane: str | None, handler: str, error: BaseException) -> None:
+        """Record that host code failed, without waiting."""
+        _log.warning("The %s failed in session %r", handler, session, exc_info=error)
+        fields = {"handler": handler, "error": describe_error(error)}
+
+        def record(edit: Edit) -> None:
+            state = edit.lane(lane) if lane else None
+            edit.add_event(
+                events.HandlerError, lane, state.operation.id if state and state.operation else None, fields
+            )
+
+        self.journal.edit_soon(session, record)
+
+    async def run_info(self, session: str, lane: str, run_id: str | None) -> RunInfo:
+        """Read whose run this is, and have the host build its context."""
+
+        def read(view: View) -> RunInfo:
+            record = view.run(run_id) if run_id else None
+            info = RunInfo(
+                session=session, lane=lane, run_id=run_id, metadata=view.metadata, started=time.time()
+            )
+            if record is None:
+                return info
+            return evolve(
+                info, metadata=info.metadata | record.metadata, usage=record.usage, started=record.started
+            )
+
+        info = await self.journal.read(session, read)
+        if self._context is None:
+            return info
+        try:
+            return evolve(info, context=await call_host(self._context, info))
+        except Exception as error:
+            raise OperationFailed("hook", f"The context function failed: {describe_error(error)}") from error
+
+    async def describe(self, model: Model) -> ModelInfo:
+        known = self._infos.get(model.name)
+        if known is None or known[0] is not model:
+            known = self._infos[model.name] = model, await call_host(model.describe)
+        return known[1]
+
+    async def branch(self, session: str, lane: str, tip: str | None) -> Branch:
+        branch = self._branches.pop((session, lane), None)
+        if branch is None or branch.tip != tip:
+            branch = Branch(
+                await self.journal.read(session, lambda view: view.context_path(tip)), tip, self.limits
+            )
+        self._branches[session, lane] = branch
+        if len(self._branches) > _RECENT_BRANCHES:
+            self._branches.popitem(last=False)
+        return branch
+
+    def note_partial(self, job: Job, partial: PartialReply) -> None:
+        self._unsaved[job] = partial
+        if self._saving is None:
+            self._saving = anyio.CancelScope()
+            self.spawn(self._save_partials, self._saving)
+
+    def forget_partial(self, job: Job) -> None:
+        self._unsaved.pop(job, None)
+
+    async def _save_partials(self, scope: anyio.CancelScope) -> None:
+        with scope:
+            await anyio.sleep(_PARTIAL_SAVE_SECONDS)
+        self._saving = None
+        while self._unsaved and self.stopped is None:
+            job, partial = self._unsaved.popitem()
+            save = job.guarded(functools.partial(turns.save_partial, partial=partial.message()))
+            self.journal.edit_soon(
+                job.driver.session, _settled(job.driver.lane, save), epoch=job.driver.epoch
+            )
+
+    async def _expire(self, session: str, lane: str, deadline: float) -> None:
+        # The loop's clock said that the time has come. Under a mock clock, the wall clock disagrees.
+        with contextlib.suppress(LaneworkError):
+            await self.apply(
+                session, lane, lambda step: calls.expire(step, max(deadline, step.edit.now)), wake=True
+            )
+
+    def quarantine(self, cause: BaseException) -> None:
+        """Stop every effect. What is stored stays whole, and a new runtime goes on from it."""
+        if self.stopped is None:
+            _log.error("The runtime is quarantined", exc_info=cause)
+            why = str(cause) if isinstance(cause, StorageError) else describe_error(cause)
+            error = StorageError(f"The runtime is quarantined; open a new one to go on. {why}")
+            error.__cause__ = cause
+            self.stop(error)
+
+    async def suspend(self, grace: float) -> None:
+        """Start nothing more, give running tools `grace` seconds, and leave every lane ready to resume."""
+        self.closing = True
+        self.deadlines.stop()
+        for driver in self._drivers():
+            driver.reconcile()
+        with anyio.move_on_after(grace):
+            await self._jobs_done()
+        for driver in self._drivers():
+            driver.halt()
+        await self._jobs_done()
+        for driver in self._drivers():
+            self.journal.edit_soon(
+                driver.session, _settled(driver.lane, operations.suspend), epoch=driver.epoch
+            )
+
+    async def _jobs_done(self) -> None:
+        while busy := [driver for driver in self._drivers() if driver.jobs]:
+            for driver in busy:
+                while driver.jobs:
+                    await driver.changed()
+
+    def _drivers(self) -> list[Driver]:
+        return [driver for live in self._sessions.values() for driver in live.drivers.values()]
+
+    def stop(self, reason: LaneworkError | None = None) -> None:
+        """Cancel all work and wake all who wait. They raise `reason`."""
+        if self.stopped is not None:
+            return
+        self.closing, self.stopped = True, reason or RuntimeClosed("The runtime is closed.")
+        self.on_stop(self.stopped)
+        self.deadlines.stop()
+        self._branches.clear()
+        if self._saving is not None:
+            self._saving.cancel()
+        for driver in self._drivers():
+            driver.halt()
+        for live in self._sessions.values():
+            for watcher in live.watchers:
+                watcher.on_stop()
+
+
+def _settled(lane: str, transition: Callable[[Step], T]) -> Callable[[Edit], T]:
+    def apply(edit: Edit) -> T:
+        result = transition(Step(edit, lane))
+        endings.settle(edit)
+        return result
+
+    return apply

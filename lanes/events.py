@@ -1,0 +1,303 @@
+"""Typed events. The set of types is open to additions, so ignore those you do not know."""
+
+from typing import Any, ClassVar, Literal
+
+from attrs import frozen
+
+from lanework.lanes.entries import CompactionReason, Entry
+from lanework.lanes.records import Failure, InputKind, InputStatus, OperationKind, Outcome, Pending
+from lanework.providers import AssistantMessage, Delta, ToolResultMessage, Usage
+
+
+@frozen(kw_only=True)
+class Event:
+    """`seq` counts a session's stored events from 1, without gaps. It is None on live-only events."""
+
+    type: ClassVar[str]
+    session: str
+    lane: str | None
+    run: str | None
+    time: float
+    seq: int | None
+
+
+@frozen(kw_only=True)
+class RunStart(Event):
+    type: ClassVar[str] = "run_start"
+
+
+@frozen(kw_only=True)
+class RunResume(Event):
+    """Text that was streamed for an unfinished reply is void."""
+
+    type: ClassVar[str] = "run_resume"
+    after: Literal["crash", "close", "waiting"]
+
+
+@frozen(kw_only=True)
+class RunSuspend(Event):
+    type: ClassVar[str] = "run_suspend"
+    reason: Literal["close", "waiting"]
+
+
+@frozen(kw_only=True)
+class RunAbort(Event):
+    """An abort was asked for. `run_end` follows once the tools have stopped."""
+
+    type: ClassVar[str] = "run_abort"
+    reason: str
+
+
+@frozen(kw_only=True)
+class RunEnd(Event):
+    type: ClassVar[str] = "run_end"
+    status: Outcome
+    usage: Usage
+    failure: Failure | None = None
+
+
+@frozen(kw_only=True)
+class OperationAbort(Event):
+    type: ClassVar[str] = "operation_abort"
+    kind: OperationKind
+    reason: str
+
+
+@frozen(kw_only=True)
+class TurnStart(Event):
+    """`turn` counts within the run, from 1."""
+
+    type: ClassVar[str] = "turn_start"
+    turn: int
+
+
+@frozen(kw_only=True)
+class TurnEnd(Event):
+    type: ClassVar[str] = "turn_end"
+    turn: int
+
+
+@frozen(kw_only=True)
+class MessageStart(Event):
+    """The model's reply is about to be requested. Other messages show as `entry_added` alone."""
+
+    type: ClassVar[str] = "message_start"
+
+
+@frozen(kw_only=True)
+class MessageUpdate(Event):
+    """Live only."""
+
+    type: ClassVar[str] = "message_update"
+    delta: Delta
+
+
+@frozen(kw_only=True)
+class MessageEnd(Event):
+    """`message` is None when the run ended before the model said anything."""
+
+    type: ClassVar[str] = "message_end"
+    message: AssistantMessage | None = None
+
+
+@frozen(kw_only=True)
+class ToolStart(Event):
+    """Comes again each time that a woken or replayed call runs. A refused call has only `tool_end`."""
+
+    type: ClassVar[str] = "tool_start"
+    call_id: str
+    name: str
+    args: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class ToolUpdate(Event):
+    """Live only."""
+
+    type: ClassVar[str] = "tool_update"
+    call_id: str
+    name: str
+    progress: Any
+
+
+@frozen(kw_only=True)
+class ToolEnd(Event):
+    type: ClassVar[str] = "tool_end"
+    result: ToolResultMessage
+
+
+@frozen(kw_only=True)
+class EntryAdded(Event):
+    type: ClassVar[str] = "entry_added"
+    entry: Entry
+
+
+@frozen(kw_only=True)
+class QueueUpdate(Event):
+    """An input entered the queue, changed in it or left it."""
+
+    type: ClassVar[str] = "queue_update"
+    input_id: str
+    kind: InputKind
+    status: InputStatus
+
+
+@frozen(kw_only=True)
+class RetryStart(Event):
+    """Try number `attempt` failed, and the text streamed for it is void. The next is `delay` seconds off."""
+
+    type: ClassVar[str] = "retry_start"
+    attempt: int
+    delay: float
+    failure: Failure
+
+
+@frozen(kw_only=True)
+class RetryEnd(Event):
+    type: ClassVar[str] = "retry_end"
+    succeeded: bool
+
+
+@frozen(kw_only=True)
+class CompactionStart(Event):
+    type: ClassVar[str] = "compaction_start"
+    reason: CompactionReason
+
+
+@frozen(kw_only=True)
+class CompactionEnd(Event):
+    """`entry_id` is None unless a summary was added."""
+
+    type: ClassVar[str] = "compaction_end"
+    reason: CompactionReason
+    status: Outcome
+    entry_id: str | None = None
+    failure: Failure | None = None
+
+
+@frozen(kw_only=True)
+class NavigationStart(Event):
+    type: ClassVar[str] = "navigation_start"
+    target: str | None
+
+
+@frozen(kw_only=True)
+class NavigationEnd(Event):
+    type: ClassVar[str] = "navigation_end"
+    status: Outcome
+    tip: str | None
+    failure: Failure | None = None
+
+
+@frozen(kw_only=True)
+class ConfigUpdate(Event):
+    """The stored settings named in `changed` were set or reset."""
+
+    type: ClassVar[str] = "config_update"
+    changed: tuple[str, ...]
+
+
+@frozen(kw_only=True)
+class ValueUpdate(Event):
+    """`key` is "name", "metadata", "label", "policy", "lock" or "hold"."""
+
+    type: ClassVar[str] = "value_update"
+    key: str
+    value: Any = None
+
+
+@frozen(kw_only=True)
+class UsageRecorded(Event):
+    """One line of the ledger: a try of a request, a tool's own usage, or the host's. Times are seconds."""
+
+    type: ClassVar[str] = "usage"
+    usage: Usage
+    purpose: str = "turn"
+    model: str | None = None
+    duration: float | None = None
+    first_token: float | None = None
+
+
+@frozen(kw_only=True)
+class ApprovalRequested(Event):
+    type: ClassVar[str] = "approval_requested"
+    request: Pending
+
+
+@frozen(kw_only=True)
+class ApprovalResolved(Event):
+    """Decided `by` a person, or by a `rule`: always_allow, approve_all, read_only, deadline or abort."""
+
+    type: ClassVar[str] = "approval_resolved"
+    id: str
+    call_id: str
+    approved: bool
+    by: str | None = None
+    rule: str | None = None
+    reason: str | None = None
+
+
+@frozen(kw_only=True)
+class QuestionRequested(Event):
+    type: ClassVar[str] = "question_requested"
+    request: Pending
+
+
+@frozen(kw_only=True)
+class QuestionAnswered(Event):
+    """With `rule` "deadline" or "abort", the question was closed without an answer."""
+
+    type: ClassVar[str] = "question_answered"
+    id: str
+    call_id: str
+    answer: Any = None
+    by: str | None = None
+    rule: str | None = None
+
+
+@frozen(kw_only=True)
+class TaskStart(Event):
+    type: ClassVar[str] = "task_start"
+    task_id: str
+    name: str
+
+
+@frozen(kw_only=True)
+class TaskUpdate(Event):
+    """Live only."""
+
+    type: ClassVar[str] = "task_update"
+    task_id: str
+    name: str
+    progress: Any
+
+
+@frozen(kw_only=True)
+class TaskEnd(Event):
+    type: ClassVar[str] = "task_end"
+    task_id: str
+    name: str
+    status: Literal["completed", "failed", "cancelled"]
+
+
+@frozen(kw_only=True)
+class HandlerError(Event):
+    """A hook, listener or projector raised."""
+
+    type: ClassVar[str] = "handler_error"
+    handler: str
+    error: str
+
+
+@frozen(kw_only=True)
+class Error(Event):
+    """An operation failed; the event that ends it follows."""
+
+    type: ClassVar[str] = "error"
+    failure: Failure
+
+
+# Slotted attrs classes are made twice, and the first of each lingers among the subclasses.
+EVENT_TYPES: dict[str, type[Event]] = {
+    kind.type: kind for kind in Event.__subclasses__() if globals().get(kind.__name__) is kind
+}

@@ -1,0 +1,71 @@
+"""A runtime's limits, and the checks on what callers hand in."""
+
+import math
+from typing import Any
+
+from attrs import asdict, frozen
+
+from lanework.lanes.errors import LimitExceeded
+from lanework.providers import UsageError
+from lanework.providers.encoding import checked_json, dumps
+
+MAX_NAME = 512
+
+
+@frozen(kw_only=True)
+class Limits:
+    """Sizes are in bytes. `crash_tries` is how often a step may kill its process before its run fails."""
+
+    input_bytes: int = 32 * 2**20
+    queue_length: int = 10_000
+    result_bytes: int = 50 * 2**10
+    round_bytes: int = 200 * 2**10
+    crash_tries: int = 4
+    tool_threads: int = 64
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            checked_count(value, f"The limit {name}")
+
+    def check_size(self, size: int, what: str) -> None:
+        if size > self.input_bytes:
+            raise LimitExceeded(f"{what} has {size:,} bytes; the limit input_bytes is {self.input_bytes:,}.")
+
+    def checked_value(self, value: Any, what: str) -> Any:
+        value = checked_json(value, what)
+        self.check_size(len(dumps(value).encode()), what)
+        return value
+
+    def checked_metadata(self, metadata: dict[str, Any] | None) -> dict[str, Any]:
+        if metadata is not None and not isinstance(metadata, dict):
+            raise UsageError(f"metadata must be a dict, not {type(metadata).__name__}.")
+        return self.checked_value(metadata, "The metadata") if metadata else {}
+
+
+def checked_name(name: object, what: str) -> str:
+    """Ids and names become keys in the store, which takes neither NUL nor lone surrogates."""
+    if not isinstance(name, str) or not name.strip():
+        raise UsageError(f"{what} must be a non-empty string, not {name!r:.80}.")
+    if len(name) > MAX_NAME:
+        raise LimitExceeded(f"{what} has {len(name):,} characters; the limit is {MAX_NAME}.")
+    if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in name):
+        raise UsageError(f"{what} holds a NUL or a lone surrogate: {name!a:.80}.")
+    return str.__str__(name)
+
+
+def checked_text(text: object, what: str) -> str | None:
+    if text is not None and not isinstance(text, str):
+        raise UsageError(f"{what} must be a string, not {type(text).__name__}.")
+    return text
+
+
+def checked_count(value: object, what: str) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not 0 < value < 2**63:
+        raise UsageError(f"{what} must be a whole number above 0, not {value!r:.80}.")
+    return value
+
+
+def checked_seconds(value: object, what: str) -> float | None:
+    if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise UsageError(f"{what} must be a number of seconds, not {value!r:.80}.")
+    return value

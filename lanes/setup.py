@@ -1,0 +1,77 @@
+"""An agent with one lane's settings applied."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import evolve
+
+from lanework.hooks.host_code import call_host, describe_error
+from lanework.lanes.agent import Agent, effective_settings, find_model
+from lanework.lanes.records import Failure
+from lanework.lanes.state import Settings
+from lanework.lanes.transitions.turns import Rules
+from lanework.providers import LaneworkError, Message, Model, Request, RequestOptions, UsageError
+
+
+class OperationFailed(LaneworkError):
+    """Ends the operation in whose job it is raised."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.failure = Failure(kind, message)
+
+
+class Setup:
+    def __init__(self, agent: Agent, overrides: Settings) -> None:
+        self.agent = agent
+        self.overrides = overrides
+        self.pipeline = agent._pipeline
+        self.output_type = agent._output_type
+        self._settings = settings = effective_settings(agent, overrides)
+        self._model: Model | None = None
+        active = set(settings.active_tools or ())
+        self.tools = {each.name: each for each in agent.tools if each.name in active}
+        self.specs = tuple([each.spec for each in self.tools.values()])
+        self.rules = Rules(
+            steering_mode=settings.steering_mode or agent.steering_mode,
+            follow_up_mode=settings.follow_up_mode or agent.follow_up_mode,
+            max_turns=settings.max_turns or agent.max_turns,
+            sequential_tools={
+                name for name, each in self.tools.items() if each.sequential or agent.sequential_tools
+            },
+            reviews_turns=self.pipeline.has("after_turn"),
+            reviews_answers=self.output_type is not None,
+        )
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            name = self._settings.model or self.agent.model.name
+            try:
+                self._model = find_model(self.agent, name)
+            except UsageError:
+                problem = f"The lane is set to the model {name!r}, which its agent does not have."
+                raise OperationFailed("model_not_found", f"{problem} Use configure(model=...).") from None
+        return self._model
+
+    async def system_prompt(self, context: Any) -> str:
+        prompt = self.agent.system_prompt
+        if not isinstance(prompt, str):
+            try:
+                prompt = await call_host(prompt, context)
+                if not isinstance(prompt, str):
+                    raise TypeError(f"it returned a {type(prompt).__name__}, not a string")
+            except Exception as error:
+                raise OperationFailed("hook", f"The system_prompt failed: {describe_error(error)}") from error
+        output = self.output_type.instructions if self.output_type else ""
+        return "\n\n".join(part for part in (prompt, output) if part)
+
+    def request(
+        self, messages: Sequence[Message], *, max_output_tokens: int | None = None, **fields: Any
+    ) -> Request:
+        settings = self._settings
+        options = settings.request_options or RequestOptions()
+        if max_output_tokens is not None:
+            options = evolve(options, max_output_tokens=max_output_tokens)
+        fields.setdefault("thinking", settings.thinking)
+        return Request(messages=messages, fast=bool(settings.fast), options=options, **fields)

@@ -1,0 +1,123 @@
+"""Handing input to a lane, and the receipt that comes back."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict
+
+from attrs import evolve
+
+from lanework.lanes.engine import Engine
+from lanework.lanes.errors import RunFailed
+from lanework.lanes.journal import View
+from lanework.lanes.limits import checked_name
+from lanework.lanes.messages import Content, as_message, check_message
+from lanework.lanes.records import Input, InputKind, RunResult
+from lanework.lanes.results import read_input_result, read_result, with_output
+from lanework.lanes.transitions import commands
+from lanework.lanes.transitions.step import Step, lane_state, new_id
+from lanework.lanes.waiting import require_agent, wait_until
+from lanework.providers import AssistantMessage, Image, UsageError
+from lanework.providers.encoding import dumps
+
+
+class InputOptions(TypedDict, total=False):
+    """What every input verb takes. An `unattended` run ignores the session's standing approvals."""
+
+    images: Sequence[Image]
+    request_id: str | None
+    metadata: dict[str, Any] | None
+    unattended: bool
+
+
+class Submission:
+    """The receipt for a committed input or decision. `id` is the input's, or the run's for a decision."""
+
+    def __init__(self, engine: Engine, session: str, lane: str, id: str) -> None:
+        self.id = id
+        self._engine = engine
+        self._session = session
+        self._lane = lane
+
+    def __repr__(self) -> str:
+        return f"Submission({self.id!r})"
+
+    async def result(self, *, until_taken: bool = True) -> RunResult:
+        """Wait for the run that takes the input to end or to wait. Raises `RunFailed` or `InputRemoved`.
+
+        Without `until_taken`, input that is paused, held or behind a waiting run gives "waiting" at once.
+        """
+
+        def read(view: View) -> RunResult | None:
+            if self.id.startswith("input_"):
+                return read_input_result(view, self.id, until_taken=until_taken)
+            return read_result(view, self.id)
+
+        return await await_result(self._engine, self._session, self._lane, read)
+
+
+async def await_result(
+    engine: Engine, session: str, lane: str, read: Callable[[View], RunResult | None]
+) -> RunResult:
+    def with_agent(view: View) -> tuple[RunResult, str] | None:
+        result = read(view)
+        if result is None:
+            return None
+        record = view.run(result.run_id) if result.run_id and result.output is not None else None
+        return result, lane_state(view, record.lane if record else lane).agent
+
+    result, agent = await wait_until(engine, session, lane, with_agent)
+    if result.status == "failed":
+        raise RunFailed(result)
+    return with_output(result, engine.agents.get(agent))
+
+
+async def submit(
+    engine: Engine,
+    session: str,
+    lane: str,
+    content: Content | AssistantMessage,
+    options: InputOptions,
+    *,
+    kind: InputKind,
+    when_busy: commands.WhenBusy = "next_run",
+    operation_id: str | None = None,
+    **fields: Any,
+) -> Submission:
+    if unknown := options.keys() - InputOptions.__annotations__.keys():
+        raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}.")
+    message = as_message(content, options.get("images", ()))
+    if isinstance(message, AssistantMessage) and kind != "append":
+        raise UsageError("Only append_message takes an AssistantMessage.")
+    check_message(message, engine.limits)
+    item = Input(
+        id=new_id("input"),
+        lane=lane,
+        kind=kind,
+        message=message,
+        metadata=engine.limits.checked_metadata(options.get("metadata")),
+        unattended=bool(options.get("unattended")),
+        **fields,
+    )
+    if (request_id := options.get("request_id")) is not None:
+        digest = hashlib.sha256(dumps([lane, _essence(message)]).encode()).hexdigest()[:32]
+        item = evolve(item, request_id=checked_name(request_id, "A request_id"), digest=digest)
+    wakes = kind != "append" and item.status != "held"
+
+    def admit(step: Step) -> str:
+        input_id = commands.admit(step, item, when_busy, operation_id, engine.limits.queue_length)
+        if wakes and input_id == item.id:
+            require_agent(engine, step.edit, step.state)
+        return input_id
+
+    return Submission(engine, session, lane, await engine.apply(session, lane, admit, wake=wakes))
+
+
+def _essence(message: Any) -> list[Any]:
+    """What makes two inputs the same. It is stored as a digest, so it must not change with the records."""
+    return [
+        message.role,
+        *[
+            [block.type, getattr(block, "text", None) or getattr(block, "data", "")]
+            for block in message.content
+        ],
+    ]

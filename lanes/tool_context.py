@@ -1,0 +1,229 @@
+"""What a running tool can reach."""
+
+import hashlib
+import inspect
+import threading
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import anyio
+from attrs import evolve
+
+from lanework.hooks import RunInfo
+from lanework.hooks.host_code import call_host
+from lanework.lanes import events
+from lanework.lanes.errors import WaitExpired
+from lanework.lanes.limits import checked_name, checked_seconds, checked_text
+from lanework.lanes.messages import Content, compose
+from lanework.lanes.reading import find_tool_result
+from lanework.lanes.records import RunResult
+from lanework.lanes.results import read_result, with_output
+from lanework.lanes.state import Call
+from lanework.lanes.transitions import calls
+from lanework.lanes.transitions.step import Step
+from lanework.providers import ToolResultMessage, UsageError
+from lanework.providers.encoding import checked_json
+
+if TYPE_CHECKING:
+    from lanework.lanes.jobs import Job
+
+_Context = TypeVar("_Context")
+_T = TypeVar("_T")
+
+
+class Parked(BaseException):
+    """Unwinds a tool that has to wait. It is no `Exception`, so that the tool's own handlers let it by."""
+
+    def __init__(self, transition: Callable[[Step, Call], None]) -> None:
+        self.transition = transition
+
+    @staticmethod
+    def within(error: BaseException) -> "Parked | None":
+        if isinstance(error, BaseExceptionGroup):
+            return next(filter(None, map(Parked.within, error.exceptions)), None)
+        return error if isinstance(error, Parked) else None
+
+
+class ToolContext(Generic[_Context]):
+    """Given to a tool's parameter that is annotated with this class.
+
+    `context` is the host's object, and `call_id` is the same after a restart, so it can serve as an
+    idempotency key.
+
+    `ask`, `wait_for_signal`, `sleep`, `sleep_until` and `delegate` park the call: it holds no task
+    while it waits. When it wakes, the tool runs again from its first line, and each wait that is over
+    returns its stored answer at once. Put any effect that comes before a wait in a `memo`. A question
+    is known by its text, so one that comes out differently is asked anew.
+    """
+
+    def __init__(self, job: "Job", call: Call, run: RunInfo) -> None:
+        self.run = run
+        self.context: _Context = run.context
+        self.call_id = call.id
+        self._job = job
+        self._call = call
+        self._memos: dict[str, Any] | None = None if call.has_memos else {}
+        self._waits: Counter[str] | None = None
+        self._files: tuple[dict[str, None], dict[str, None]] = {}, {}
+        self._stop = False
+        self._open = True
+        self._loop_thread = threading.get_ident()
+
+    @property
+    def cwd(self) -> Path:
+        """The agent's working directory, or else the process's."""
+        return Path(self._job.driver.setup.agent.cwd or ".").absolute()
+
+    async def memo(self, key: str, compute: Callable[[], _T | Awaitable[_T]]) -> _T:
+        """Return the JSON stored under `key` for this call; the first time, compute and commit it.
+
+        A plain `compute` runs in a thread. A crash between its effect and the commit computes it again.
+        """
+        key = f"user/{checked_name(key, 'The key of a memo')}"
+        if (stored := await self._recall(key)) is None:
+            made = (
+                compute() if inspect.iscoroutinefunction(compute) else await anyio.to_thread.run_sync(compute)
+            )
+            stored = [checked_json(await call_host(lambda: made), "The memo")]
+            await self._job.commit_call(lambda step, call: calls.remember(step, call, key, stored[0]))
+            assert self._memos is not None
+            self._memos[key] = stored
+        result: _T = checked_json(stored[0], "The memo")
+        return result
+
+    def progress(self, update: Any) -> None:
+        """Show text or JSON to live subscribers. It is not stored."""
+        update, driver, call = checked_json(update, "The progress"), self._job.driver, self._call
+
+        def publish() -> None:
+            if driver.state.call(call.id) is None:
+                return
+            driver.progress[call.id] = update
+            if call.task_of is None:
+                driver.publish(
+                    events.ToolUpdate, self.run.run_id, call_id=call.id, name=call.name, progress=update
+                )
+            else:
+                driver.publish(
+                    events.TaskUpdate, call.task_of, task_id=call.id, name=call.name, progress=update
+                )
+
+        if self._open and threading.get_ident() == self._loop_thread:
+            publish()
+        elif self._open:
+            driver.engine.post(publish)
+
+    def note_read(self, path: str | PathLike[str]) -> None:
+        """Note a file that the call read, so that summaries keep listing it."""
+        self._files[0][str(fspath(path))] = None
+
+    def note_changed(self, path: str | PathLike[str]) -> None:
+        self._files[1][str(fspath(path))] = None
+
+    def stop(self) -> None:
+        """End the run, as completed, once this round's results are in."""
+        self._stop = True
+
+    async def ask(
+        self,
+        question: str,
+        *,
+        options: Sequence[str] = (),
+        multiple: bool = False,
+        free_text: bool | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Ask a person, and return a string, or a list of them if `multiple`.
+
+        Free text is allowed by default only when there are no `options`. Raises `WaitExpired`.
+        """
+        if isinstance(options, str) or not all(isinstance(option, str) for option in options):
+            raise UsageError("options must be a list of strings.")
+        if not (checked_text(question, "The question") or "").strip() or (free_text is False and not options):
+            raise UsageError("A question needs some text, and options or free text to answer with.")
+        free = not options if free_text is None else bool(free_text)
+        details = {"text": question, "options": tuple(options), "multiple": bool(multiple), "free_text": free}
+        answer = await self._wait("question", timeout, **details)
+        if "value" not in answer:
+            raise WaitExpired("Nobody answered the question in time.")
+        choices = [answer["value"]] if isinstance(answer["value"], str) else answer["value"]
+        return choices if multiple else choices[0]
+
+    async def wait_for_signal(self, name: str, *, timeout: float | None = None) -> Any:
+        """Return the value that the host gives to `Session.signal`. Raises `WaitExpired`."""
+        answer = await self._wait("signal", timeout, text=checked_name(name, "The signal's name"))
+        if "value" not in answer:
+            raise WaitExpired(f"The signal {name!r} did not come in time.")
+        return answer["value"]
+
+    async def sleep(self, seconds: float) -> None:
+        await self._wait("timer", checked_seconds(seconds, "The sleep") or 0)
+
+    async def sleep_until(self, when: datetime | float) -> None:
+        """Wait until a datetime or a Unix time."""
+        await self.sleep(max(0.0, (when.timestamp() if isinstance(when, datetime) else when) - time.time()))
+
+    async def delegate(self, agent: str, prompt: Content) -> RunResult:
+        """Run one of the runtime's agents on a new lane. A failure is returned, with status "failed"."""
+        driver = self._job.driver
+        engine = driver.engine
+        engine.agent(agent)
+        message = compose(prompt, engine.limits)
+        wait_id = self._wait_id("agent", agent)
+        if (stored := await self._recall(wait_id)) is None:
+            raise Parked(lambda step, call: calls.delegate(step, call, wait_id, agent, message))
+        result = await engine.journal.read(driver.session, lambda view: read_result(view, stored[0]["value"]))
+        assert result is not None
+        return with_output(result, engine.agents.get(agent))
+
+    async def tool_result(self, call_id: str) -> ToolResultMessage | None:
+        """Return the whole result of an earlier call on this lane, however it was cut for the model."""
+        driver = self._job.driver
+        checked_name(call_id, "The call id")
+        return await driver.engine.journal.read(
+            driver.session, lambda view: find_tool_result(view, driver.lane, call_id)
+        )
+
+    def blocking(self, call: Awaitable[_T]) -> _T:
+        """In a plain `def` tool, wait for one of the async methods: `ctx.blocking(ctx.ask("Sure?"))`."""
+
+        async def wait() -> _T:
+            return await call
+
+        return anyio.from_thread.run(wait)
+
+    async def _wait(self, kind: str, timeout: float | None, **details: Any) -> dict[str, Any]:
+        checked_seconds(timeout, "timeout")
+        wait_id = self._wait_id(kind, details.get("text", ""))
+        if (stored := await self._recall(wait_id)) is None:
+            raise Parked(lambda step, call: calls.park(step, call, wait_id, kind, timeout, **details))
+        answer: dict[str, Any] = checked_json(stored[0], "The answer")
+        return answer
+
+    def _wait_id(self, kind: str, name: str) -> str:
+        """The same wait gets the same id each time that the tool runs."""
+        self._waits = waits = self._waits or Counter()
+        key = f"{self.call_id} {kind} {name!a}"
+        waits[key] += 1
+        return f"{kind}_{hashlib.sha256(f'{key} {waits[key]}'.encode()).hexdigest()[:12]}"
+
+    async def _recall(self, key: str) -> Any:
+        if self._memos is None:
+            driver, prefix = self._job.driver, f"memo/{self.call_id}/"
+            stored = await driver.engine.journal.read(driver.session, lambda view: view.values(prefix))
+            self._memos = stored | (self._memos or {})
+        return self._memos.get(key)
+
+    def _close(self) -> None:
+        self._open = False
+
+    def _annotate(self, outcome: calls.CallOutcome) -> calls.CallOutcome:
+        read, changed = self._files
+        if not (self._stop or read or changed):
+            return outcome
+        return evolve(outcome, terminate=self._stop, files_read=tuple(read), files_changed=tuple(changed))

@@ -1,0 +1,119 @@
+"""One lane inside one transaction."""
+
+import os
+from typing import Any
+
+from attrs import evolve
+
+from lanework.lanes import events
+from lanework.lanes.entries import MessageEntry
+from lanework.lanes.errors import NotFound
+from lanework.lanes.journal import E, Edit, View
+from lanework.lanes.records import RunRecord
+from lanework.lanes.state import Call, LaneState, Operation, Run
+from lanework.providers import AssistantMessage, Usage
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(8).hex()}"
+
+
+def lane_state(view: View, lane: str) -> LaneState:
+    state = view.lane(lane)
+    if state is None:
+        raise NotFound(f"The session {view.session!r} has no lane {lane!r}.")
+    return state
+
+
+class Step:
+    def __init__(self, edit: Edit, lane: str) -> None:
+        self.edit = edit
+        self.lane = lane
+
+    @property
+    def state(self) -> LaneState:
+        return lane_state(self.edit, self.lane)
+
+    @property
+    def operation(self) -> Operation:
+        operation = self.state.operation
+        assert operation is not None
+        return operation
+
+    @property
+    def run(self) -> Run:
+        run = self.state.operation
+        assert isinstance(run, Run)
+        return run
+
+    @property
+    def is_driven(self) -> bool:
+        """Whether a live runtime has taken this lane up, and so may be inside a tool or a request."""
+        return self.state.driver is not None and self.state.driver == self.edit.live_epoch
+
+    def on(self, lane: str) -> "Step":
+        return Step(self.edit, lane)
+
+    def record(self, run_id: str) -> RunRecord:
+        record = self.edit.run(run_id)
+        assert record is not None
+        return record
+
+    def update(self, **changes: Any) -> None:
+        self.edit.put_lane(self.lane, evolve(self.state, **changes))
+
+    def revise(self, **changes: Any) -> None:
+        """Make a change that `lifecycle()` shows."""
+        self.update(revision=self.state.revision + 1, **changes)
+
+    def update_operation(self, **changes: Any) -> None:
+        self.update(operation=evolve(self.operation, **changes))
+
+    def update_call(self, call: Call, **changes: Any) -> Call:
+        changed = evolve(call, **changes)
+        self.update(calls=tuple([changed if other.id == call.id else other for other in self.state.calls]))
+        return changed
+
+    def begin(self, operation: Operation, **record: Any) -> None:
+        self.revise(operation=operation, crashes=0)
+        edit = self.edit
+        edit.put_run(
+            RunRecord(
+                id=operation.id,
+                session=edit.session,
+                lane=self.lane,
+                kind=operation.type,
+                started=edit.now,
+                **record,
+            )
+        )
+
+    def emit(self, event: type[events.Event], /, run: str | None = None, **fields: Any) -> None:
+        operation = self.state.operation
+        self.edit.add_event(event, self.lane, run or (operation.id if operation else None), fields)
+
+    def append(self, entry: E) -> E:
+        state = self.state
+        message = entry.message if isinstance(entry, MessageEntry) else None
+        replies = state.replies + (isinstance(message, AssistantMessage) and not message.is_fragment)
+        entry = self.edit.add_entry(entry, parent_id=state.tip, replies=replies)
+        self.update(tip=entry.id, replies=replies)
+        self.emit(events.EntryAdded, entry=entry)
+        return entry
+
+    def spend(self, usage: Usage, *, run: str | None = None, model: str | None = None, **line: Any) -> None:
+        """Add a line to the ledger, and count it towards this lane and those that it works for."""
+        self.emit(events.UsageRecorded, run, usage=usage, model=model, **line)
+        step = self
+        while True:
+            state = step.state
+            operation = state.operation
+            if operation is not None and run in (None, operation.id):
+                operation = evolve(operation, usage=operation.usage + usage)
+            elif run is not None:
+                record = step.record(run)
+                step.edit.put_run(evolve(record, usage=record.usage + usage))
+            step.update(operation=operation, usage=state.usage + usage, requests=state.requests + bool(model))
+            if state.parent is None:
+                return
+            step, run = step.on(state.parent.lane), state.parent.run_id

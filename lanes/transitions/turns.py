@@ -1,0 +1,194 @@
+"""A run's progress, as its driver reports it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from attrs import evolve, frozen
+
+from lanework.lanes import events
+from lanework.lanes.entries import MessageEntry
+from lanework.lanes.records import Failure
+from lanework.lanes.state import Call, DrainMode, Run
+from lanework.lanes.transitions import calls, endings, queues
+from lanework.lanes.transitions.step import Step
+from lanework.providers import AssistantMessage, Message, ToolCall, Usage, UserMessage
+from lanework.providers.encoding import compact_converter
+
+MAX_CORRECTIONS = 2
+
+
+@frozen(kw_only=True)
+class Rules:
+    """What a turn's transitions need to know of the agent, with the lane's settings applied."""
+
+    steering_mode: DrainMode
+    follow_up_mode: DrainMode
+    max_turns: int
+    sequential_tools: Collection[str]
+    # Host code must see each turn, or each answer, before the next begins.
+    reviews_turns: bool
+    reviews_answers: bool
+
+
+@frozen(kw_only=True)
+class Spent:
+    """One try of a request, for the ledger."""
+
+    usage: Usage
+    purpose: str
+    model: str
+    duration: float
+    first_token: float | None
+
+
+@frozen(kw_only=True)
+class Review:
+    """What `after_turn` and the check of a structured answer made of a turn."""
+
+    appended: Sequence[Message] = ()
+    keep_going: bool = False
+    output: Any = None
+    output_problem: str | None = None
+
+
+def record_try(step: Step, spent: Spent) -> None:
+    step.spend(
+        spent.usage,
+        purpose=spent.purpose,
+        model=spent.model,
+        duration=spent.duration,
+        first_token=spent.first_token,
+    )
+
+
+def record_failed_try(step: Step, spent: Spent) -> None:
+    record_try(step, spent)
+    if spent.purpose == "turn":
+        step.update(failed_tries=step.state.failed_tries + 1)
+
+
+def schedule_retry(step: Step, spent: Spent, failure: Failure, delay: float) -> None:
+    record_failed_try(step, spent)
+    endings.take_partial(step)
+    attempt = step.operation.retries + 1
+    step.update_operation(retries=attempt, retry_at=step.edit.now + delay)
+    step.emit(events.RetryStart, attempt=attempt, delay=delay, failure=failure)
+
+
+def save_partial(step: Step, partial: AssistantMessage | None) -> None:
+    run = step.state.operation
+    if partial is not None and isinstance(run, Run) and not run.replied:
+        step.edit.put_value(f"partial/{step.lane}", compact_converter.unstructure(partial))
+        step.update_operation(has_partial=True)
+
+
+def store_setup(step: Step, digest: str, setup: Any) -> None:
+    """Keep the system prompt and tool definitions, once for each change."""
+    if step.state.setup != digest:
+        step.edit.put_value(f"setup/{digest}", setup)
+        step.update(setup=digest)
+
+
+def accept_reply(
+    step: Step, reply: AssistantMessage, spent: Spent, rules: Rules, cleared: Mapping[int, calls.Clearance]
+) -> None:
+    """Append a reply and open its calls. Those already `cleared`, by position, start in this commit."""
+    endings.take_partial(step)
+    endings.end_retries(step, succeeded=True)
+    reply = _with_own_call_ids(reply, step.edit.next_entry_id())
+    entry = step.append(MessageEntry(message=reply, setup=step.state.setup))
+    step.emit(events.MessageEnd, message=reply)
+    record_try(step, spent)
+    run, asked = step.run, reply.tool_calls
+    opened = [
+        Call(
+            id=call.id,
+            name=call.name,
+            args=call.args,
+            sequential=call.name in rules.sequential_tools,
+            cancelled="abort" if run.aborting else None,
+        )
+        for call in asked
+    ]
+    goes_on = bool(asked) or reply.stop == "pause"
+    run = evolve(run, reply=entry.id, replied=True, goes_on=goes_on, compacted=None)
+    step.update(operation=run, calls=(*step.state.calls, *opened), failed_tries=0, crashes=0)
+    for position, call in enumerate(opened):
+        if problem := _why_unrunnable(asked[position], reply):
+            calls.finish(step, call, calls.failed(problem))
+        elif position in cleared and not run.aborting:
+            calls.start(step, call, cleared[position])
+    advance(step, rules)
+
+
+def _with_own_call_ids(reply: AssistantMessage, entry_id: str) -> AssistantMessage:
+    """Providers repeat and omit ids. Ours name the reply's entry, so they are unique for good."""
+    content = [
+        evolve(block, id=f"call_{entry_id}_{position}") if isinstance(block, ToolCall) else block
+        for position, block in enumerate(reply.content)
+    ]
+    return evolve(reply, content=content)
+
+
+def _why_unrunnable(call: ToolCall, reply: AssistantMessage) -> str | None:
+    if reply.stop == "length":
+        return (
+            "Not run: the reply hit the output token limit, so its arguments may be cut off. "
+            "Make the call again, with shorter arguments."
+        )
+    if not call.name:
+        return "Not run: the call has no tool name."
+    if call.malformed is not None:
+        return f"Not run: the arguments are not a valid JSON object. They began: {call.malformed[:200]}"
+    return None
+
+
+def finish_call(step: Step, call: Call, outcome: calls.CallOutcome, rules: Rules) -> None:
+    calls.finish(step, call, outcome)
+    step.update(crashes=0)
+    if call.task_of is None:
+        advance(step, rules)
+
+
+def advance(step: Step, rules: Rules) -> None:
+    """End a finished turn in the same commit, unless host code has to see it first."""
+    run = step.run
+    if not (step.state.round or rules.reviews_turns or (rules.reviews_answers and not run.goes_on)):
+        end_turn(step, rules, _NO_REVIEW)
+
+
+_NO_REVIEW = Review()
+
+
+def end_turn(step: Step, rules: Rules, review: Review) -> None:
+    """The boundary: land what was appended, then begin another turn or end the run."""
+    run = step.run
+    if run.aborting:
+        return
+    for message in review.appended:
+        step.append(MessageEntry(message=message))
+    queues.land_appends(step)
+    if run.terminate:
+        endings.end(step, "completed")
+        return
+    joining = queues.ready(step, "steer", mode=rules.steering_mode)
+    correction = None
+    if not (joining or run.goes_on or review.keep_going):
+        correction = review.output_problem
+        joining = [] if correction else queues.ready(step, "follow_up", mode=rules.follow_up_mode)
+        if not (correction or joining):
+            endings.end(step, "completed", output=review.output)
+            return
+    if correction and run.corrections >= MAX_CORRECTIONS:
+        endings.fail(step, Failure("invalid_output", f"The answer still has the wrong form: {correction}"))
+    elif run.turn >= rules.max_turns:
+        endings.fail(step, Failure("turn_limit", f"The run reached its limit of {rules.max_turns:,} turns."))
+    else:
+        step.emit(events.TurnEnd, turn=run.turn)
+        if correction:
+            request = f"That answer cannot be used: {correction}\nAnswer again, with the JSON alone."
+            step.append(MessageEntry(message=UserMessage(request)))
+            step.update_operation(corrections=run.corrections + 1)
+        for item in joining:
+            queues.deliver(step, item)
+        queues.start_turn(step)

@@ -1,0 +1,153 @@
+"""The two jobs of a turn beside its tool calls: the request for a reply, and the review at its end."""
+
+from collections.abc import Callable
+
+import anyio
+from attrs import evolve
+
+from lanework.hooks import FinishedTurn
+from lanework.lanes import events
+from lanework.lanes.branch import Branch
+from lanework.lanes.call_jobs import clear_without_host_code
+from lanework.lanes.compaction import Room, overflow_message
+from lanework.lanes.entries import MessageEntry
+from lanework.lanes.jobs import Job
+from lanework.lanes.records import Failure
+from lanework.lanes.requests import PartialReply, Try
+from lanework.lanes.schema import InvalidArguments
+from lanework.lanes.state import Run
+from lanework.lanes.transitions import endings, operations, turns
+from lanework.lanes.transitions.step import Step
+from lanework.providers import AssistantMessage, Delta, ModelError, ModelInfo, ToolResultMessage
+from lanework.providers.history import History, in_call_order
+
+
+async def request_reply(job: Job) -> None:
+    driver = job.driver
+    await job.wait_for_retry()
+    setup, info, branch, history, system_prompt = await driver.next_request(job.subject)
+    state, run = driver.state, driver.state.operation
+    if not isinstance(run, Run):
+        return
+    room = Room.of(setup.agent.compaction, info, state, history)
+    if room.is_crowded(branch.tokens(history, info.name)) and not run.compacted and driver.cut(branch, room):
+        await job.commit(lambda step: operations.begin_run_compaction(step, "threshold"))
+        return
+
+    attempt = Try(driver.engine, setup, await driver.run_info(run.id), "turn")
+    if setup.pipeline.has("before_request"):
+        await attempt.guard(attempt.plan(system_prompt, history.messages(), setup.specs))
+    if setup.pipeline.has("transform_context"):
+        planned = await setup.pipeline.transform_context(
+            attempt.plan(system_prompt, branch.messages(), setup.specs)
+        )
+        history = branch.transformed(info, planned.system_prompt, setup.specs, planned.messages)
+    partial = driver.partial = PartialReply(run.id, run.turn, info.name)
+
+    def on_delta(delta: Delta) -> None:
+        partial.add(delta)
+        driver.engine.note_partial(job, partial)
+        driver.publish(events.MessageUpdate, run.id, delta=delta)
+
+    try:
+        reply = await attempt.send(
+            history, on_delta, turn=state.replies, attempt=state.failed_tries + 1, cache_key=driver.cache_key
+        )
+    except ModelError as error:
+        driver.engine.forget_partial(job)
+        if not await job.retry(attempt, error):
+            await _give_up(job, attempt, error, partial, info, branch, history)
+    except anyio.get_cancelled_exc_class():
+        if attempt.was_sent:
+            spent = attempt.spent()
+            await job.commit(_leaving(partial, lambda step: turns.record_try(step, spent)))
+        raise
+    else:
+        driver.engine.forget_partial(job)
+        await _accept(job, attempt, reply, *branch.setup(system_prompt, setup.specs))
+    finally:
+        driver.engine.forget_partial(job)
+        if driver.partial is partial:
+            driver.partial = None
+
+
+def _leaving(partial: PartialReply, transition: Callable[[Step], None]) -> Callable[[Step], None]:
+    """Save what was streamed, in the same commit as `transition`."""
+    message = partial.message()
+
+    def apply(step: Step) -> None:
+        turns.save_partial(step, message)
+        transition(step)
+
+    return apply
+
+
+async def _accept(job: Job, attempt: Try, reply: AssistantMessage, digest: str, stored_setup: object) -> None:
+    setup, spent = job.driver.setup, attempt.spent(reply)
+    cleared = {} if job.driver.engine.closing else clear_without_host_code(setup, reply)
+
+    def accept(step: Step) -> None:
+        turns.store_setup(step, digest, stored_setup)
+        turns.accept_reply(step, reply, spent, setup.rules, cleared)
+
+    await job.commit(accept)
+
+
+async def _give_up(
+    job: Job,
+    attempt: Try,
+    error: ModelError,
+    partial: PartialReply,
+    info: ModelInfo,
+    branch: Branch,
+    history: History,
+) -> None:
+    """Fail the run, unless the request overflowed and one compaction may still cure that."""
+    driver, spent = job.driver, attempt.spent()
+    failure, compact, state = Failure(error.kind, str(error)), False, driver.state
+    learned = (info.name, error.context_window) if error.context_window else state.learned_window
+    if error.kind == "context_overflow" and isinstance(run := state.operation, Run):
+        policy = driver.setup.agent.compaction
+        room = Room.of(policy, info, evolve(state, learned_window=learned), history)
+        tried = run.compacted == "overflow"
+        compact = policy.automatic and not tried and driver.cut(branch, room) is not None
+        failure = Failure(error.kind, overflow_message(room, history, error, tried=tried))
+
+    def give_up(step: Step) -> None:
+        turns.record_failed_try(step, spent)
+        step.update(learned_window=learned)
+        if compact:
+            operations.begin_run_compaction(step, "overflow")
+        else:
+            endings.fail(step, failure)
+
+    await job.commit(_leaving(partial, give_up))
+
+
+async def review_turn(job: Job) -> None:
+    driver, review = job.driver, turns.Review()
+    setup, run = driver.setup, driver.state.operation
+    if isinstance(run, Run) and (setup.rules.reviews_turns or setup.rules.reviews_answers):
+        reply, results = _last_round(await driver.branch(), run)
+        turn = FinishedTurn(run=await driver.run_info(run.id), message=reply, results=results)
+        turn = await setup.pipeline.after_turn(turn, driver.report)
+        review = turns.Review(appended=turn.appended, keep_going=turn.keep_going)
+        if setup.output_type is not None and not run.goes_on:
+            try:
+                review = evolve(review, output=setup.output_type.parse(reply.text))
+            except InvalidArguments as problem:
+                review = evolve(review, output_problem=str(problem))
+    rules = driver.setup.rules
+    await job.commit(lambda step: turns.end_turn(step, rules, review))
+
+
+def _last_round(branch: Branch, run: Run) -> tuple[AssistantMessage, tuple[ToolResultMessage, ...]]:
+    messages = []
+    for entry in reversed(branch.entries):
+        if isinstance(entry, MessageEntry):
+            messages.append(entry.message)
+        if entry.id == run.reply:
+            break
+    reply, *rest = in_call_order(reversed(messages))
+    assert isinstance(reply, AssistantMessage)
+    return reply, tuple([message for message in rest if isinstance(message, ToolResultMessage)])

@@ -1,0 +1,137 @@
+"""Waiting until the store says that something is so, whichever process makes it so."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio
+
+from lanework.lanes import events
+from lanework.lanes.engine import Engine
+from lanework.lanes.jobs import current_job
+from lanework.lanes.journal import Commit, View
+from lanework.lanes.state import LaneState
+from lanework.lanes.transitions import endings
+from lanework.lanes.transitions.step import Step, lane_state
+from lanework.providers import UsageError
+
+_T = TypeVar("_T")
+
+# The events after which a wait may be over. A turn's own events are left out, to spare a read each.
+_NEWS = frozenset(
+    {
+        events.RunEnd,
+        events.RunSuspend,
+        events.QueueUpdate,
+        events.CompactionEnd,
+        events.NavigationEnd,
+        events.TaskEnd,
+        events.ValueUpdate,
+    }
+)
+
+
+class Bell:
+    """A watcher that only notes that there is news."""
+
+    def __init__(self) -> None:
+        self._rung = False
+        self._event: anyio.Event | None = None
+
+    def ring(self) -> None:
+        self._rung = True
+        if self._event is not None:
+            self._event.set()
+
+    async def wait(self) -> None:
+        if not self._rung:
+            self._event = anyio.Event()
+            await self._event.wait()
+        self._rung, self._event = False, None
+
+    def on_commit(self, commit: Commit) -> None:
+        if (
+            commit.outside
+            or commit.epoch is None
+            or not _NEWS.isdisjoint(map(type, commit.events))
+            or any(state.driver is None for state in commit.lanes.values())
+        ):
+            self.ring()
+
+    def on_live(self, event: events.Event, after_seq: int) -> None:
+        pass
+
+    def on_stop(self) -> None:
+        self.ring()
+
+
+async def is_own_lane(engine: Engine, session: str, lane: str) -> bool:
+    """Whether the caller is a tool or hook that the lane is itself waiting for."""
+    job = current_job.get()
+    if job is None or job.finished or job.driver.engine is not engine or job.driver.session != session:
+        return False
+    own = job.driver.lane
+    return own == lane or bool(
+        job.driver.state.parent and lane in await engine.journal.read(session, _ancestors(own))
+    )
+
+
+async def refuse_self_wait(engine: Engine, session: str, lane: str) -> None:
+    if await is_own_lane(engine, session, lane):
+        raise UsageError(
+            f"A tool or hook cannot wait on its own lane ({lane!r}): that would never end. "
+            "Queue input without waiting for it, or use ToolContext.stop()."
+        )
+
+
+def _ancestors(lane: str) -> Callable[[View], list[str]]:
+    def read(view: View) -> list[str]:
+        lanes = [lane]
+        while (parent := lane_state(view, lanes[-1]).parent) is not None:
+            lanes.append(parent.lane)
+        return lanes
+
+    return read
+
+
+def require_agent(engine: Engine, view: View, state: LaneState) -> None:
+    """Refuse to leave work that nobody is there to do. A runtime without agents only ever sends and reads."""
+    if engine.agents and state.agent not in engine.agents and view.live_epoch is None:
+        engine.agent(state.agent)
+
+
+async def wait_until(engine: Engine, session: str, lane: str, check: Callable[[View], _T | None]) -> _T:
+    """Return the first value of `check` that is not None. If the owner dies, take the session up."""
+
+    def look(view: View) -> tuple[_T | None, dict[str, LaneState]]:
+        value = check(view)
+        return value, view.lanes() if value is None and view.live_epoch is None else {}
+
+    bell = Bell()
+    with engine.watching(session, bell):
+        while True:
+            value, unowned = await engine.journal.read(session, look)
+            if value is not None:
+                return value
+            await refuse_self_wait(engine, session, lane)
+            if unowned and not engine.closing:
+                await _take_over(engine, session, lane, unowned)
+            await bell.wait()
+            engine.check_open()
+
+
+async def _take_over(engine: Engine, session: str, lane: str, lanes: dict[str, LaneState]) -> None:
+    for name, state in lanes.items():
+        if state.agent in engine.agents:
+            engine.deadlines.set(session, name, state.wake_at)
+
+    def settle_all(step: Step) -> None:
+        # An abort that a dead owner left half done needs no agent to finish.
+        for name, state in step.edit.lanes().items():
+            if state.is_stopping:
+                step.on(name).update()
+        endings.settle(step.edit)
+        if step.state.has_work:
+            require_agent(engine, step.edit, step.state)
+
+    if any(state.has_work and (engine.agents or state.is_stopping) for state in lanes.values()):
+        await engine.apply(session, lane, settle_all, wake=True)
