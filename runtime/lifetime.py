@@ -1,0 +1,159 @@
+"""Opening a runtime, and closing it in good order however its block ends."""
+
+import contextlib
+import inspect
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, get_args
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from lanework.hooks import RunInfo
+from lanework.lanes.agent import Agent
+from lanework.lanes.engine import Engine, Listener
+from lanework.lanes.limits import Limits, checked_seconds
+from lanework.providers import LaneworkError, UsageError
+from lanework.runtime.runtime import Runtime, agents_by_name
+from lanework.runtime.store.database import MEMORY, Durability, Location
+from lanework.runtime.store.store import Store
+
+_log = logging.getLogger("lanework")
+_log.addHandler(logging.NullHandler())
+
+
+@contextlib.asynccontextmanager
+async def open_runtime(
+    path: str | os.PathLike[str],
+    *agents: Agent,
+    durability: Durability = "full",
+    context: Callable[[RunInfo], Any] | None = None,
+    grace: float = 5.0,
+    listeners: Iterable[Listener] = (),
+    limits: Limits | None = None,
+    busy_timeout: float = 60.0,
+) -> AsyncIterator[Runtime]:
+    """Open or create the database at `path`, or ":memory:". Without agents, it only reads and sends.
+
+    Args:
+        durability: "full" survives power loss; "process" survives a kill and skips the fsync.
+        context: Builds the host's object at each start or resume of a run. It may be async.
+        grace: Seconds that running tools get to finish when the runtime closes.
+        listeners: Quick plain functions, called on the loop with each event of this process.
+        limits: Replaces the default `Limits`.
+        busy_timeout: Seconds to wait for a database that another program has locked.
+    """
+    named, listeners = agents_by_name(agents), tuple(listeners)
+    checked_seconds(grace, "grace")
+    if not all(map(callable, [*listeners, context or print])) or any(
+        map(inspect.iscoroutinefunction, listeners)
+    ):
+        raise UsageError("context must be a function, and listeners plain (not async) functions.")
+    location = _locate(path, durability, busy_timeout)
+
+    def make_engine(store: Store, tasks: TaskGroup) -> Engine:
+        return Engine(
+            store,
+            tasks,
+            store.mailbox.post,
+            agents=named,
+            context=context,
+            listeners=listeners,
+            limits=limits or Limits(),
+        )
+
+    close_requested = anyio.Event()
+    failure: BaseException | None = None
+    try:
+        async with anyio.create_task_group() as host:
+            # The block's exception is kept out of the task group, so that it comes out as itself.
+            try:
+                yield await host.start(_serve, location, named, make_engine, grace, close_requested)
+            except BaseException as error:
+                failure = error
+            finally:
+                close_requested.set()
+    except BaseExceptionGroup as group:
+        failure = group
+        while isinstance(failure, BaseExceptionGroup) and len(failure.exceptions) == 1:
+            failure = failure.exceptions[0]
+    if failure is not None:
+        try:
+            raise failure
+        finally:
+            del failure
+
+
+def _locate(path: str | os.PathLike[str], durability: Durability, busy_timeout: float) -> Location:
+    if durability not in get_args(Durability):
+        raise UsageError(f'durability must be "full" or "process", not {durability!r:.80}.')
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+        raise UsageError(f'The database must be a path or ":memory:", not {path!r:.80}.')
+    checked_seconds(busy_timeout, "busy_timeout")
+    # Every process must find the same lock files, whichever link it came through.
+    real = MEMORY if os.fspath(path) == MEMORY else os.path.realpath(os.path.expanduser(path))
+    return Location(path=real, durability=durability, busy_timeout=busy_timeout)
+
+
+async def _serve(
+    location: Location,
+    agents: dict[str, Agent],
+    make_engine: Callable[[Store, TaskGroup], Engine],
+    grace: float,
+    close_requested: anyio.Event,
+    *,
+    task_status: TaskStatus[Runtime],
+) -> None:
+    """Own every task of the runtime. Cancelling the host does not reach them: they are told to close."""
+    closed = anyio.Event()
+    # The store must never wait for a thread that the host's own work is using up.
+    own_thread = anyio.CapacityLimiter(1)
+    with anyio.CancelScope(shield=True):
+        store = Store(location, await anyio.to_thread.run_sync(location.open, limiter=own_thread), agents)
+        try:
+            async with anyio.create_task_group() as delivery:
+                delivery.start_soon(_deliver, store)
+                async with anyio.create_task_group() as tasks:
+                    engine = make_engine(store, tasks)
+
+                    def on_stop(reason: LaneworkError) -> None:
+                        store.refuse(reason)
+                        close_requested.set()
+
+                    store.on_commit, store.on_fault, engine.on_stop = (
+                        engine.on_commit,
+                        engine.quarantine,
+                        on_stop,
+                    )
+                    try:
+                        task_status.started(Runtime(engine, store, close_requested.set, closed))
+                        await close_requested.wait()
+                        store.may_claim = False
+                        await engine.suspend(grace)
+                        with contextlib.suppress(LaneworkError):
+                            await store.flush()
+                    finally:
+                        engine.stop()
+                await _close_clients(engine)
+                await anyio.to_thread.run_sync(store.close, limiter=own_thread)
+                store.mailbox.post(delivery.cancel_scope.cancel)
+        finally:
+            store.close()
+            store.mailbox.close()
+            closed.set()
+
+
+async def _deliver(store: Store) -> None:
+    try:
+        await store.mailbox.deliver()
+    finally:
+        store.abandon_callers()
+
+
+async def _close_clients(engine: Engine) -> None:
+    for client in engine.clients.values():
+        try:
+            await client.close()
+        except Exception:
+            _log.warning("A model's connection did not close cleanly", exc_info=True)

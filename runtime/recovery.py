@@ -1,0 +1,98 @@
+"""Taking up the work that nobody is driving."""
+
+import math
+import time
+
+import anyio
+from attrs import frozen
+
+from lanework.lanes.engine import Engine
+from lanework.lanes.errors import SessionNotFound
+from lanework.lanes.journal import View
+from lanework.lanes.transitions import calls, endings
+from lanework.lanes.transitions.step import Step
+from lanework.lanes.waiting import wait_until
+from lanework.runtime.store import sessions
+from lanework.runtime.store.session_edit import SessionEdit
+from lanework.runtime.store.session_view import SessionView
+from lanework.runtime.store.store import Store
+
+
+@frozen
+class FoundWork:
+    """A lane that had work. `reason` says why it was skipped."""
+
+    session: str
+    lane: str
+    reason: str | None = None
+
+
+@frozen(kw_only=True)
+class ResumeReport:
+    resumed: tuple[FoundWork, ...]
+    skipped: tuple[FoundWork, ...]
+
+
+async def resume_all(engine: Engine, store: Store, concurrency: int) -> ResumeReport:
+    remaining = iter(await store.query(sessions.unfinished))
+    found: list[FoundWork] = []
+    failures: list[Exception] = []
+
+    async def work() -> None:
+        for session in remaining:
+            try:
+                found.extend(await _resume(engine, store, session))
+            except SessionNotFound:
+                pass
+            except Exception as error:
+                failures.append(error)
+                return
+
+    async with anyio.create_task_group() as workers:
+        for _ in range(concurrency):
+            workers.start_soon(work)
+    if failures:
+        raise failures[0]
+    return ResumeReport(
+        resumed=tuple([work for work in found if work.reason is None]),
+        skipped=tuple([work for work in found if work.reason is not None]),
+    )
+
+
+async def _resume(engine: Engine, store: Store, session: str) -> list[FoundWork]:
+    def survey(view: SessionView) -> tuple[list[FoundWork], dict[str, float | None]]:
+        found, deadlines, now = [], {}, time.time()
+        for name, state in view.lanes().items():
+            known = state.agent in engine.agents
+            if state.has_work or (state.wake_at or math.inf) <= now:
+                if view.live_epoch is not None:
+                    reason = None if view.row.owner == store.owners.me else "another runtime is driving it"
+                    found += [FoundWork(session, name, reason)] if reason else []
+                else:
+                    reason = None if known else f"this runtime has no agent named {state.agent!r}"
+                    found.append(FoundWork(session, name, reason))
+            elif known:
+                deadlines[name] = state.wake_at
+        return found, deadlines
+
+    def take(edit: SessionEdit) -> tuple[list[FoundWork], int | None]:
+        found = survey(edit)[0]
+        for work in found:
+            if work.reason is None:
+                calls.expire(Step(edit, work.lane), edit.now)
+        endings.settle(edit)
+        return found, edit.claim() if any(work.reason is None for work in found) else None
+
+    # Looking first spares the write lock when this is called again and again with nothing to do.
+    found, deadlines = await store.read(session, survey)
+    for lane, deadline in deadlines.items():
+        engine.deadlines.set(session, lane, deadline)
+    if any(work.reason is None for work in found):
+        found, epoch = await store.edit(session, take)
+
+        def is_let_go(view: View) -> bool | None:
+            return True if view.live_epoch != epoch else None
+
+        if epoch is not None:
+            await wait_until(engine, session, found[0].lane, is_let_go)
+    return found

@@ -1,0 +1,102 @@
+"""The file format. To change it, append a migration: one that was released is never edited."""
+
+APPLICATION_ID = 0x4C4E574B  # "LNWK"
+
+_FORMAT_1 = """
+-- A deleted session that a fork still reaches keeps its row, without an id.
+CREATE TABLE sessions (
+    key INTEGER PRIMARY KEY,
+    id TEXT UNIQUE,
+    metadata TEXT NOT NULL,
+    created REAL NOT NULL,
+    updated REAL NOT NULL,
+    forked_from TEXT,
+    base_session INTEGER,
+    base_seq INTEGER,
+    version INTEGER NOT NULL,
+    owner TEXT,
+    epoch INTEGER NOT NULL,
+    entry_seq INTEGER NOT NULL,
+    event_seq INTEGER NOT NULL
+) STRICT;
+CREATE INDEX sessions_by_age ON sessions (created, key);
+CREATE INDEX sessions_by_base ON sessions (base_session) WHERE base_session IS NOT NULL;
+
+-- A fork's numbers go on from its base entry's, so `seq` falls along every path to the root.
+-- `keeps_from` is set on a compaction: the `seq` at which its context begins.
+CREATE TABLE entries (
+    number INTEGER PRIMARY KEY,
+    session INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    parent_session INTEGER,
+    parent_seq INTEGER,
+    keeps_from INTEGER,
+    replies INTEGER NOT NULL,
+    time REAL NOT NULL,
+    body TEXT NOT NULL,
+    UNIQUE (session, seq)
+) STRICT;
+
+CREATE TABLE lanes (
+    session INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    has_work INTEGER NOT NULL,
+    wake_at REAL,
+    state TEXT NOT NULL,
+    PRIMARY KEY (session, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX lanes_with_work ON lanes (session) WHERE has_work = 1;
+CREATE INDEX lanes_with_deadlines ON lanes (wake_at) WHERE wake_at IS NOT NULL;
+
+-- `queue` names the lane while the input is in its queue.
+CREATE TABLE inputs (
+    session INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    request_id TEXT,
+    queue TEXT,
+    status TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (session, id)
+) STRICT;
+CREATE UNIQUE INDEX inputs_by_request ON inputs (session, request_id) WHERE request_id IS NOT NULL;
+CREATE INDEX inputs_in_queue ON inputs (session, queue, status, kind, seq) WHERE queue IS NOT NULL;
+
+CREATE TABLE runs (
+    session INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    started REAL NOT NULL,
+    status TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (session, id)
+) STRICT;
+CREATE INDEX runs_by_age ON runs (started);
+
+-- One row holds the events of one commit, up to and including `last_seq`.
+CREATE TABLE events (
+    session INTEGER NOT NULL,
+    last_seq INTEGER NOT NULL,
+    time REAL NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (session, last_seq)
+) STRICT, WITHOUT ROWID;
+
+-- Memos, decisions, signals, labels, partial replies and the like, as JSON.
+CREATE TABLE session_values (
+    session INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (session, key)
+) STRICT;
+
+-- Filled when someone searches, so that turns never pay for it.
+CREATE VIRTUAL TABLE search USING fts5(
+    text, content = '', contentless_delete = 1, tokenize = 'unicode61 remove_diacritics 2'
+);
+CREATE TABLE search_progress (indexed INTEGER NOT NULL) STRICT;
+INSERT INTO search_progress VALUES (0);
+"""
+
+# Migration N takes a file from format N to format N + 1. A new file has format 0.
+MIGRATIONS: tuple[str, ...] = (_FORMAT_1,)
