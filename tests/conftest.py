@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("tests.support")
+
 PROVIDER_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_")
 
 
@@ -13,3 +15,15 @@ def no_provider_variables(monkeypatch):
     for name in list(os.environ):
         if name.startswith(PROVIDER_PREFIXES) or name == "LANEWORK_DB":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "agents.db"
+
+
+@pytest.fixture
+def effects(tmp_path):
+    from tests.support import Effects
+
+    return Effects(tmp_path / "effects.txt")
