@@ -40,6 +40,8 @@ Listener = Callable[[events.Event], object]
 
 
 class Watcher(Protocol):
+    wants_live: bool
+
     def on_commit(self, commit: Commit) -> None: ...
     def on_live(self, event: events.Event, after_seq: int) -> None: ...
     def on_stop(self) -> None: ...
@@ -177,7 +179,7 @@ class Engine:
         self, session: str, lane: str, kind: type[events.Event], run: str | None, fields: dict[str, Any]
     ) -> None:
         live = self._sessions.get(session)
-        if live is not None:
+        if live is not None and (self._listeners or any(watcher.wants_live for watcher in live.watchers)):
             event = kind(session=session, lane=lane, run=run, time=time.time(), seq=None, **fields)
             self._tell_listeners(event)
             for watcher in live.watchers:

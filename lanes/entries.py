@@ -9,7 +9,7 @@ from lanework.providers import Message
 CompactionReason = Literal["manual", "threshold", "overflow"]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class _Node:
     """Where an entry stands. The session fills these in when the entry is added."""
 
@@ -19,7 +19,7 @@ class _Node:
     time: float = 0.0
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class MessageEntry(_Node):
     type: ClassVar[str] = "message"
     message: Message
@@ -30,7 +30,7 @@ class MessageEntry(_Node):
     files_changed: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class CustomEntry(_Node):
     """The host's own JSON. The model sees it only through the agent's projector for `kind`."""
 
@@ -39,7 +39,7 @@ class CustomEntry(_Node):
     data: Any = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class CompactionEntry(_Node):
     """From here on, `summary` stands for all that precedes `first_kept_id` (or this entry, if None)."""
 
@@ -52,7 +52,7 @@ class CompactionEntry(_Node):
     files_changed: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class BranchSummaryEntry(_Node):
     """What happened on the branch that ended at `from_id`, before the lane left it."""
 

@@ -117,6 +117,8 @@ def _status(view: View, state: LaneState) -> str:
 
 
 class _Frames(Bell):
+    wants_live = True
+
     def __init__(self, engine: Engine, session: str, lane: str, window: int, interval: float) -> None:
         super().__init__()
         self._engine = engine

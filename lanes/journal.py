@@ -6,9 +6,10 @@ that shares the store, and the engine holds no locks.
 """
 
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
-from attrs import frozen
+from attrs import define
 
 from lanework.lanes.entries import Entry
 from lanework.lanes.events import Event
@@ -93,7 +94,11 @@ class Edit(View, Protocol):
     def drop_values(self, prefix: str) -> None: ...
 
 
-@frozen(kw_only=True)
+# An event before anyone has asked for it: its class, lane, run and own fields.
+EventParts = tuple[type[Event], str | None, str | None, dict[str, Any]]
+
+
+@define(kw_only=True)
 class Commit:
     """News of a session, given to the engine in commit order and before the committing call returns.
 
@@ -105,9 +110,18 @@ class Commit:
     epoch: int | None
     lanes: dict[str, LaneState]
     entries: list[Entry]
-    events: list[Event]
+    event_parts: list[EventParts]
     event_seq: int
+    time: float
     outside: bool = False
+
+    @cached_property
+    def events(self) -> list[Event]:
+        first = self.event_seq - len(self.event_parts) + 1
+        return [
+            kind(session=self.session, lane=lane, run=run, time=self.time, seq=seq, **fields)
+            for seq, (kind, lane, run, fields) in enumerate(self.event_parts, first)
+        ]
 
 
 class Journal(Protocol):

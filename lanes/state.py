@@ -22,7 +22,7 @@ longer belongs to its round.
 These records are stored with their defaults left out, so a default is part of the file format.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from attrs import frozen
 
@@ -31,9 +31,18 @@ from lanework.lanes.records import Pending
 from lanework.providers import RequestOptions, ThinkingLevel, Usage
 
 DrainMode = Literal["one_at_a_time", "all"]
+_Record = TypeVar("_Record")
 
 
-@frozen(kw_only=True)
+def changed(record: _Record, changes: dict[str, Any]) -> _Record:
+    """`attrs.evolve` for records without slots or converters, at a tenth of its cost. A turn makes twenty."""
+    copy, values = object.__new__(type(record)), record.__dict__ | changes
+    assert len(values) == len(record.__dict__), changes
+    object.__setattr__(copy, "__dict__", values)
+    return copy
+
+
+@frozen(kw_only=True, slots=False)
 class Settings:
     """What was set on a lane. None means that the agent's value holds."""
 
@@ -47,7 +56,7 @@ class Settings:
     request_options: RequestOptions | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Call:
     id: str
     name: str
@@ -66,7 +75,7 @@ class Call:
     has_memos: bool = False
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Summarising:
     """Progress through a text that is summarised in pieces."""
 
@@ -80,7 +89,7 @@ class Summarising:
     piece_bytes: int | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class _Operation:
     id: str
     usage: Usage = Usage()
@@ -93,7 +102,7 @@ class _Operation:
     summarising: Summarising | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Run(_Operation):
     type: ClassVar[Literal["run"]] = "run"
     turn: int = 0
@@ -111,18 +120,18 @@ class Run(_Operation):
     has_partial: bool = False
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Compacting(_Operation):
     type: ClassVar[Literal["compaction"]] = "compaction"
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Navigating(_Operation):
     type: ClassVar[Literal["navigation"]] = "navigation"
     target: str | None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Holding(_Operation):
     type: ClassVar[Literal["external"]] = "external"
 
@@ -130,7 +139,7 @@ class Holding(_Operation):
 Operation = Run | Compacting | Navigating | Holding
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Parent:
     """On a sub-agent's lane: the call that it works for."""
 
@@ -139,7 +148,7 @@ class Parent:
     run_id: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class LaneState:
     agent: str
     tip: str | None = None
@@ -177,8 +186,11 @@ class LaneState:
 
     @property
     def wake_at(self) -> float | None:
-        deadlines = [call.wait.deadline for call in self.calls if call.wait and call.wait.deadline]
-        return min(deadlines, default=None)
+        earliest = None
+        for call in self.calls:
+            if call.wait is not None and call.wait.deadline is not None:
+                earliest = min(call.wait.deadline, earliest or call.wait.deadline)
+        return earliest
 
     @property
     def is_stopping(self) -> bool:
@@ -191,25 +203,23 @@ class LaneState:
 
 
 OperationStep = Literal["request", "review", "compact", "navigate", "hold", "stop"]
+_ONLY_STEP: dict[str, OperationStep] = {"compaction": "compact", "navigation": "navigate", "external": "hold"}
 
 
 def next_step(state: LaneState) -> OperationStep | None:
     """What the operation itself needs done, apart from tool calls."""
-    match state.operation:
-        case None:
-            return None
-        case operation if operation.aborting:
-            return "stop"
-        case Compacting() | Run(compacting=str()):
-            return "compact"
-        case Run(replied=False):
-            return "request"
-        case Run():
-            return None if state.round else "review"
-        case Navigating():
-            return "navigate"
-        case _:
-            return "hold"
+    operation = state.operation
+    if operation is None:
+        return None
+    if operation.aborting:
+        return "stop"
+    if operation.type != "run":
+        return _ONLY_STEP[operation.type]
+    if operation.compacting:
+        return "compact"
+    if not operation.replied:
+        return "request"
+    return None if state.calls and state.round else "review"
 
 
 def runnable_calls(state: LaneState) -> list[Call]:

@@ -18,6 +18,8 @@ _PAGE = 256
 
 
 class _Subscription(Bell):
+    wants_live = True
+
     def __init__(self, engine: Engine, session: str) -> None:
         super().__init__()
         self._engine = engine

@@ -33,6 +33,8 @@ _NEWS = frozenset(
 class Bell:
     """A watcher that only notes that there is news."""
 
+    wants_live = False
+
     def __init__(self) -> None:
         self._rung = False
         self._event: anyio.Event | None = None
@@ -52,7 +54,7 @@ class Bell:
         if (
             commit.outside
             or commit.epoch is None
-            or not _NEWS.isdisjoint(map(type, commit.events))
+            or not _NEWS.isdisjoint([parts[0] for parts in commit.event_parts])
             or any(state.driver is None for state in commit.lanes.values())
         ):
             self.ring()

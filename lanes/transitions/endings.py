@@ -8,7 +8,7 @@ from lanework.lanes import events
 from lanework.lanes.entries import MessageEntry
 from lanework.lanes.journal import Edit
 from lanework.lanes.records import Failure, Outcome
-from lanework.lanes.state import Call, Compacting, Navigating, Run
+from lanework.lanes.state import Call, Compacting, LaneState, Navigating, Run
 from lanework.lanes.transitions import calls, queues
 from lanework.lanes.transitions.step import Step
 from lanework.providers import AssistantMessage
@@ -149,6 +149,8 @@ def finish_abort(step: Step) -> None:
 
 def settle(edit: Edit) -> None:
     """Draw the consequences of a transition on each lane that it changed, until none are left."""
+    if not any(map(_may_have_consequences, edit.changed_lanes.values())):
+        return
     settled: dict[str, object] = {}
     while unsettled := [name for name, state in edit.changed_lanes.items() if settled.get(name) is not state]:
         for name in unsettled:
@@ -158,6 +160,14 @@ def settle(edit: Edit) -> None:
             settled[name] = before
             if before.parent is not None:
                 _settle_lane(step.on(before.parent.lane))
+
+
+def _may_have_consequences(state: LaneState) -> bool:
+    """False for the usual step of a run: one that goes on, with nothing parked, stopping or above it."""
+    run = state.operation
+    if run is None or run.type != "run" or run.aborting or run.suspended or state.parent is not None:
+        return True
+    return any(call.cancelled or call.wait for call in state.calls)
 
 
 def _settle_lane(step: Step) -> None:

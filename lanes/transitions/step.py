@@ -10,7 +10,7 @@ from lanework.lanes.entries import MessageEntry
 from lanework.lanes.errors import NotFound
 from lanework.lanes.journal import E, Edit, View
 from lanework.lanes.records import RunRecord
-from lanework.lanes.state import Call, LaneState, Operation, Run
+from lanework.lanes.state import Call, LaneState, Operation, Run, changed
 from lanework.providers import AssistantMessage, Usage
 
 
@@ -32,7 +32,7 @@ class Step:
 
     @property
     def state(self) -> LaneState:
-        return lane_state(self.edit, self.lane)
+        return self.edit.lane(self.lane) or lane_state(self.edit, self.lane)
 
     @property
     def operation(self) -> Operation:
@@ -60,19 +60,19 @@ class Step:
         return record
 
     def update(self, **changes: Any) -> None:
-        self.edit.put_lane(self.lane, evolve(self.state, **changes))
+        self.edit.put_lane(self.lane, changed(self.state, changes))
 
     def revise(self, **changes: Any) -> None:
         """Make a change that `lifecycle()` shows."""
         self.update(revision=self.state.revision + 1, **changes)
 
     def update_operation(self, **changes: Any) -> None:
-        self.update(operation=evolve(self.operation, **changes))
+        self.update(operation=changed(self.operation, changes))
 
     def update_call(self, call: Call, **changes: Any) -> Call:
-        changed = evolve(call, **changes)
-        self.update(calls=tuple([changed if other.id == call.id else other for other in self.state.calls]))
-        return changed
+        call = changed(call, changes)
+        self.update(calls=tuple([call if other.id == call.id else other for other in self.state.calls]))
+        return call
 
     def begin(self, operation: Operation, **record: Any) -> None:
         self.revise(operation=operation, crashes=0)
@@ -109,7 +109,7 @@ class Step:
             state = step.state
             operation = state.operation
             if operation is not None and run in (None, operation.id):
-                operation = evolve(operation, usage=operation.usage + usage)
+                operation = changed(operation, {"usage": operation.usage + usage})
             elif run is not None:
                 record = step.record(run)
                 step.edit.put_run(evolve(record, usage=record.usage + usage))

@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 from lanework.lanes import events
 from lanework.lanes.entries import MessageEntry
 from lanework.lanes.records import Failure
-from lanework.lanes.state import Call, DrainMode, Run
+from lanework.lanes.state import Call, DrainMode, Run, changed
 from lanework.lanes.transitions import calls, endings, queues
 from lanework.lanes.transitions.step import Step
 from lanework.providers import AssistantMessage, Message, ToolCall, Usage, UserMessage
@@ -111,7 +111,7 @@ def accept_reply(
         for call in asked
     ]
     goes_on = bool(asked) or reply.stop == "pause"
-    run = evolve(run, reply=entry.id, replied=True, goes_on=goes_on, compacted=None)
+    run = changed(run, {"reply": entry.id, "replied": True, "goes_on": goes_on, "compacted": None})
     step.update(operation=run, calls=(*step.state.calls, *opened), failed_tries=0, crashes=0)
     for position, call in enumerate(opened):
         if problem := _why_unrunnable(asked[position], reply):
@@ -145,7 +145,8 @@ def _why_unrunnable(call: ToolCall, reply: AssistantMessage) -> str | None:
 
 def finish_call(step: Step, call: Call, outcome: calls.CallOutcome, rules: Rules) -> None:
     calls.finish(step, call, outcome)
-    step.update(crashes=0)
+    if step.state.crashes:
+        step.update(crashes=0)
     if call.task_of is None:
         advance(step, rules)
 

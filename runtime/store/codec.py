@@ -4,8 +4,12 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import attrs
+import orjson
+
 from lanework.lanes.entries import Entry, MessageEntry
 from lanework.lanes.events import EVENT_TYPES, EntryAdded, Event, MessageEnd, ToolEnd
+from lanework.lanes.journal import EventParts
 from lanework.providers.encoding import compact_converter, converter, dumps
 from lanework.runtime.store.database import Damaged
 
@@ -13,13 +17,21 @@ _T = TypeVar("_T")
 
 # An event whose field repeats an entry, or an entry's message, stores the entry's number there.
 _ENTRY_FIELDS: dict[type[Event], str] = {EntryAdded: "entry", MessageEnd: "message", ToolEnd: "result"}
+_DEFAULTS = {
+    kind: {field.name: field.default for field in attrs.fields(kind)} for kind in EVENT_TYPES.values()
+}
 _NO_HEADER: dict[str, Any] = {"session": "", "lane": None, "run": None, "time": 0.0, "seq": None}
 
 ENTRY_COLUMNS = "session, seq, parent_session, parent_seq, time, body"
 
 
-def encode(record: object) -> str:
-    return dumps(compact_converter.unstructure(record))
+def dump(data: Any) -> str:
+    """Return JSON for data that may hold records."""
+    try:
+        return orjson.dumps(data, default=compact_converter.unstructure).decode()
+    except TypeError:
+        # orjson is several times faster, but takes neither lone surrogates nor integers past 64 bits.
+        return dumps(compact_converter.unstructure(data))
 
 
 def load(text: str) -> Any:
@@ -64,26 +76,25 @@ def decode_entry(row: tuple[Any, ...]) -> Entry:
     return entry
 
 
-def encode_events(events: list[Event], entries: list[Entry]) -> str:
+def encode_events(events: list[EventParts], entries: list[Entry]) -> str:
     """Each event is [type, fields]. Its lane and run are written only where they change."""
-    numbers = {id(entry): entry.seq for entry in entries}
-    numbers.update({id(entry.message): entry.seq for entry in entries if isinstance(entry, MessageEntry)})
-    encoded, lane, run = [], None, None
-    fields: dict[str, Any]
-    for event in events:
-        name = _ENTRY_FIELDS.get(type(event))
-        if name is not None and (value := getattr(event, name)) is not None:
-            fields = {name: numbers[id(value)]}
-        else:
-            fields = compact_converter.unstructure(event)
-            for key in ("type", *_NO_HEADER):
-                del fields[key]
-        if event.lane != lane:
-            lane = fields["lane"] = event.lane
-        if event.run != run:
-            run = fields["run"] = event.run
-        encoded.append([event.type, fields] if fields else [event.type])
-    return dumps(encoded)
+    numbers = {}
+    for entry in entries:
+        numbers[id(entry)] = numbers[id(getattr(entry, "message", entry))] = entry.seq
+    encoded, last_lane, last_run = [], None, None
+    for kind, lane, run, given in events:
+        fields: dict[str, Any] = {}
+        if (name := _ENTRY_FIELDS.get(kind)) is not None:
+            fields = {} if given[name] is None else {name: numbers[id(given[name])]}
+        elif given:
+            defaults = _DEFAULTS[kind]
+            fields = {key: value for key, value in given.items() if value != defaults[key]}
+        if lane != last_lane:
+            last_lane = fields["lane"] = lane
+        if run != last_run:
+            last_run = fields["run"] = run
+        encoded.append([kind.type, fields] if fields else [kind.type])
+    return dump(encoded)
 
 
 def decode_events(
@@ -98,8 +109,8 @@ def decode_events(
         header |= {"lane": fields["lane"], "run": fields["run"]}
         if (field := _ENTRY_FIELDS.get(kind)) and field in fields:
             entry = entry_at(fields[field])
-            value = entry.message if isinstance(entry, MessageEntry) and field != "entry" else entry
-            events.append(kind(**fields | {field: value}))
+            fields[field] = entry.message if isinstance(entry, MessageEntry) and field != "entry" else entry
+            events.append(kind(**fields))
         else:
             events.append(_structure(fields, kind))
     return events

@@ -5,24 +5,23 @@ from collections.abc import Container
 from typing import Any
 
 import apsw
-from attrs import evolve, frozen
+from attrs import define
 
 from lanework.lanes.entries import CompactionEntry, Entry
 from lanework.lanes.errors import RuntimeClosed, SessionBusy, StorageError
 from lanework.lanes.events import Event
-from lanework.lanes.journal import Commit, E
+from lanework.lanes.journal import Commit, E, EventParts
 from lanework.lanes.records import IN_QUEUE, Input, RunRecord
-from lanework.lanes.state import LaneState
-from lanework.providers.encoding import dumps
+from lanework.lanes.state import LaneState, changed
 from lanework.runtime.store import codec
-from lanework.runtime.store.codec import encode, parse_entry_id
+from lanework.runtime.store.codec import dump, parse_entry_id
 from lanework.runtime.store.owners import Owners
 from lanework.runtime.store.session_view import SessionView, key_range
 
 _EVENTS_PER_ROW = 256
 
 
-@frozen
+@define
 class Known:
     """The lanes of an owned session as this runtime last wrote them."""
 
@@ -45,7 +44,7 @@ class SessionEdit(SessionView):
             self._lanes = dict(known.lanes)
         self._before: dict[str, LaneState | None] = {}
         self._entries: list[Entry] = []
-        self._events: list[Event] = []
+        self._events: list[EventParts] = []
         self._dirty = False
 
     @property
@@ -76,11 +75,12 @@ class SessionEdit(SessionView):
         return codec.entry_id(self.row.key, self.row.entry_seq + 1)
 
     def add_entry(self, entry: E, *, parent_id: str | None, replies: int, time: float | None = None) -> E:
-        body, seq = encode(entry), self.row.entry_seq + 1
+        body, seq = dump(entry), self.row.entry_seq + 1
         keeps_from = None
         if isinstance(entry, CompactionEntry):
             keeps_from = (parse_entry_id(entry.first_kept_id) or (0, seq))[1]
-        entry = evolve(entry, id=self.next_entry_id(), parent_id=parent_id, seq=seq, time=time or self.now)
+        place = {"id": self.next_entry_id(), "parent_id": parent_id, "seq": seq, "time": time or self.now}
+        entry = changed(entry, place)
         self._write(
             "INSERT INTO entries (session, seq, parent_session, parent_seq, keeps_from, replies, time, body)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -96,8 +96,8 @@ class SessionEdit(SessionView):
         return entry
 
     def add_event(self, kind: type[Event], lane: str | None, run: str | None, fields: dict[str, Any]) -> None:
-        seq = self.row.event_seq = self.row.event_seq + 1
-        self._events.append(kind(session=self.session, lane=lane, run=run, time=self.now, seq=seq, **fields))
+        self.row.event_seq += 1
+        self._events.append((kind, lane, run, fields))
 
     def put_lane(self, name: str, state: LaneState) -> None:
         if name not in self._before:
@@ -115,7 +115,7 @@ class SessionEdit(SessionView):
             item.status,
             item.kind,
             item.seq,
-            encode(item),
+            dump(item),
         )
 
     def put_run(self, record: RunRecord) -> None:
@@ -125,7 +125,7 @@ class SessionEdit(SessionView):
             record.id,
             record.started,
             record.status,
-            encode(record),
+            dump(record),
         )
 
     def put_value(self, key: str, value: Any) -> None:
@@ -136,7 +136,7 @@ class SessionEdit(SessionView):
                 "INSERT INTO session_values (session, key, value) VALUES (?, ?, ?)"
                 " ON CONFLICT (session, key) DO UPDATE SET value = excluded.value",
                 key,
-                dumps(value),
+                dump(value),
             )
 
     def drop_values(self, prefix: str) -> None:
@@ -145,7 +145,7 @@ class SessionEdit(SessionView):
         )
 
     def put_metadata(self, metadata: dict[str, Any]) -> None:
-        self._write("UPDATE sessions SET metadata = ?2 WHERE key = ?1", dumps(metadata))
+        self._write("UPDATE sessions SET metadata = ?2 WHERE key = ?1", dump(metadata))
 
     def _write(self, sql: str, *parameters: Any) -> None:
         self._dirty = True
@@ -182,7 +182,8 @@ class SessionEdit(SessionView):
             epoch=row.epoch if self.is_mine else None,
             lanes=lanes,
             entries=self._entries,
-            events=self._events,
+            event_parts=self._events,
+            time=self.now,
             event_seq=row.event_seq,
             outside=outside,
         )
@@ -195,13 +196,11 @@ class SessionEdit(SessionView):
     def _write_lanes(self) -> None:
         for name, state in self.changed_lanes.items():
             before, indexed = self._before[name], (state.has_work, state.wake_at)
-            if before == state:
+            if before is state:
                 continue
             if before is not None and (before.has_work, before.wake_at) == indexed:
                 # Leaving the indexed columns alone spares a page of each index.
-                self._write(
-                    "UPDATE lanes SET state = ?3 WHERE session = ?1 AND name = ?2", name, encode(state)
-                )
+                self._write("UPDATE lanes SET state = ?3 WHERE session = ?1 AND name = ?2", name, dump(state))
             else:
                 self._write(
                     "INSERT INTO lanes (session, name, has_work, wake_at, state) VALUES (?, ?, ?, ?, ?)"
@@ -210,7 +209,7 @@ class SessionEdit(SessionView):
                     name,
                     int(indexed[0]),
                     indexed[1],
-                    encode(state),
+                    dump(state),
                 )
 
     def _write_events(self) -> None:
@@ -218,4 +217,5 @@ class SessionEdit(SessionView):
             events = self._events[start : start + _EVENTS_PER_ROW]
             body = codec.encode_events(events, self._entries)
             sql = "INSERT INTO events (session, last_seq, time, body) VALUES (?, ?, ?, ?)"
-            self._write(sql, events[-1].seq, self.now, body)
+            last_seq = self.row.event_seq - len(self._events) + start + len(events)
+            self._write(sql, last_seq, self.now, body)

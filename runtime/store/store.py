@@ -263,7 +263,14 @@ class Store:
 
 def _outside_change(session: str, event_seq: int) -> Commit:
     return Commit(
-        session=session, epoch=None, lanes={}, entries=[], events=[], event_seq=event_seq, outside=True
+        session=session,
+        epoch=None,
+        lanes={},
+        entries=[],
+        event_parts=[],
+        time=0.0,
+        event_seq=event_seq,
+        outside=True,
     )
 
 

@@ -122,7 +122,7 @@ class Worker:
                 db = self.db = self.db or self._connect()
                 with transaction(db, self._mode):
                     for task in batch:
-                        self._run_task(db, task)
+                        self._run_task(db, task, alone=len(batch) == 1)
                     if self.probe is not None:
                         self.probe("before")
                 if self.probe is not None:
@@ -137,10 +137,10 @@ class Worker:
                 task.error, task.news = self._location.explain(failure), None
         self._finished(batch, self._fault)
 
-    def _run_task(self, db: apsw.Connection, task: Task) -> None:
-        """A task that raises is undone alone."""
-        writes = self._mode == "IMMEDIATE"
-        if writes:
+    def _run_task(self, db: apsw.Connection, task: Task, *, alone: bool) -> None:
+        """A task that raises is undone, and the rest of its batch goes on."""
+        shares_writes = self._mode == "IMMEDIATE" and not alone
+        if shares_writes:
             db.execute("SAVEPOINT task")
         try:
             task.value = task.function(db, task)
@@ -149,7 +149,6 @@ class Worker:
         except Exception as error:
             task.error = self._location.explain(error) if type(error).__module__ == "apsw" else error
             task.news = None
-            if writes:
-                db.execute("ROLLBACK TO task")
-        if writes:
+            db.execute("ROLLBACK TO task" if shares_writes else "ROLLBACK; BEGIN")
+        if shares_writes:
             db.execute("RELEASE task")
