@@ -179,6 +179,8 @@ def check_settings(settings: Settings) -> None:
         checked_count(options.max_output_tokens, "max_output_tokens")
     checked_seconds(options.stall_timeout, "stall_timeout")
     checked_seconds(options.timeout, "timeout")
+    if not isinstance(options.headers, dict):
+        raise UsageError(f"headers must be a dict, not {type(options.headers).__name__}.")
     for name, value in options.headers.items():
         if not all(isinstance(text, str) and text.isascii() and text.isprintable() for text in (name, value)):
             raise UsageError(f"The header {name!r:.80} must have a name and a value of printable ASCII.")

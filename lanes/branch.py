@@ -79,6 +79,7 @@ class Derived:
 class Branch:
     def __init__(self, path: list[Entry], tip: str | None, limits: Limits) -> None:
         self.tip = tip
+        self.last = path[-1] if path else None
         self.entries = context_entries(path)
         self._limits = limits
         self._projectors: Mapping[str, Projector] | None = None
@@ -93,7 +94,7 @@ class Branch:
         for entry in entries:
             if entry.parent_id == self.tip and not isinstance(entry, CompactionEntry):
                 self.entries.append(entry)
-                self.tip = entry.id
+                self.tip, self.last = entry.id, entry
 
     def project(self, projectors: Mapping[str, Projector], report: Report) -> list[Message | None]:
         """Bring the messages up to date, and return each entry's."""

@@ -44,7 +44,7 @@ class Watcher(Protocol):
 
     def on_commit(self, commit: Commit) -> None: ...
     def on_live(self, event: events.Event, after_seq: int) -> None: ...
-    def on_stop(self) -> None: ...
+    def look_again(self) -> None: ...
 
 
 @define
@@ -99,6 +99,15 @@ class Engine:
             raise UsageError(f"This runtime has no agent named {name!r}. Its agents are: {known}.")
         return self.agents[name]
 
+    def set_agents(self, agents: dict[str, Agent]) -> None:
+        self.agents.update(agents)
+        self._ring_all()
+
+    def _ring_all(self) -> None:
+        for live in self._sessions.values():
+            for watcher in live.watchers:
+                watcher.look_again()
+
     def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> None:
         """Start a task with the runtime's own context variables, never those of whoever caused it."""
         self._variables.run(self._tasks.start_soon, function, *args)
@@ -113,6 +122,9 @@ class Engine:
         epoch: int | None = None,
     ) -> Awaitable[T]:
         return self.journal.edit(session, _settled(lane, transition), wake=wake, epoch=epoch)
+
+    def apply_soon(self, session: str, lane: str, transition: Callable[[Step], object], epoch: int) -> None:
+        self.journal.edit_soon(session, _settled(lane, transition), epoch=epoch)
 
     def on_commit(self, commit: Commit) -> None:
         if self.stopped is not None:
@@ -261,10 +273,7 @@ class Engine:
         self._saving = None
         while self._unsaved and self.stopped is None:
             job, partial = self._unsaved.popitem()
-            save = job.guarded(functools.partial(turns.save_partial, partial=partial.message()))
-            self.journal.edit_soon(
-                job.driver.session, _settled(job.driver.lane, save), epoch=job.driver.epoch
-            )
+            job.commit_soon(functools.partial(turns.save_partial, partial=partial.message()))
 
     async def _expire(self, session: str, lane: str, deadline: float) -> None:
         # The loop's clock said that the time has come. Under a mock clock, the wall clock disagrees.
@@ -294,9 +303,7 @@ class Engine:
             driver.halt()
         await self._jobs_done()
         for driver in self._drivers():
-            self.journal.edit_soon(
-                driver.session, _settled(driver.lane, operations.suspend), epoch=driver.epoch
-            )
+            self.apply_soon(driver.session, driver.lane, operations.suspend, driver.epoch)
 
     async def _jobs_done(self) -> None:
         while busy := [driver for driver in self._drivers() if driver.jobs]:
@@ -319,9 +326,7 @@ class Engine:
             self._saving.cancel()
         for driver in self._drivers():
             driver.halt()
-        for live in self._sessions.values():
-            for watcher in live.watchers:
-                watcher.on_stop()
+        self._ring_all()
 
 
 def _settled(lane: str, transition: Callable[[Step], T]) -> Callable[[Edit], T]:

@@ -23,8 +23,10 @@ class _Node:
 class MessageEntry(_Node):
     type: ClassVar[str] = "message"
     message: Message
-    # On a reply: names the system prompt and tools of its request.
+    # On a reply: names the system prompt and tools of its request, and counts the custom entries just
+    # above it that landed after that request was made.
     setup: str | None = None
+    unseen: int = 0
     # On a tool result: the files that the call noted, which compaction carries forward.
     files_read: tuple[str, ...] = ()
     files_changed: tuple[str, ...] = ()

@@ -132,6 +132,9 @@ class _Frames(Bell):
         self._not_before = 0.0
 
     def on_commit(self, commit: Commit) -> None:
+        self.look_again()
+
+    def look_again(self) -> None:
         self._outdated = True
         self.ring()
 

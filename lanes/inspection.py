@@ -64,9 +64,11 @@ def checked_changes(engine: Engine, state: LaneState, changes: dict[str, Any]) -
             raise UsageError(f"model must be a model's name, not {model!r:.80}.")
         find_model(agent, model)
     if (tools := changes.get("active_tools")) is not None:
-        if isinstance(tools, str) or not all(isinstance(name, str) for name in tools):
+        if not isinstance(tools, list | tuple | set | frozenset) or not all(
+            isinstance(name, str) for name in tools
+        ):
             raise UsageError("active_tools must be a list of tool names.")
-        changes["active_tools"] = tuple(tools)
+        changes["active_tools"] = tuple(sorted(tools) if isinstance(tools, set | frozenset) else tools)
         known = [tool.name for tool in agent.tools] if agent else tools
         if missing := [name for name in tools if name not in known]:
             raise UsageError(

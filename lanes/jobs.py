@@ -39,11 +39,15 @@ class Job:
         driver = self.driver
         with anyio.CancelScope(shield=True):
             result = await driver.engine.apply(
-                driver.session, driver.lane, self.guarded(transition), epoch=driver.epoch
+                driver.session, driver.lane, self._guarded(transition), epoch=driver.epoch
             )
         return result
 
-    def guarded(self, transition: Callable[[Step], T]) -> Callable[[Step], T]:
+    def commit_soon(self, transition: Callable[[Step], object]) -> None:
+        driver = self.driver
+        driver.engine.apply_soon(driver.session, driver.lane, self._guarded(transition), driver.epoch)
+
+    def _guarded(self, transition: Callable[[Step], T]) -> Callable[[Step], T]:
         def apply(step: Step) -> T:
             if self.kind == "call":
                 is_open = step.state.call(self.subject) is not None

@@ -1,6 +1,7 @@
 """A runtime's limits, and the checks on what callers hand in."""
 
 import math
+import os
 from typing import Any
 
 from attrs import asdict, frozen
@@ -59,10 +60,17 @@ def checked_text(text: object, what: str) -> str | None:
     return text
 
 
-def checked_count(value: object, what: str) -> int:
-    if not isinstance(value, int) or isinstance(value, bool) or not 0 < value < 2**63:
-        raise UsageError(f"{what} must be a whole number above 0, not {value!r:.80}.")
+def checked_count(value: object, what: str, *, least: int = 1) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 2**61:
+        raise UsageError(f"{what} must be a whole number of {least} or more, not {value!r:.80}.")
     return value
+
+
+def checked_path(path: object, what: str) -> str:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise UsageError(f"{what} must be a path, not {path!r:.80}.")
+    return os.path.expanduser(text)
 
 
 def checked_seconds(value: object, what: str) -> float | None:

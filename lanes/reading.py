@@ -85,7 +85,12 @@ def find_tool_result(view: View, lane: str, call_id: str) -> ToolResultMessage |
 def read_request(view: View, entry_id: str) -> tuple[AssistantMessage, dict[str, Any], list[Entry]]:
     """Return a reply, the system prompt and tools that it was asked with, and the context before it."""
     entry = read_entry(view, entry_id)
-    if not isinstance(entry, MessageEntry) or not isinstance(entry.message, AssistantMessage):
+    if (
+        not isinstance(entry, MessageEntry)
+        or not isinstance(entry.message, AssistantMessage)
+        or not entry.message.model
+    ):
         raise NotFound(f"The entry {entry_id!r} is not a reply, so no request led to it.")
     setup = view.value(f"setup/{entry.setup}") or {"system_prompt": "", "tools": []}
-    return entry.message, setup, view.context_path(entry.parent_id)
+    path = view.context_path(entry.parent_id)
+    return entry.message, setup, path[: len(path) - entry.unseen]

@@ -10,6 +10,7 @@ InputKind = Literal["steer", "follow_up", "next_run", "append"]
 InputStatus = Literal["queued", "paused", "held", "delivered", "removed"]
 OperationKind = Literal["run", "compaction", "navigation", "external"]
 Outcome = Literal["completed", "aborted", "failed"]
+RunStatus = Literal["running", "waiting", "completed", "aborted", "failed"]
 IN_QUEUE: tuple[InputStatus, ...] = ("queued", "paused", "held")
 
 
@@ -83,7 +84,7 @@ class RunRecord:
     session: str
     lane: str
     kind: OperationKind = "run"
-    status: Literal["running", "waiting", "completed", "aborted", "failed"] = "running"
+    status: RunStatus = "running"
     reason: str | None = None
     error: str | None = None
     parent_id: str | None = None

@@ -10,8 +10,8 @@ from lanework.lanes.engine import Engine
 from lanework.lanes.errors import RuntimeClosed
 from lanework.lanes.events import Event
 from lanework.lanes.journal import Commit
+from lanework.lanes.limits import checked_count
 from lanework.lanes.waiting import Bell
-from lanework.providers import UsageError
 
 _BUFFER = 2048
 _PAGE = 256
@@ -73,8 +73,8 @@ class _Subscription(Bell):
 
 @contextlib.asynccontextmanager
 async def subscribe(engine: Engine, session: str, after: int | None) -> AsyncIterator[AsyncIterator[Event]]:
-    if after is not None and (not isinstance(after, int) or after < 0):
-        raise UsageError(f"after must be an event's sequence number, or 0 for all, not {after!r}.")
+    if after is not None:
+        checked_count(after, "after, an event's seq,", least=0)
     subscription = _Subscription(engine, session)
     with engine.watching(session, subscription):
         head = await engine.journal.read(session, lambda view: view.event_seq)

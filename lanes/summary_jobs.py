@@ -83,7 +83,7 @@ async def compact(job: Job) -> None:
         files_read=files_read,
         files_changed=files_changed,
     )
-    await job.commit(lambda step: operations.end_compaction(step, entry))
+    await job.commit(lambda step: operations.accept_summary(step, entry, max(each.seq for each in entries)))
 
 
 async def _consult_hooks(

@@ -10,7 +10,7 @@ from lanework.lanes import events
 from lanework.lanes.branch import Branch
 from lanework.lanes.call_jobs import clear_without_host_code
 from lanework.lanes.compaction import Room, overflow_message
-from lanework.lanes.entries import MessageEntry
+from lanework.lanes.entries import Entry, MessageEntry
 from lanework.lanes.jobs import Job
 from lanework.lanes.records import Failure
 from lanework.lanes.requests import PartialReply, Try
@@ -34,13 +34,15 @@ async def request_reply(job: Job) -> None:
         await job.commit(lambda step: operations.begin_run_compaction(step, "threshold"))
         return
 
+    asked_at, messages = branch.last, branch.messages() if setup.pipeline.has("transform_context") else ()
+    if (stored := branch.setup(system_prompt, setup.specs))[0] != state.setup:
+        # Nobody waits for this: it is queued ahead of whatever becomes of the request.
+        job.commit_soon(lambda step: turns.store_setup(step, *stored))
     attempt = Try(driver.engine, setup, await driver.run_info(run.id), "turn")
     if setup.pipeline.has("before_request"):
         await attempt.guard(attempt.plan(system_prompt, history.messages(), setup.specs))
     if setup.pipeline.has("transform_context"):
-        planned = await setup.pipeline.transform_context(
-            attempt.plan(system_prompt, branch.messages(), setup.specs)
-        )
+        planned = await setup.pipeline.transform_context(attempt.plan(system_prompt, messages, setup.specs))
         history = branch.transformed(info, planned.system_prompt, setup.specs, planned.messages)
     partial = driver.partial = PartialReply(run.id, run.turn, info.name)
 
@@ -64,7 +66,7 @@ async def request_reply(job: Job) -> None:
         raise
     else:
         driver.engine.forget_partial(job)
-        await _accept(job, attempt, reply, *branch.setup(system_prompt, setup.specs))
+        await _accept(job, attempt, reply, asked_at)
     finally:
         driver.engine.forget_partial(job)
         if driver.partial is partial:
@@ -82,15 +84,10 @@ def _leaving(partial: PartialReply, transition: Callable[[Step], None]) -> Calla
     return apply
 
 
-async def _accept(job: Job, attempt: Try, reply: AssistantMessage, digest: str, stored_setup: object) -> None:
+async def _accept(job: Job, attempt: Try, reply: AssistantMessage, asked_at: Entry | None) -> None:
     setup, spent = job.driver.setup, attempt.spent(reply)
     cleared = {} if job.driver.engine.closing else clear_without_host_code(setup, reply)
-
-    def accept(step: Step) -> None:
-        turns.store_setup(step, digest, stored_setup)
-        turns.accept_reply(step, reply, spent, setup.rules, cleared)
-
-    await job.commit(accept)
+    await job.commit(lambda step: turns.accept_reply(step, reply, spent, setup.rules, cleared, asked_at))
 
 
 async def _give_up(

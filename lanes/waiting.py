@@ -62,7 +62,7 @@ class Bell:
     def on_live(self, event: events.Event, after_seq: int) -> None:
         pass
 
-    def on_stop(self) -> None:
+    def look_again(self) -> None:
         self.ring()
 
 

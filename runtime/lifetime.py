@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from lanework.hooks import RunInfo
 from lanework.lanes.agent import Agent
 from lanework.lanes.engine import Engine, Listener
-from lanework.lanes.limits import Limits, checked_seconds
+from lanework.lanes.limits import Limits, checked_path, checked_seconds
 from lanework.providers import LaneworkError, UsageError
 from lanework.runtime.runtime import Runtime, agents_by_name
 from lanework.runtime.store.database import MEMORY, Durability, Location
@@ -88,11 +88,10 @@ async def open_runtime(
 def _locate(path: str | os.PathLike[str], durability: Durability, busy_timeout: float) -> Location:
     if durability not in get_args(Durability):
         raise UsageError(f'durability must be "full" or "process", not {durability!r:.80}.')
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
-        raise UsageError(f'The database must be a path or ":memory:", not {path!r:.80}.')
+    path = checked_path(path, "The database")
     checked_seconds(busy_timeout, "busy_timeout")
     # Every process must find the same lock files, whichever link it came through.
-    real = MEMORY if os.fspath(path) == MEMORY else os.path.realpath(os.path.expanduser(path))
+    real = MEMORY if path == MEMORY else os.path.realpath(path)
     return Location(path=real, durability=durability, busy_timeout=busy_timeout)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import anyio
 import apsw
@@ -11,8 +11,8 @@ from lanework.lanes.agent import Agent, with_subagents
 from lanework.lanes.engine import Engine
 from lanework.lanes.errors import SessionNotFound, StorageError
 from lanework.lanes.jobs import current_job
-from lanework.lanes.limits import checked_count, checked_name
-from lanework.lanes.records import RunRecord
+from lanework.lanes.limits import checked_count, checked_name, checked_path
+from lanework.lanes.records import RunRecord, RunStatus
 from lanework.lanes.transitions.step import new_id
 from lanework.providers import UsageError
 from lanework.runtime.recovery import ResumeReport, resume_all
@@ -56,7 +56,7 @@ class Runtime:
 
     def set_agent(self, agent: Agent) -> None:
         """Add an agent, or replace the one of that name. Running lanes use it from their next step."""
-        self._engine.agents.update(agents_by_name((agent,)))
+        self._engine.set_agents(agents_by_name((agent,)))
 
     async def session(
         self, id: str | None = None, *, create: bool = True, metadata: dict[str, Any] | None = None
@@ -76,30 +76,41 @@ class Runtime:
         return Session(self._engine, self._store, session)
 
     async def sessions(
-        self, *, metadata: dict[str, Any] | None = None, limit: int = 100, after: str | None = None
+        self,
+        *,
+        metadata: dict[str, Any] | None = None,
+        limit: int = 100,
+        after: SessionInfo | str | None = None,
     ) -> list[SessionInfo]:
-        """List sessions whose metadata has these items, newest first. `after` is the last id of a page."""
+        """List sessions whose metadata has these items, newest first.
+
+        `after` is the last session of the page before, or its id. The record works even once it is deleted.
+        """
         wanted, limit = self._engine.limits.checked_metadata(metadata), checked_count(limit, "limit")
-        after = _optional_name(after, "after")
+        if not isinstance(after, SessionInfo | None):
+            after = await (await self.session(after, create=False)).info()
+        start = (after.created, after.id) if after else None
         return await self._store.query(
-            lambda db: sessions.list_sessions(db, self._store.owners, wanted, after, limit)
+            lambda db: sessions.list_sessions(db, self._store.owners, wanted, start, limit)
         )
 
     async def runs(
         self,
         *,
         session: str | None = None,
-        status: str | None = None,
+        status: RunStatus | None = None,
         metadata: dict[str, Any] | None = None,
         limit: int = 100,
-        after: str | None = None,
+        after: RunRecord | str | None = None,
     ) -> list[RunRecord]:
         """List runs, newest first. `metadata` is matched against that of the input that began each."""
+        if status not in (None, *get_args(RunStatus)):
+            raise UsageError(f"status must be one of {', '.join(get_args(RunStatus))}, not {status!r:.80}.")
         filters: dict[str, Any] = {
             "session": _optional_name(session, "session"),
-            "status": _optional_name(status, "status"),
+            "status": status,
             "metadata": self._engine.limits.checked_metadata(metadata),
-            "after": _optional_name(after, "after"),
+            "after": after if isinstance(after, RunRecord) else _optional_name(after, "after"),
             "limit": checked_count(limit, "limit"),
         }
         return await self._store.query(lambda db: sessions.list_runs(db, self._store.owners, **filters))
@@ -116,8 +127,7 @@ class Runtime:
         """Find the entries that hold every word of `text`, newest first."""
         if not isinstance(text, str) or not text.strip():
             raise UsageError("Give at least one word to search for.")
-        if not isinstance(offset, int) or offset < 0:
-            raise UsageError(f"offset must be 0 or more, not {offset!r:.80}.")
+        checked_count(offset, "offset", least=0)
         wanted, session = self._engine.limits.checked_metadata(metadata), _optional_name(session, "session")
         page, store = slice(offset, offset + checked_count(limit, "limit")), self._store
         more = await store.query(search.is_behind)
@@ -143,9 +153,8 @@ class Runtime:
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the database to a new file while runs go on."""
-        await self._store.outside_transaction(
-            lambda db: upkeep.backup(db, os.path.abspath(os.path.expanduser(path)))
-        )
+        target = os.path.abspath(checked_path(path, "The backup's file"))
+        await self._store.outside_transaction(lambda db: upkeep.backup(db, target))
 
     async def close(self) -> None:
         """Close ahead of the end of the `async with` block."""

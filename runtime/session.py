@@ -74,6 +74,7 @@ class Session:
         return subscribe(self._engine, self.id, after)
 
     async def past_events(self, *, after: int = 0, limit: int | None = None) -> list[Event]:
+        checked_count(after, "after, an event's seq,", least=0)
         count = 2**62 if limit is None else checked_count(limit, "limit")
         return await self._read(lambda view: view.events(after, count))
 
@@ -89,6 +90,7 @@ class Session:
     async def entries(self, *, after: int = 0, limit: int | None = None) -> list[Entry]:
         """The whole tree in the order that it grew, past the entry whose `seq` is `after`."""
         limit = None if limit is None else checked_count(limit, "limit")
+        checked_count(after, "after, an entry's seq,", least=0)
         return await self._read(lambda view: view.tree(after, limit))
 
     async def entry(self, entry_id: str) -> Entry:
@@ -99,7 +101,7 @@ class Session:
         id: str | None = None,
         *,
         at: str | None = None,
-        lane: str = "main",
+        lane: str | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> "Session":
         """Make a session that shares this one's history up to `at`, by default the tip of `lane`.
@@ -109,6 +111,9 @@ class Session:
         """
         fork_id = new_id("session") if id is None else checked_name(id, "A session's id")
         extra, store = self._engine.limits.checked_metadata(metadata), self._store
+        if lane is None:
+            own = [info.name for info in await self.lanes() if info.parent is None]
+            lane = own[0] if len(own) == 1 else "main"
         checked_name(lane, "A lane's name")
 
         def create(db: apsw.Connection) -> None:

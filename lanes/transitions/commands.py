@@ -12,7 +12,7 @@ from lanework.lanes.records import IN_QUEUE, ApprovalPolicy, Input, Pending
 from lanework.lanes.state import Compacting, LaneState, Navigating, Run
 from lanework.lanes.transitions import calls, endings, operations, queues
 from lanework.lanes.transitions.step import Step
-from lanework.providers import UsageError
+from lanework.providers import UsageError, UserMessage
 from lanework.providers.encoding import to_json
 
 WhenBusy = Literal["raise", "steer", "follow_up", "next_run", "interrupt"]
@@ -93,6 +93,8 @@ def promote_queued(
     item = _own_input(step, input_id)
     if item is None or item.status not in IN_QUEUE:
         return "not_found"
+    if not isinstance(item.message, UserMessage):
+        raise UsageError(f"The input {input_id} is an assistant message, which cannot steer.")
     if not _is_current_run(step, operation_id):
         return "target_changed"
     queues.change(step, item, kind="steer", status="queued")

@@ -81,7 +81,7 @@ def _keep_fragment(step: Step, failure: Failure | None) -> AssistantMessage | No
         stop="error" if failure else "aborted",
         error=failure.message if failure else None,
     )
-    step.update_operation(reply=step.append(MessageEntry(message=fragment)).id)
+    step.update_operation(reply=step.append(MessageEntry(message=fragment, setup=step.state.setup)).id)
     return fragment
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from attrs import evolve
+
 from lanework.lanes import events
 from lanework.lanes.entries import BranchSummaryEntry, CompactionEntry, CompactionReason
 from lanework.lanes.errors import LaneBusy, LaneLocked, NotFound
@@ -59,8 +61,20 @@ def require_unlocked(lane: str, state: LaneState) -> None:
 
 
 def require_idle(step: Step) -> None:
-    if (operation := step.state.operation) is not None:
-        raise LaneBusy(f"The lane {step.lane!r} is busy with {operation.id}. Wait for it, or abort it.")
+    operation = step.state.operation
+    if isinstance(operation, Holding) and not step.is_driven:
+        # Its holder is gone, and it has nothing to resume.
+        endings.end(step, "aborted")
+    elif operation is not None:
+        if isinstance(operation, Run) and operation.suspended == "waiting":
+            advice = "It is waiting: see pending(), or abort it."
+        else:
+            advice = (
+                "Wait for it, or abort it."
+                if step.is_driven
+                else "If it was interrupted, resume() or abort it."
+            )
+        raise LaneBusy(f"The lane {step.lane!r} is busy with {operation.id}. {advice}")
 
 
 def require_entry(step: Step, entry_id: str | None) -> None:
@@ -97,6 +111,13 @@ def accept_piece(step: Step, spent: turns.Spent, progress: Summarising) -> None:
     endings.end_retries(step, succeeded=True)
     step.update_operation(summarising=progress)
     step.update(crashes=0)
+
+
+def accept_summary(step: Step, entry: CompactionEntry, seen_up_to: int) -> None:
+    """A custom entry may have landed after the context was read. It is kept, since no summary has it."""
+    if entry.first_kept_id is None and (unseen := step.edit.path(step.state.tip, after_seq=seen_up_to)):
+        entry = evolve(entry, first_kept_id=unseen[0].id)
+    end_compaction(step, entry)
 
 
 def end_compaction(step: Step, entry: CompactionEntry | None, failure: Failure | None = None) -> None:

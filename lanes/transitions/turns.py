@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from lanework.lanes import events
-from lanework.lanes.entries import MessageEntry
+from lanework.lanes.entries import Entry, MessageEntry
 from lanework.lanes.records import Failure
 from lanework.lanes.state import Call, DrainMode, Run, changed
 from lanework.lanes.transitions import calls, endings, queues
@@ -90,13 +90,20 @@ def store_setup(step: Step, digest: str, setup: Any) -> None:
 
 
 def accept_reply(
-    step: Step, reply: AssistantMessage, spent: Spent, rules: Rules, cleared: Mapping[int, calls.Clearance]
+    step: Step,
+    reply: AssistantMessage,
+    spent: Spent,
+    rules: Rules,
+    cleared: Mapping[int, calls.Clearance],
+    asked_at: Entry | None,
 ) -> None:
     """Append a reply and open its calls. Those already `cleared`, by position, start in this commit."""
     endings.take_partial(step)
     endings.end_retries(step, succeeded=True)
     reply = _with_own_call_ids(reply, step.edit.next_entry_id())
-    entry = step.append(MessageEntry(message=reply, setup=step.state.setup))
+    tip = step.state.tip
+    unseen = len(step.edit.path(tip, after_seq=asked_at.seq)) if asked_at and asked_at.id != tip else 0
+    entry = step.append(MessageEntry(message=reply, setup=step.state.setup, unseen=unseen))
     step.emit(events.MessageEnd, message=reply)
     record_try(step, spent)
     run, asked = step.run, reply.tool_calls

@@ -19,7 +19,7 @@ CREATE TABLE sessions (
     entry_seq INTEGER NOT NULL,
     event_seq INTEGER NOT NULL
 ) STRICT;
-CREATE INDEX sessions_by_age ON sessions (created, key);
+CREATE INDEX sessions_by_age ON sessions (created, id);
 CREATE INDEX sessions_by_base ON sessions (base_session) WHERE base_session IS NOT NULL;
 
 -- A fork's numbers go on from its base entry's, so `seq` falls along every path to the root.

@@ -1,5 +1,6 @@
 """Creating, listing and deleting sessions, and listing runs."""
 
+import math
 import secrets
 import time
 from collections.abc import Iterator
@@ -92,16 +93,13 @@ def has_metadata(metadata: dict[str, Any], wanted: dict[str, Any]) -> bool:
 
 
 def list_sessions(
-    db: apsw.Connection, owners: Owners, metadata: dict[str, Any], after: str | None, limit: int
+    db: apsw.Connection, owners: Owners, metadata: dict[str, Any], start: tuple[float, str] | None, limit: int
 ) -> list[SessionInfo]:
-    start: Any = (float("inf"), 0)
-    if after is not None:
-        view = SessionView(db, owners, after)
-        start = view.rows("SELECT created, key FROM sessions WHERE key = ?", view.row.key)[0]
     sql = (
-        "SELECT id, metadata FROM sessions WHERE id IS NOT NULL AND (created, key) < (?, ?)"
-        " ORDER BY created DESC, key DESC"
+        "SELECT id, metadata FROM sessions WHERE id IS NOT NULL AND (created, id) < (?, ?)"
+        " ORDER BY created DESC, id DESC"
     )
+    start = start or (math.inf, "")
     rows: Iterator[Any] = db.execute(sql, start)
     found = list(
         islice(
@@ -118,7 +116,7 @@ def list_runs(
     session: str | None,
     status: str | None,
     metadata: dict[str, Any],
-    after: str | None,
+    after: RunRecord | str | None,
     limit: int,
 ) -> list[RunRecord]:
     conditions: dict[str, Any] = {}
@@ -127,15 +125,15 @@ def list_runs(
     if status is not None:
         conditions["status = ?"] = status
     parameters = list(conditions.values())
-    if after is not None:
-        start = db.execute("SELECT started, rowid FROM runs WHERE id = ?", (after,)).fetchall()
-        if not start:
+    if isinstance(after, str):
+        bodies: list[Any] = db.execute("SELECT body FROM runs WHERE id = ?", (after,)).fetchall()
+        if not bodies:
             raise NotFound(f"There is no run {after!r} to list after.")
-        conditions["(started, rowid) < (?, ?)"] = None
-        parameters += start[0]
-    sql = (
-        f"SELECT body FROM runs WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY started DESC, rowid DESC"
-    )
+        after = decode(bodies[0][0], RunRecord)
+    if after is not None:
+        conditions["(started, id) < (?, ?)"] = None
+        parameters += after.started, after.id
+    sql = f"SELECT body FROM runs WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY started DESC, id DESC"
     rows: Iterator[Any] = db.execute(sql, parameters)
     records = (decode(body, RunRecord) for (body,) in rows)
     found = list(
