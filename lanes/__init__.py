@@ -36,6 +36,8 @@ from lanework.lanes.records import (
     Stats,
     Task,
 )
+from lanework.lanes.resources import CommandInfo, Dispatched, Resources
+from lanework.lanes.skills import ResourceProblem
 from lanework.lanes.submissions import Submission
 from lanework.lanes.tool_context import ToolContext
 from lanework.lanes.tools import Tool, ToolResult, tool
@@ -44,9 +46,11 @@ __all__ = [
     "Agent",
     "ApprovalPolicy",
     "BranchSummaryEntry",
+    "CommandInfo",
     "CompactionEntry",
     "CompactionPolicy",
     "CustomEntry",
+    "Dispatched",
     "Entry",
     "Event",
     "Failure",
@@ -65,6 +69,8 @@ __all__ = [
     "OperationInfo",
     "Pending",
     "RequestConflict",
+    "ResourceProblem",
+    "Resources",
     "RunFailed",
     "RunRecord",
     "RunResult",

@@ -5,29 +5,46 @@ from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 import anyio
+from attrs import evolve
 
 from lanework.lanes.engine import Engine
 from lanework.lanes.entries import Entry
 from lanework.lanes.errors import LaneBusy, OperationAborted
 from lanework.lanes.journal import View
-from lanework.lanes.records import RunResult
+from lanework.lanes.records import Input, RunResult
 from lanework.lanes.results import can_progress, read_result
 from lanework.lanes.submissions import await_result
 from lanework.lanes.transitions import calls, commands, operations
 from lanework.lanes.transitions.step import Step, lane_state, new_id
 from lanework.lanes.waiting import is_own_lane, refuse_self_wait, wait_until
-from lanework.providers import LaneworkError
+from lanework.providers import LaneworkError, UserMessage
 
 AbortVerdict = Literal["aborted", "idle", "target_changed"]
 
 
 async def abort(
-    engine: Engine, session: str, lane: str, operation_id: str | None, reason: str, *, abandon: bool
+    engine: Engine,
+    session: str,
+    lane: str,
+    operation_id: str | None,
+    reason: str,
+    *,
+    abandon: bool,
+    then: UserMessage | None = None,
 ) -> AbortVerdict:
+    def stop(step: Step) -> tuple[AbortVerdict, str | None]:
+        verdict, stopping = commands.abort(step, operation_id, reason, abandon=abandon)
+        if then is not None and verdict == "aborted":
+            # It speaks for whoever the stopped run was for.
+            origin = step.record(stopping) if stopping else None
+            item = Input(id=new_id("input"), lane=lane, kind="next_run", message=then, source="prompt")
+            if origin is not None:
+                item = evolve(item, metadata=origin.metadata, unattended=origin.unattended)
+            commands.admit(step, item, "next_run", None, engine.limits.queue_length)
+        return verdict, stopping
+
     await refuse_self_wait(engine, session, lane)
-    verdict, stopping = await engine.apply(
-        session, lane, lambda step: commands.abort(step, operation_id, reason, abandon=abandon)
-    )
+    verdict, stopping = await engine.apply(session, lane, stop, wake=then is not None)
     if verdict == "aborted":
         await _stopped(engine, session, lane, stopping)
     return verdict

@@ -136,10 +136,17 @@ class Lane:
         return await control.abort(*self._at, operation_id, checked_name(reason, "A reason"), abandon=False)
 
     async def interrupt(
-        self, operation_id: str | None = None, *, reason: str = "interrupt"
+        self, operation_id: str | None = None, *, reason: str = "interrupt", then: Content | None = None
     ) -> control.AbortVerdict:
-        """Like `abort`, but leaves behind a tool that does not stop at once."""
-        return await control.abort(*self._at, operation_id, checked_name(reason, "A reason"), abandon=True)
+        """Like `abort`, but leaves behind a tool that does not stop at once.
+
+        If the verdict is "aborted", `then` is admitted in the same commit and starts the next run.
+        """
+        message, reason = (
+            None if then is None else compose(then, self._engine.limits),
+            checked_name(reason, "A reason"),
+        )
+        return await control.abort(*self._at, operation_id, reason, abandon=True, then=message)
 
     async def resume(self) -> RunResult | None:
         """Take up interrupted work. Return the operation's result, or None if the lane has none."""
