@@ -11,6 +11,7 @@ from lanework.hooks.pipeline import Pipeline
 from lanework.lanes.entries import CustomEntry
 from lanework.lanes.limits import checked_count, checked_name, checked_seconds
 from lanework.lanes.output import OutputType
+from lanework.lanes.resources import Resources
 from lanework.lanes.state import DrainMode, Settings
 from lanework.lanes.tool_context import ToolContext
 from lanework.lanes.tools import Tool, ToolResult, tool
@@ -69,6 +70,7 @@ class Agent:
     system_prompt: str | Callable[[Any], str | Awaitable[str]] = ""
     tools: tuple[Tool, ...] = field(default=(), converter=_as_tools)
     hooks: tuple[Hook, ...] = field(default=(), converter=_as_hooks)
+    resources: Resources | None = None
     output: Any = None
     models: tuple[Model, ...] = field(default=(), converter=_as_models)
     api_key: Callable[[Any, str], str | Awaitable[str | None] | None] | None = field(default=None, repr=False)
@@ -92,7 +94,9 @@ class Agent:
             raise UsageError("system_prompt must be a string, or a function of the host's context.")
         if not (self.api_key is None or callable(self.api_key)):
             raise UsageError("api_key must be a function of the host's context and the model's name.")
-        names = [each.name for each in self.tools]
+        if not isinstance(self.resources, Resources | None):
+            raise UsageError(f"resources must be a Resources, not {type(self.resources).__name__}.")
+        names = [each.name for each in all_tools(self)]
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise UsageError(f"Two tools are named {twice[0]!r}. Give one another name with tool(name=...).")
         check_settings(default_settings(self))
@@ -128,6 +132,10 @@ class _Delegate:
         return ToolResult(f"The agent {self.agent.name} {why}", details=details, is_error=True)
 
 
+def all_tools(agent: Agent) -> tuple[Tool, ...]:
+    return agent.tools + (agent.resources.tools if agent.resources else ())
+
+
 def with_subagents(agent: Agent) -> Iterator[Agent]:
     yield agent
     for each in agent.tools:
@@ -142,7 +150,7 @@ def default_settings(agent: Agent) -> Settings:
         fast=agent.fast,
         steering_mode=agent.steering_mode,
         follow_up_mode=agent.follow_up_mode,
-        active_tools=tuple([each.name for each in agent.tools]),
+        active_tools=tuple([each.name for each in all_tools(agent)]),
         max_turns=agent.max_turns,
         request_options=agent.request_options,
     )

@@ -11,7 +11,7 @@ from attrs import evolve
 from lanework.hooks import AskApproval, Block, FinishedCall, PlannedCall, RunInfo
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.pipeline import HookFailed
-from lanework.lanes.jobs import Job
+from lanework.lanes.jobs import Job, Transition
 from lanework.lanes.schema import InvalidArguments
 from lanework.lanes.setup import Setup
 from lanework.lanes.state import Call
@@ -61,20 +61,21 @@ def _clearance(tool: Tool, args: dict[str, Any], ask: AskApproval | None = None)
     )
 
 
-async def run_call(job: Job) -> None:
+async def run_call(job: Job) -> Transition | None:
     driver = job.driver
     call, setup, operation = driver.state.call(job.subject), driver.setup, driver.state.operation
     if call is None:
-        return
+        return None
     execution = _Execution(job, call, setup)
     try:
         outcome = await execution.perform(call.task_of or (operation.id if operation else ""))
     except anyio.get_cancelled_exc_class():
         await execution.account_for_cancellation()
         raise
-    if outcome is not None:
-        rules = driver.setup.rules
-        await job.commit_call(lambda step, call: turns.finish_call(step, call, outcome, rules))
+    if outcome is None:
+        return None
+    rules = driver.setup.rules
+    return job.on_call(lambda step, call: turns.finish_call(step, call, outcome, rules))
 
 
 class _Execution:

@@ -131,7 +131,7 @@ async def hold(engine: Engine, session: str, lane: str, *, wait: bool) -> AsyncI
             await wait_until(engine, session, lane, is_free)
         driver = engine.driver(session, lane)
         if driver is not None:
-            with driver.adopt(hold_id) as job, job.scope:
+            with driver.adopt(hold_id):
                 yield
                 return
         engine.check_open()

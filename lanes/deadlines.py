@@ -11,7 +11,7 @@ _Expire = Callable[[str, str, float], Coroutine[Any, Any, None]]
 
 
 class Deadlines:
-    def __init__(self, expire: _Expire, spawn: Callable[..., None]) -> None:
+    def __init__(self, expire: _Expire, spawn: Callable[..., object]) -> None:
         self._expire = expire
         self._spawn = spawn
         self._wanted: dict[tuple[str, str], float] = {}

@@ -23,10 +23,9 @@ from lanework.lanes.call_jobs import run_call
 from lanework.lanes.compaction import Room, choose_cut
 from lanework.lanes.entries import Entry
 from lanework.lanes.errors import RuntimeClosed, SessionNotFound, StorageError
-from lanework.lanes.jobs import Job, Stale, current_job
+from lanework.lanes.jobs import Job, Stale, Transition, current_job
 from lanework.lanes.journal import Deposed
 from lanework.lanes.records import Failure
-from lanework.lanes.requests import PartialReply
 from lanework.lanes.setup import OperationFailed, Setup
 from lanework.lanes.state import LaneState, next_step, runnable_calls
 from lanework.lanes.summary_jobs import compact, navigate
@@ -43,6 +42,8 @@ _log = logging.getLogger("lanework")
 # How long an interrupt lets tools clean up before it leaves them behind, in seconds.
 _INTERRUPT_PATIENCE = 0.2
 
+_Work = Callable[[Job], Awaitable[Transition | None]]
+
 
 class Driver:
     def __init__(self, engine: "Engine", session: str, lane: str, epoch: int, state: LaneState) -> None:
@@ -52,7 +53,6 @@ class Driver:
         self.epoch = epoch
         self.state = state
         self.jobs: dict[str, Job] = {}
-        self.partial: PartialReply | None = None
         self.progress: dict[str, Any] = {}
         self.cache_key = hashlib.sha256(f"{session}\0{lane}".encode()).hexdigest()[:32]
         self._halted = False
@@ -70,9 +70,10 @@ class Driver:
         if self._halted:
             return
         state, closing = self.state, self.engine.closing
+        wanted = {call.id for call in state.calls if not call.cancelled}
         for job in self.jobs.values():
-            if not self._wants(job):
-                job.scope.cancel()
+            if not (job.finished or job.cancelled or self._wants(job, wanted)):
+                job.cancel()
         if state.driver != self.epoch:
             if not closing:
                 self._ensure("take_up", "take_up", "", _take_up)
@@ -80,7 +81,7 @@ class Driver:
         for call in runnable_calls(state):
             # A committed start is honoured even on close, or its outcome would be needlessly unknown.
             if call.status == "started" or not closing:
-                self._ensure(call.id, "call", call.id, run_call)
+                self._ensure(call.id, "call", call.id, run_call, cancelled=call.cancelled is not None)
         step, operation = next_step(state), state.operation
         if operation is not None and step == "stop":
             self._ensure(f"stop {operation.id}", step, operation.id, _stop)
@@ -91,7 +92,7 @@ class Driver:
         """Cancel every job and start no more."""
         self._halted = True
         for job in self.jobs.values():
-            job.scope.cancel()
+            job.cancel()
 
     async def changed(self) -> None:
         """Wait for a commit or a job's end."""
@@ -99,21 +100,22 @@ class Driver:
         await self._changed.wait()
 
     @contextlib.contextmanager
-    def adopt(self, operation_id: str) -> Iterator[Job]:
+    def adopt(self, operation_id: str) -> Iterator[None]:
         """Treat the caller's own block as the job of an external operation."""
         job = self.jobs[operation_id] = Job(self, "hold", operation_id)
         token = current_job.set(job)
         try:
-            self.reconcile()
-            yield job
+            with anyio.CancelScope() as scope:
+                job.on_cancel = scope.cancel
+                self.reconcile()
+                yield
         finally:
             current_job.reset(token)
             self._forget(operation_id, job)
 
-    def _wants(self, job: Job) -> bool:
+    def _wants(self, job: Job, wanted_calls: set[str]) -> bool:
         if job.kind == "call":
-            call = self.state.call(job.subject)
-            return call is not None and not call.cancelled
+            return job.subject in wanted_calls
         if job.kind == "take_up":
             return True
         operation = self.state.operation
@@ -121,35 +123,50 @@ class Driver:
             return False
         return job.kind == "stop" or not (operation.aborting or self.engine.closing)
 
-    def _ensure(self, key: str, kind: str, subject: str, work: Callable[[Job], Awaitable[None]]) -> None:
+    def _ensure(self, key: str, kind: str, subject: str, work: _Work, *, cancelled: bool = False) -> None:
         if key not in self.jobs:
             job = self.jobs[key] = Job(self, kind, subject)
-            if not self._wants(job):
-                job.scope.cancel()
-            self.engine.spawn(self._run, key, job, work)
+            job.on_cancel = self.engine.spawn(self._run, key, job, work).cancel
+            if cancelled:
+                job.cancel()
 
-    async def _run(self, key: str, job: Job, work: Callable[[Job], Awaitable[None]]) -> None:
+    async def _run(self, key: str, job: Job, work: _Work) -> None:
         current_job.set(job)
         try:
-            with job.scope:
-                try:
-                    await work(job)
-                except (Stale, Deposed, SessionNotFound, StorageError, RuntimeClosed):
-                    raise
-                except Exception as error:
-                    await self._fail(job, error)
-        except Stale:
-            pass
-        except (Deposed, SessionNotFound, RuntimeClosed):
-            self.halt()
+            last = await work(job)
         except Exception as error:
+            self._failed(key, job, error)
+        except BaseException:
+            if not job.cancelled:
+                self.halt()
+            self._forget(key, job)
+            raise
+        else:
+            if last is None:
+                self._forget(key, job)
+            else:
+                # The job keeps its place until this commit, so that its work is not started again.
+                job.commit_soon(
+                    last, lambda error: self._failed(key, job, error) if error else self._forget(key, job)
+                )
+        finally:
+            job.finished, job.on_cancel = True, None
+
+    def _failed(self, key: str, job: Job, error: BaseException, *, again: bool = False) -> None:
+        if isinstance(error, Deposed | SessionNotFound | RuntimeClosed):
+            self.halt()
+        elif isinstance(error, Stale):
+            pass
+        elif again or isinstance(error, StorageError) or job.kind in ("take_up", "stop"):
             # The job's outcome is not stored, so going on could repeat its effect.
             self.engine.quarantine(error)
-        except BaseException:
-            self.halt()
-            raise
-        finally:
-            self._forget(key, job)
+        else:
+            job.commit_soon(
+                self._failure(job, error),
+                lambda error: self._failed(key, job, error, again=True) if error else self._forget(key, job),
+            )
+            return
+        self._forget(key, job)
 
     def _forget(self, key: str, job: Job) -> None:
         job.finished = True
@@ -158,9 +175,7 @@ class Driver:
             self.progress.pop(key, None)
         self.reconcile()
 
-    async def _fail(self, job: Job, error: Exception) -> None:
-        if job.kind in ("take_up", "stop"):
-            raise error
+    def _failure(self, job: Job, error: BaseException) -> Transition:
         if isinstance(error, HookFailed):
             self.report(error.handler, error.error)
             failure = Failure("hook", str(error))
@@ -179,12 +194,16 @@ class Driver:
                 fate = calls.OUTCOME_UNKNOWN if call.status == "started" else "Not run."
                 calls.finish(step, call, calls.failed(f"{fate} {failure.message}"))
 
-        await job.commit(fail)
+        return fail
 
     @property
     def setup(self) -> Setup:
         agent, setup = self.engine.agents[self.state.agent], self._setup
-        if setup is None or setup.agent is not agent or setup.overrides != self.state.settings:
+        if (
+            setup is None
+            or setup.agent is not agent
+            or not (setup.overrides is self.state.settings or setup.overrides == self.state.settings)
+        ):
             setup = self._setup = Setup(agent, self.state.settings)
         return setup
 
@@ -246,7 +265,7 @@ async def _stop(job: Job) -> None:
     driver = job.driver
 
     def stopping() -> list[str]:
-        return [key for key, other in driver.jobs.items() if other is not job and other.scope.cancel_called]
+        return [key for key, other in driver.jobs.items() if other is not job and other.cancelled]
 
     with anyio.CancelScope() as patience:
         while stopping() or any(call.cancelled == "abort" for call in driver.state.calls):
@@ -261,7 +280,7 @@ async def _stop(job: Job) -> None:
             driver.jobs.pop(key, None)
 
 
-_OPERATION_JOBS: dict[str, Callable[[Job], Awaitable[None]]] = {
+_OPERATION_JOBS: dict[str, _Work] = {
     "request": request_reply,
     "review": review_turn,
     "compact": compact,

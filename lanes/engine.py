@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Protocol
 
 import anyio
+from anyio import TaskHandle
 from anyio.abc import TaskGroup
 from attrs import Factory, define, evolve
 
@@ -21,8 +22,8 @@ from lanework.lanes.branch import Branch
 from lanework.lanes.deadlines import Deadlines
 from lanework.lanes.driver import Driver
 from lanework.lanes.errors import RuntimeClosed, StorageError
-from lanework.lanes.jobs import Job
-from lanework.lanes.journal import Commit, Edit, Journal, T, View
+from lanework.lanes.jobs import Job, Transition
+from lanework.lanes.journal import Commit, Edit, Journal, T, Then, View
 from lanework.lanes.limits import Limits
 from lanework.lanes.requests import PartialReply
 from lanework.lanes.setup import OperationFailed
@@ -108,9 +109,9 @@ class Engine:
             for watcher in live.watchers:
                 watcher.look_again()
 
-    def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> None:
+    def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> TaskHandle[None]:
         """Start a task with the runtime's own context variables, never those of whoever caused it."""
-        self._variables.run(self._tasks.start_soon, function, *args)
+        return self._tasks.create_task(function(*args), name="lanework", context=self._variables.copy())
 
     def apply(
         self,
@@ -123,8 +124,10 @@ class Engine:
     ) -> Awaitable[T]:
         return self.journal.edit(session, _settled(lane, transition), wake=wake, epoch=epoch)
 
-    def apply_soon(self, session: str, lane: str, transition: Callable[[Step], object], epoch: int) -> None:
-        self.journal.edit_soon(session, _settled(lane, transition), epoch=epoch)
+    def apply_soon(
+        self, session: str, lane: str, transition: Transition, epoch: int, then: Then | None = None
+    ) -> None:
+        self.journal.edit_soon(session, _settled(lane, transition), epoch=epoch, then=then)
 
     def on_commit(self, commit: Commit) -> None:
         if self.stopped is not None:

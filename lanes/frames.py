@@ -177,7 +177,7 @@ class _Frames(Bell):
         view = view | {
             "tools": [card | {"progress": driver.progress.get(card["id"])} for card in view["tools"]]
         }
-        partial = driver.partial
+        partial = job.partial if run and (job := driver.jobs.get(run.id)) else None
         if (
             partial
             and isinstance(run, Run)

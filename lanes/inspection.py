@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import asdict, fields_dict, frozen
 
-from lanework.lanes.agent import check_settings, effective_settings, find_model
+from lanework.lanes.agent import all_tools, check_settings, effective_settings, find_model
 from lanework.lanes.branch import Branch
 from lanework.lanes.engine import Engine
 from lanework.lanes.journal import View
@@ -69,7 +69,7 @@ def checked_changes(engine: Engine, state: LaneState, changes: dict[str, Any]) -
         ):
             raise UsageError("active_tools must be a list of tool names.")
         changes["active_tools"] = tuple(sorted(tools) if isinstance(tools, set | frozenset) else tools)
-        known = [tool.name for tool in agent.tools] if agent else tools
+        known = [tool.name for tool in all_tools(agent)] if agent else tools
         if missing := [name for name in tools if name not in known]:
             raise UsageError(
                 f"The agent has no tool {missing[0]!r}. Its tools are: {', '.join(known) or 'none'}."

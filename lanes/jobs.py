@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from lanework.lanes.journal import T
+from lanework.lanes.journal import T, Then
 from lanework.lanes.records import Failure
-from lanework.lanes.requests import Try
+from lanework.lanes.requests import PartialReply, Try
 from lanework.lanes.state import Call
 from lanework.lanes.transitions import turns
 from lanework.lanes.transitions.step import Step
@@ -25,14 +25,26 @@ class Stale(LaneworkError):
     """The operation or call that a job worked for is over, so its outcome goes nowhere."""
 
 
+Transition = Callable[[Step], object]
+
+
 class Job:
+    """Its function may `commit` along the way, and returns its last transition for the driver to commit."""
+
     def __init__(self, driver: "Driver", kind: str, subject: str) -> None:
         """`subject` is the id of the call or the operation that the job works for."""
         self.driver = driver
         self.kind = kind
         self.subject = subject
-        self.scope = anyio.CancelScope()
+        self.cancelled = False
         self.finished = False
+        self.partial: PartialReply | None = None
+        self.on_cancel: Callable[[], None] | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self.on_cancel is not None:
+            self.on_cancel()
 
     async def commit(self, transition: Callable[[Step], T]) -> T:
         """Apply a transition if the job's subject is still open. Cancellation does not interrupt this."""
@@ -43,9 +55,9 @@ class Job:
             )
         return result
 
-    def commit_soon(self, transition: Callable[[Step], object]) -> None:
+    def commit_soon(self, transition: Transition, then: Then | None = None) -> None:
         driver = self.driver
-        driver.engine.apply_soon(driver.session, driver.lane, self._guarded(transition), driver.epoch)
+        driver.engine.apply_soon(driver.session, driver.lane, self._guarded(transition), driver.epoch, then)
 
     def _guarded(self, transition: Callable[[Step], T]) -> Callable[[Step], T]:
         def apply(step: Step) -> T:
@@ -60,25 +72,28 @@ class Job:
 
         return apply
 
-    async def commit_call(self, transition: Callable[[Step, Call], T]) -> T:
+    def on_call(self, transition: Callable[[Step, Call], T]) -> Callable[[Step], T]:
+        """Give a transition the job's call as it is stored at that moment."""
+
         def apply(step: Step) -> T:
             call = step.state.call(self.subject)
             assert call is not None
             return transition(step, call)
 
-        return await self.commit(apply)
+        return apply
+
+    async def commit_call(self, transition: Callable[[Step, Call], T]) -> T:
+        return await self.commit(self.on_call(transition))
 
     async def wait_for_retry(self) -> None:
         operation = self.driver.state.operation
         if operation is not None and operation.retries:
             await anyio.sleep(max(0.0, operation.retry_at - time.time()))
 
-    async def retry(self, attempt: Try, error: ModelError) -> bool:
-        """Account for a failed try. Return whether another is due; the driver will then start it."""
+    def retry(self, attempt: Try, error: ModelError) -> Transition | None:
+        """If another try is due, return the transition that stores that. The driver will then start it."""
         spent, operation = attempt.spent(), self.driver.state.operation
         delay = self.driver.setup.agent.retry.delay(operation.retries + 1, error) if operation else None
-        if delay is not None:
-            await self.commit(
-                lambda step: turns.schedule_retry(step, spent, Failure(error.kind, str(error)), delay)
-            )
-        return delay is not None
+        if delay is None:
+            return None
+        return lambda step: turns.schedule_retry(step, spent, Failure(error.kind, str(error)), delay)

@@ -19,6 +19,8 @@ from lanework.providers import LaneworkError
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Entry)
+# Called on the loop once an edit is committed, or with the reason why it is not.
+Then = Callable[[BaseException | None], None]
 
 
 class Deposed(LaneworkError):
@@ -137,9 +139,14 @@ class Journal(Protocol):
         """
 
     def edit_soon(
-        self, session: str, function: Callable[[Edit], object], *, epoch: int | None = None
+        self,
+        session: str,
+        function: Callable[[Edit], object],
+        *,
+        epoch: int | None = None,
+        then: Then | None = None,
     ) -> None:
-        """Queue an edit that nobody waits for. Edits are applied in the order given."""
+        """Queue an edit without waiting for it. Edits are applied in the order given."""
 
     def watch(self, session: str) -> None:
         """Report other processes' changes to the session, and its owner's death, until `unwatch`."""

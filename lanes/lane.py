@@ -13,6 +13,7 @@ from lanework.lanes.journal import T, View
 from lanework.lanes.limits import checked_count, checked_name, checked_seconds, checked_text
 from lanework.lanes.messages import Content, compose
 from lanework.lanes.records import Input, InputKind, Lifecycle, Pending, RunResult, Stats, Task
+from lanework.lanes.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes.results import read_pending
 from lanework.lanes.state import DrainMode
 from lanework.lanes.submissions import InputOptions, Submission, submit
@@ -104,6 +105,14 @@ class Lane:
             kind=checked_name(kind, "A kind"), data=self._engine.limits.checked_value(data, "The data")
         )
         return await self._apply(lambda step: commands.append_custom(step, entry))
+
+    async def commands(self) -> tuple[CommandInfo, ...]:
+        """What `dispatch` can run: the agent's host commands, templates and skills."""
+        return (await self._resources()).commands
+
+    async def dispatch(self, text: str, **options: Unpack[InputOptions]) -> Dispatched | None:
+        """Run `/name arguments`, or return None for any other text. An unknown name raises `NotFound`."""
+        return await (await self._resources()).dispatch(self, text, **options)
 
     # Queue
 
@@ -288,6 +297,9 @@ class Lane:
         return await side_requests.complete(
             *self._at, prompt, checked_text(system_prompt, "The prompt") or "", with_context
         )
+
+    async def _resources(self) -> Resources:
+        return self._engine.agent((await self.state()).agent).resources or Resources()
 
     async def _decide(
         self,

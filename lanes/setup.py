@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from lanework.hooks.host_code import call_host, describe_error
-from lanework.lanes.agent import Agent, effective_settings, find_model
+from lanework.lanes.agent import Agent, all_tools, effective_settings, find_model
 from lanework.lanes.records import Failure
 from lanework.lanes.state import Settings
 from lanework.lanes.transitions.turns import Rules
@@ -30,7 +30,7 @@ class Setup:
         self._settings = settings = effective_settings(agent, overrides)
         self._model: Model | None = None
         active = set(settings.active_tools or ())
-        self.tools = {each.name: each for each in agent.tools if each.name in active}
+        self.tools = {each.name: each for each in all_tools(agent) if each.name in active}
         self.specs = tuple([each.spec for each in self.tools.values()])
         self.rules = Rules(
             steering_mode=settings.steering_mode or agent.steering_mode,
@@ -64,7 +64,12 @@ class Setup:
             except Exception as error:
                 raise OperationFailed("hook", f"The system_prompt failed: {describe_error(error)}") from error
         output = self.output_type.instructions if self.output_type else ""
-        return "\n\n".join(part for part in (prompt, output) if part)
+        resources = self.agent.resources
+        # A list of skills is no use once their tool is switched off.
+        offered = resources is not None and all(each.name in self.tools for each in resources.tools)
+        return "\n\n".join(
+            filter(None, [prompt, resources.system_prompt if resources and offered else "", output])
+        )
 
     def request(
         self, messages: Sequence[Message], *, max_output_tokens: int | None = None, **fields: Any

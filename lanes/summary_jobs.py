@@ -194,7 +194,8 @@ async def _summarise(
 
 
 async def _recover(job: Job, attempt: Try, error: ModelError, halved: Summarising) -> None:
-    if await job.retry(attempt, error):
+    if retry := job.retry(attempt, error):
+        await job.commit(retry)
         return
     spent = attempt.spent()
     if error.kind == "context_overflow" and (halved.piece_bytes or 0) >= _MIN_PIECE_BYTES:

@@ -10,8 +10,8 @@ from lanework.lanes import events
 from lanework.lanes.branch import Branch
 from lanework.lanes.call_jobs import clear_without_host_code
 from lanework.lanes.compaction import Room, overflow_message
-from lanework.lanes.entries import Entry, MessageEntry
-from lanework.lanes.jobs import Job
+from lanework.lanes.entries import MessageEntry
+from lanework.lanes.jobs import Job, Transition
 from lanework.lanes.records import Failure
 from lanework.lanes.requests import PartialReply, Try
 from lanework.lanes.schema import InvalidArguments
@@ -22,17 +22,16 @@ from lanework.providers import AssistantMessage, Delta, ModelError, ModelInfo, T
 from lanework.providers.history import History, in_call_order
 
 
-async def request_reply(job: Job) -> None:
+async def request_reply(job: Job) -> Transition | None:
     driver = job.driver
     await job.wait_for_retry()
     setup, info, branch, history, system_prompt = await driver.next_request(job.subject)
     state, run = driver.state, driver.state.operation
     if not isinstance(run, Run):
-        return
+        return None
     room = Room.of(setup.agent.compaction, info, state, history)
     if room.is_crowded(branch.tokens(history, info.name)) and not run.compacted and driver.cut(branch, room):
-        await job.commit(lambda step: operations.begin_run_compaction(step, "threshold"))
-        return
+        return lambda step: operations.begin_run_compaction(step, "threshold")
 
     asked_at, messages = branch.last, branch.messages() if setup.pipeline.has("transform_context") else ()
     if (stored := branch.setup(system_prompt, setup.specs))[0] != state.setup:
@@ -44,7 +43,7 @@ async def request_reply(job: Job) -> None:
     if setup.pipeline.has("transform_context"):
         planned = await setup.pipeline.transform_context(attempt.plan(system_prompt, messages, setup.specs))
         history = branch.transformed(info, planned.system_prompt, setup.specs, planned.messages)
-    partial = driver.partial = PartialReply(run.id, run.turn, info.name)
+    partial = job.partial = PartialReply(run.id, run.turn, info.name)
 
     def on_delta(delta: Delta) -> None:
         partial.add(delta)
@@ -56,21 +55,18 @@ async def request_reply(job: Job) -> None:
             history, on_delta, turn=state.replies, attempt=state.failed_tries + 1, cache_key=driver.cache_key
         )
     except ModelError as error:
-        driver.engine.forget_partial(job)
-        if not await job.retry(attempt, error):
-            await _give_up(job, attempt, error, partial, info, branch, history)
+        return job.retry(attempt, error) or _give_up(job, attempt, error, partial, info, branch, history)
     except anyio.get_cancelled_exc_class():
         if attempt.was_sent:
+            driver.engine.forget_partial(job)
             spent = attempt.spent()
             await job.commit(_leaving(partial, lambda step: turns.record_try(step, spent)))
         raise
-    else:
-        driver.engine.forget_partial(job)
-        await _accept(job, attempt, reply, asked_at)
     finally:
         driver.engine.forget_partial(job)
-        if driver.partial is partial:
-            driver.partial = None
+    setup, spent = driver.setup, attempt.spent(reply)
+    cleared = {} if driver.engine.closing else clear_without_host_code(setup, reply)
+    return lambda step: turns.accept_reply(step, reply, spent, setup.rules, cleared, asked_at)
 
 
 def _leaving(partial: PartialReply, transition: Callable[[Step], None]) -> Callable[[Step], None]:
@@ -84,13 +80,7 @@ def _leaving(partial: PartialReply, transition: Callable[[Step], None]) -> Calla
     return apply
 
 
-async def _accept(job: Job, attempt: Try, reply: AssistantMessage, asked_at: Entry | None) -> None:
-    setup, spent = job.driver.setup, attempt.spent(reply)
-    cleared = {} if job.driver.engine.closing else clear_without_host_code(setup, reply)
-    await job.commit(lambda step: turns.accept_reply(step, reply, spent, setup.rules, cleared, asked_at))
-
-
-async def _give_up(
+def _give_up(
     job: Job,
     attempt: Try,
     error: ModelError,
@@ -98,7 +88,7 @@ async def _give_up(
     info: ModelInfo,
     branch: Branch,
     history: History,
-) -> None:
+) -> Transition:
     """Fail the run, unless the request overflowed and one compaction may still cure that."""
     driver, spent = job.driver, attempt.spent()
     failure, compact, state = Failure(error.kind, str(error)), False, driver.state
@@ -118,10 +108,10 @@ async def _give_up(
         else:
             endings.fail(step, failure)
 
-    await job.commit(_leaving(partial, give_up))
+    return _leaving(partial, give_up)
 
 
-async def review_turn(job: Job) -> None:
+async def review_turn(job: Job) -> Transition:
     driver, review = job.driver, turns.Review()
     setup, run = driver.setup, driver.state.operation
     if isinstance(run, Run) and (setup.rules.reviews_turns or setup.rules.reviews_answers):
@@ -135,7 +125,7 @@ async def review_turn(job: Job) -> None:
             except InvalidArguments as problem:
                 review = evolve(review, output_problem=str(problem))
     rules = driver.setup.rules
-    await job.commit(lambda step: turns.end_turn(step, rules, review))
+    return lambda step: turns.end_turn(step, rules, review)
 
 
 def _last_round(branch: Branch, run: Run) -> tuple[AssistantMessage, tuple[ToolResultMessage, ...]]:

@@ -12,7 +12,7 @@ import anyio
 import apsw
 
 from lanework.lanes.errors import RuntimeClosed, SessionNotFound
-from lanework.lanes.journal import Commit, Deposed, T
+from lanework.lanes.journal import Commit, Deposed, T, Then
 from lanework.providers import LaneworkError
 from lanework.runtime.store.database import MEMORY, Location
 from lanework.runtime.store.mailbox import Mailbox
@@ -43,7 +43,6 @@ class Store:
             self._writer if self._in_memory else Worker(location, location.connect, self._finished, mode="")
         )
         self._refusal: LaneworkError | None = None
-        self._unconfirmed = False
         self._waiting: set[Task] = set()
         # The writer's thread alone uses these, but for `_watched`, to which the loop adds and removes keys.
         self._owned: dict[str, Known] = {}
@@ -76,13 +75,19 @@ class Store:
         return result
 
     def edit_soon(
-        self, session: str, function: Callable[[SessionEdit], object], *, epoch: int | None = None
+        self,
+        session: str,
+        function: Callable[[SessionEdit], object],
+        *,
+        epoch: int | None = None,
+        then: Then | None = None,
     ) -> None:
         if self._refusal is None:
-            self._unconfirmed = True
             self._submit(
-                self._writer, Task(functools.partial(self._edit, session, function, False, epoch, None), None)
+                self._writer, Task(functools.partial(self._edit, session, function, False, epoch, None), then)
             )
+        elif then is not None:
+            then(self._refusal)
 
     async def change(self, function: Callable[[apsw.Connection], T], *, session: str | None = None) -> T:
         """Commit a change that is no transition. Those who watch `session` are told to look again."""
@@ -97,7 +102,7 @@ class Store:
 
     async def flush(self) -> None:
         """Wait for the edits that are queued, if there are any."""
-        if self._unconfirmed:
+        if self._waiting:
             await self.change(lambda db: None)
 
     async def outside_transaction(self, function: Callable[[apsw.Connection], None]) -> None:
@@ -144,10 +149,11 @@ class Store:
     def abandon_callers(self) -> None:
         """Wake whoever still waits, when no outcome can reach them any more."""
         self.refuse(RuntimeClosed("The runtime is closed."))
-        for task in self._waiting:
-            if task.done is not None and not task.done.is_set():
-                task.error = RuntimeClosed("The runtime closed before this call was confirmed.")
-                task.done.set()
+        while self._waiting:
+            task = self._waiting.pop()
+            task.error = RuntimeClosed("The runtime closed before this call was confirmed.")
+            if task.then is not None:
+                task.then(task.error)
 
     def close(self) -> None:
         """Finish what is queued, then let go of the file and of every session. This blocks."""
@@ -161,18 +167,15 @@ class Store:
     async def _call(self, worker: Worker, function: Callable[[apsw.Connection, Task], Any]) -> Any:
         self.check_open()
         done = anyio.Event()
-        task = Task(function, done)
-        self._waiting.add(task)
-        try:
-            self._submit(worker, task)
-            await done.wait()
-        finally:
-            self._waiting.discard(task)
+        task = Task(function, lambda error: done.set())
+        self._submit(worker, task)
+        await done.wait()
         if task.error is not None:
             raise task.error
         return task.value
 
     def _submit(self, worker: Worker, task: Task) -> None:
+        self._waiting.add(task)
         if self._inline:
             worker.run([task])
         else:
@@ -185,8 +188,9 @@ class Store:
             for task in batch:
                 if task.news is not None:
                     self.on_commit(task.news)
-                if task.done is not None:
-                    task.done.set()
+                self._waiting.discard(task)
+                if task.then is not None:
+                    task.then(task.error)
 
         self.mailbox.post(deliver)
 

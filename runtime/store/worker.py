@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import anyio
 import apsw
 
+from lanework.lanes.journal import Then
 from lanework.runtime.store.database import FAULTS, Location, transaction
 
 _POLL_SECONDS = 0.04
@@ -18,11 +18,11 @@ _MAX_BATCH = 512
 class Task:
     """A function of the connection, and later its outcome."""
 
-    __slots__ = ("done", "error", "function", "news", "value")
+    __slots__ = ("error", "function", "news", "then", "value")
 
-    def __init__(self, function: Callable[[apsw.Connection, "Task"], Any], done: anyio.Event | None) -> None:
+    def __init__(self, function: Callable[[apsw.Connection, "Task"], Any], then: Then | None) -> None:
         self.function = function
-        self.done = done
+        self.then = then
         self.value: Any = None
         self.error: BaseException | None = None
         # What to tell the engine once the transaction has committed.
