@@ -1,0 +1,3 @@
+from lanework.runtime.cli import main
+
+main(prog_name="lanework")

@@ -1,0 +1,80 @@
+"""From --agent, --model and --tools to the agents that a command runs."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from lanework.runtime import Agent, LaneworkError
+from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
+
+
+def load_agents(spec: str | None, model: str | None, tools: str | None) -> tuple[Agent, ...]:
+    """Return no agents if neither is named: a provider is never picked from the environment."""
+    if spec is None:
+        agents = () if model is None else (Agent(model=model),)
+    else:
+        agents = tuple([_with_model(agent, model) for agent in _import_agents(spec)])
+    return agents
+
+
+def _with_model(agent: Agent, name: str | None) -> Agent:
+    if name is None:
+        return agent
+    # One of the agent's own models may carry a base URL or a key.
+    known = {model.name: model for model in (*agent.models, agent.model)}
+    return agent.replace(model=known.get(name, name), models=known.values())
+
+
+def _import_agents(spec: str) -> tuple[Agent, ...]:
+    source, _, name = spec.rpartition(":")
+    if not source or not name.isidentifier():
+        source, name = spec, "agent"
+    module = import_code(source)
+    found = getattr(module, name, None)
+    agents = tuple(found) if isinstance(found, list | tuple) else (found,)
+    if agents and all(isinstance(agent, Agent) for agent in agents):
+        return agents
+    others = [key for key, value in vars(module).items() if isinstance(value, Agent)]
+    raise CommandError(
+        f"{name!r} in {source} is a {type(found).__name__}, not an Agent or a list of them."
+        if hasattr(module, name)
+        else f"{source} defines no {name!r}.",
+        f"Its agents are: {', '.join(others)}." if others else "Define one with agent = Agent(model=...).",
+        status=WRONG_USAGE,
+    )
+
+
+def import_code(source: str) -> ModuleType:
+    """Import a file or a module of the user's. As under `python`, it can import its neighbours."""
+    is_file = source.endswith(".py") or os.sep in source
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    if is_file and not os.path.isfile(path):
+        raise CommandError(f"There is no file {source}.", status=WRONG_USAGE)
+    if (folder := str(path.parent) if is_file else os.getcwd()) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return _import_file(path) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise CommandError(f"{source} does not import: {_cause(error, folder)}", status=WRONG_USAGE) from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"_lanework_{path.stem}" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _cause(error: BaseException, folder: str) -> str:
+    cause = str(error) if isinstance(error, LaneworkError) else f"{type(error).__name__}: {error}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.name == "<module>" and frame.filename.startswith(folder) and frame.filename != sys.argv[0]:
+            return f"{cause} ({os.path.basename(frame.filename)}, line {frame.lineno})"
+    return cause

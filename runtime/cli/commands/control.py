@@ -1,0 +1,80 @@
+"""Steering and stopping a run from outside. Neither command loads an agent or drives anything."""
+
+import click
+import trio
+
+from lanework.runtime import Lane
+from lanework.runtime.cli.driving import outcome
+from lanework.runtime.cli.errors import COMPLETED, FAILED
+from lanework.runtime.cli.inputs import text_or_stdin
+from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.cli.options import lane_option
+from lanework.runtime.cli.waiting import pending_lines
+
+
+@command()
+@click.argument("session_id", metavar="SESSION")
+@click.argument("text", callback=text_or_stdin)
+@lane_option
+@click.option("--request-id", metavar="ID", help="Makes the command safe to repeat.")
+async def steer(call: Invocation, session_id: str, text: str, lane_name: str, request_id: str | None) -> None:
+    """Add TEXT to the run in SESSION, after its current tool calls. On an idle lane it starts a run."""
+    async with call.open() as runtime:
+        lane = await call.lane(runtime, session_id, lane_name)
+        await lane.steer(text, request_id=request_id)
+        call.out.say("queued")
+        await note_what_follows(call, lane)
+
+
+async def note_what_follows(call: Invocation, lane: Lane) -> None:
+    """Say so when stored input or a decision will not take effect by itself."""
+    operation = (await lane.lifecycle()).operation
+    call.out.note(*pending_lines(call, lane.session_id, await lane.pending()))
+    if operation is not None and operation.interrupted:
+        hint = call.resume_hint(lane.session_id)
+        call.out.note(f"No process is running this session. A worker will take it up, or use: {hint}")
+
+
+@command()
+@click.argument("session_id", metavar="SESSION")
+@click.option("--then", metavar="TEXT", help="Start a new run with TEXT in the stopped one's place.")
+@lane_option
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=10.0,
+    metavar="SECONDS",
+    help="How long to wait for the turn to end. [default: 10]",
+)
+@click.option("--force", is_flag=True, help="Also end a run that a dead process left behind.")
+async def interrupt(
+    call: Invocation, session_id: str, then: str | None, lane_name: str, timeout: float, force: bool
+) -> int:
+    """Stop the turn in SESSION. Prints "served" once it has ended, or "refused" and the reason."""
+    if then is not None and not then.strip():
+        raise click.UsageError("The text of --then is empty.")
+    async with call.open() as runtime:
+        lane = await call.lane(runtime, session_id, lane_name)
+        operation = (await lane.lifecycle()).operation
+        if operation is None:
+            call.out.say("refused: no active turn")
+            return FAILED
+        if operation.interrupted and not force:
+            call.out.say("refused: not running")
+            call.out.note(f"End the stored run with --force, or go on with: {call.resume_hint(session_id)}")
+            return FAILED
+        call.farewell = "Interrupted. The request to stop may already be stored."
+        with trio.move_on_after(timeout) as deadline:
+            if then is not None:
+                await lane.submit(then, when_busy="interrupt")
+            await lane.interrupt(operation.id, reason="outside interrupt")
+            # The stored outcome is the proof, since the turn may have ended by itself meanwhile.
+            result = await outcome(lane.submission(operation.id).result())
+        if deadline.cancelled_caught:
+            call.out.say(f"unconfirmed: the turn has not ended after {timeout:g} s")
+            call.out.note("The request is stored, and takes effect when the running process next responds.")
+            return FAILED
+        served = result is not None and result.status == "aborted"
+        call.out.say("served" if served else "refused: no active turn")
+        await note_what_follows(call, lane)
+        return COMPLETED if served else FAILED

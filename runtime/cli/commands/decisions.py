@@ -1,0 +1,148 @@
+"""Approving, denying and answering. With an agent the run goes on here; without, the decision is stored."""
+
+import contextlib
+import getpass
+import re
+from collections.abc import Awaitable, Callable
+
+import click
+
+from lanework.lanes import Pending, events
+from lanework.runtime import Lane, RunResult, Runtime, Submission
+from lanework.runtime.cli.commands.control import note_what_follows
+from lanework.runtime.cli.driving import drive, top_lane, top_lanes
+from lanework.runtime.cli.errors import COMPLETED, WRONG_USAGE, CommandError
+from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.cli.live import printing_events
+from lanework.runtime.cli.options import events_option
+
+_Decide = Callable[[Lane, Pending], Awaitable[Submission]]
+
+
+def _login_name() -> str | None:
+    with contextlib.suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None
+
+
+_session_argument = click.argument("session_id", metavar="SESSION")
+_id_argument = click.argument("request_id", metavar="[ID]", required=False)
+_by_option = click.option("--by", metavar="NAME", help="Who decided. [default: your login name]")
+
+
+@command(agent="optional")
+@_session_argument
+@_id_argument
+@click.option("--always", is_flag=True, help="Also allow this tool for the rest of the session.")
+@_by_option
+@events_option
+async def approve(
+    call: Invocation, session_id: str, request_id: str | None, always: bool, by: str | None, as_json: bool
+) -> int:
+    """Let the call ID run, by default the only one that waits. With --agent, the run goes on here."""
+
+    async def decide(lane: Lane, request: Pending) -> Submission:
+        return await lane.approve(request.id, by=by or _login_name(), always=always)
+
+    return await _decide(call, session_id, "approval", request_id, decide, "approved", as_json)
+
+
+@command(agent="optional")
+@_session_argument
+@_id_argument
+@click.option("--reason", metavar="TEXT", help="What the model is told.")
+@_by_option
+@events_option
+async def deny(
+    call: Invocation,
+    session_id: str,
+    request_id: str | None,
+    reason: str | None,
+    by: str | None,
+    as_json: bool,
+) -> int:
+    """Refuse the call ID, by default the only one that waits. With --agent, the run goes on here."""
+
+    async def decide(lane: Lane, request: Pending) -> Submission:
+        return await lane.deny(request.id, reason=reason, by=by or _login_name())
+
+    return await _decide(call, session_id, "approval", request_id, decide, "denied", as_json)
+
+
+@command(agent="optional")
+@_session_argument
+@click.argument("words", metavar="[ID] ANSWER...", nargs=-1, required=True)
+@_by_option
+@events_option
+async def answer(
+    call: Invocation, session_id: str, words: tuple[str, ...], by: str | None, as_json: bool
+) -> int:
+    """Answer the question ID, by default the only one that waits. With --agent, the run goes on here.
+
+    For a question that takes several answers, give each as an argument of its own.
+    """
+    request_id = words[0] if re.fullmatch("(question|approval)_[0-9a-f_]+", words[0]) else None
+    choices = words[1:] if request_id else words
+    if not choices:
+        raise click.UsageError("The answer is missing.")
+
+    async def decide(lane: Lane, request: Pending) -> Submission:
+        given = list(choices) if request.multiple else " ".join(choices)
+        return await lane.answer(request.id, given, by=by or _login_name())
+
+    return await _decide(call, session_id, "question", request_id, decide, "answered", as_json)
+
+
+async def _decide(
+    call: Invocation,
+    session_id: str,
+    kind: str,
+    request_id: str | None,
+    decide: _Decide,
+    done: str,
+    as_json: bool,
+) -> int:
+    async def start() -> RunResult:
+        await call.use_model(lane)
+        return await (await decide(lane, request)).result()
+
+    async with call.open() as runtime:
+        lane, request = await _find(call, runtime, session_id, kind, request_id)
+        if call.agents:
+            return await drive(call, runtime, lane, start, as_json=as_json)
+        session = await runtime.session(session_id, create=False)
+        async with printing_events(call.out, session, []) if as_json else contextlib.nullcontext():
+            await decide(lane, request)
+        if not as_json:
+            call.out.say(f"{done} {request.id}")
+        await note_what_follows(call, lane)
+        return COMPLETED
+
+
+async def _find(
+    call: Invocation, runtime: Runtime, session_id: str, kind: str, request_id: str | None
+) -> tuple[Lane, Pending]:
+    session = await call.session(runtime, session_id)
+    found = [
+        (lane, request)
+        for lane in await top_lanes(session)
+        for request in await lane.pending()
+        if request.kind == kind and request_id in (None, request.id)
+    ]
+    hint = f"See what it waits for with: {call.hint('show', session_id)}"
+    if len(found) > 1:
+        ids = ", ".join([f"{request.id} ({request.tool})" for _, request in found])
+        raise CommandError(f"{len(found)} {kind}s are waiting. Name one: {ids}.", hint, status=WRONG_USAGE)
+    if found:
+        return found[0]
+    # A decision may be repeated, as after a kill, so look among those that are settled.
+    after = 0
+    while request_id is not None and (page := await session.past_events(after=after, limit=1000)):
+        after += len(page)
+        for event in page:
+            if not isinstance(event, events.ApprovalRequested | events.QuestionRequested):
+                continue
+            if (event.request.id, event.request.kind) == (request_id, kind):
+                return await top_lane(session, event.request.lane), event.request
+    what = f"{kind} {request_id!r}" if request_id else f"{kind} waiting"
+    raise CommandError(f"The session {session_id!r} has no {what}.", hint)

@@ -1,0 +1,75 @@
+import click
+from rich.cells import cell_len
+
+from lanework.providers import Usage, to_json
+from lanework.runtime import SessionInfo
+from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.cli.options import json_option
+from lanework.runtime.cli.output import Line
+from lanework.runtime.cli.text import one_line
+from lanework.runtime.cli.waiting import local_time
+
+_PAGE = 500
+
+
+@command()
+@click.option(
+    "--status", type=click.Choice(["running", "interrupted", "waiting", "idle"]), help="Only such sessions."
+)
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="At most this many. [default: all]")
+@json_option
+async def sessions(call: Invocation, status: str | None, limit: int | None, as_json: bool) -> None:
+    """List the sessions, newest first."""
+    found: list[SessionInfo] = []
+    async with call.open() as runtime:
+        after = None
+        while len(found) != limit and (page := await runtime.sessions(limit=_PAGE, after=after)):
+            after = page[-1].id
+            found = [*found, *[info for info in page if status in (None, info.status)]][:limit]
+    if as_json:
+        call.out.json([to_json(info) for info in found])
+    elif not found:
+        call.out.note("No sessions.")
+    else:
+        rows = [
+            [each.id, each.status, local_time(each.updated), f"{each.usage.total:,}", cost(each.usage)]
+            for each in found
+        ]
+        rows = [[*row, each.name or ""] for row, each in zip(rows, found, strict=True)]
+        call.out.say(*_table(["SESSION", "STATUS", "UPDATED", "TOKENS", "COST", "NAME"], rows))
+
+
+@command()
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--session", "session_id", metavar="ID", help="Search this session only.")
+@click.option("--limit", type=click.IntRange(1), default=20, metavar="N", help="At most this many. [20]")
+@json_option
+async def search(
+    call: Invocation, words: tuple[str, ...], session_id: str | None, limit: int, as_json: bool
+) -> None:
+    """Find the entries that hold every word of TEXT, newest first."""
+    async with call.open() as runtime:
+        hits = await runtime.search(" ".join(words), session=session_id, limit=limit + 1)
+    if as_json:
+        call.out.json([to_json(hit) for hit in hits[:limit]])
+    elif not hits:
+        call.out.note("No matches.")
+    else:
+        rows = [[hit.session, hit.entry_id, local_time(hit.time), hit.snippet] for hit in hits[:limit]]
+        call.out.say(*_table(["SESSION", "ENTRY", "TIME", "TEXT"], rows))
+        if len(hits) > limit:
+            call.out.note("There are more matches; raise --limit to see them.")
+
+
+def cost(usage: Usage) -> str:
+    return "unknown" if usage.cost is None else f"${usage.cost:,.4f}"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> list[Line]:
+    cells = [headings, *[[one_line(cell) for cell in row] for row in rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    padded = [
+        "  ".join([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)])
+        for row in cells
+    ]
+    return [Line(row.rstrip(), "plain" if index else "strong") for index, row in enumerate(padded)]

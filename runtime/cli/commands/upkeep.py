@@ -1,0 +1,73 @@
+import os
+import sys
+
+import click
+import trio
+
+from lanework.runtime import LaneBusy, SessionBusy
+from lanework.runtime.cli.errors import COMPLETED, FAILED, CommandError
+from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.cli.options import lane_option
+from lanework.runtime.cli.text import counted
+
+
+@command(agent="required")
+@click.argument("session_id", metavar="SESSION")
+@click.option("--instructions", metavar="TEXT", help="What the summary should take care to keep.")
+@lane_option
+async def compact(call: Invocation, session_id: str, instructions: str | None, lane_name: str) -> None:
+    """Have the model summarise the older part of SESSION. No entry is deleted."""
+    async with call.open() as runtime:
+        lane = await call.lane(runtime, session_id, lane_name)
+        await call.use_model(lane)
+        call.farewell = f"Interrupted. Finish the summary with: {call.resume_hint(session_id)}"
+        before = await lane.stats()
+        try:
+            entry = await lane.compact(instructions=instructions)
+        except (LaneBusy, SessionBusy):
+            hint = f"Look at it with: {call.hint('show', session_id, lane=lane_name)}"
+            raise CommandError(f"The session {session_id!r} has an unfinished run.", hint) from None
+        after = await lane.stats()
+    if entry is None:
+        call.out.say("Nothing was compacted: the conversation is too short, or a hook declined.")
+    else:
+        call.out.say(f"Compacted from about {before.context_tokens:,} tokens to {after.context_tokens:,}.")
+
+
+@command()
+@click.argument("target", metavar="FILE")
+async def backup(call: Invocation, target: str) -> None:
+    """Copy the database to the new FILE. Runs in other processes go on meanwhile."""
+    async with call.open() as runtime:
+        await runtime.backup(target)
+    call.out.say(f"Backed up {call.db} to {target} ({_size(target):,} bytes).")
+
+
+@command()
+@click.argument("session_ids", metavar="SESSION...", nargs=-1, required=True)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
+async def delete(call: Invocation, session_ids: tuple[str, ...], yes: bool) -> int:
+    """Delete sessions for good, and give their space back to the disk. Forks keep what they share."""
+    ids = list(dict.fromkeys(session_ids))
+    before = _size(call.db)
+    async with call.open() as runtime:
+        for session_id in ids:
+            if (await (await call.session(runtime, session_id)).info()).status == "running":
+                hint = f"Stop it first with: {call.hint('interrupt', session_id)}"
+                raise CommandError(f"The session {session_id!r} is running, so nothing was deleted.", hint)
+        if not yes and sys.stdin and sys.stdin.isatty():
+            call.out.note(f"Delete {', '.join(ids)} for good? [y/N]")
+            reply = await trio.to_thread.run_sync(os.read, sys.stdin.fileno(), 1024, abandon_on_cancel=True)
+            if reply.strip().lower() not in (b"y", b"yes"):
+                call.out.note("Nothing was deleted.")
+                return FAILED
+        for session_id in ids:
+            await runtime.delete_session(session_id)
+        await runtime.vacuum()
+    call.out.say(f"Deleted {counted(len(ids), 'session')}; freed {max(0, before - _size(call.db)):,} bytes.")
+    return COMPLETED
+
+
+def _size(database: str) -> int:
+    paths = [os.path.realpath(os.path.expanduser(database)) + suffix for suffix in ("", "-wal")]
+    return sum([os.path.getsize(path) for path in paths if os.path.exists(path)])

@@ -1,0 +1,27 @@
+"""Exit statuses, and the error that ends a command with one or two lines."""
+
+from typing import IO, Any
+
+import click
+
+from lanework.runtime.cli.text import one_line
+
+COMPLETED = 0
+FAILED = 1
+WRONG_USAGE = 2
+WAITING = 3
+INTERRUPTED = 130
+
+
+class CommandError(click.ClickException):
+    """An expected error: its cause and, where the cause does not say it, the next step."""
+
+    def __init__(self, cause: str, next_step: str | None = None, *, status: int = FAILED) -> None:
+        super().__init__(cause)
+        self.next_step = next_step
+        self.exit_code = status  # type: ignore[misc]
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        click.echo(f"Error: {one_line(self.message)}", file, err=True)
+        if self.next_step:
+            click.echo(self.next_step, file, err=True)

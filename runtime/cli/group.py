@@ -1,0 +1,82 @@
+"""The table of commands. Nothing heavy is imported until one of them is called."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from lanework.runtime.cli.errors import INTERRUPTED, WRONG_USAGE, CommandError
+from lanework.runtime.cli.options import shared_options
+
+# A command's name, its "module:function" in `commands`, and its line in the help.
+COMMANDS = {
+    "run": ("run:run", "Run one prompt to its answer."),
+    "resume": ("resume:resume", "Continue interrupted runs and queued input."),
+    "worker": ("worker:worker", "Keep taking up work that no process is driving."),
+    "sessions": ("listing:sessions", "List the sessions, newest first."),
+    "show": ("show:show", "Print a conversation, and what it waits for."),
+    "tree": ("tree:tree", "Draw a session's branches."),
+    "search": ("listing:search", "Find the entries that hold some words."),
+    "steer": ("control:steer", "Add a message to a run in any process."),
+    "interrupt": ("control:interrupt", "Stop a run in any process."),
+    "approve": ("decisions:approve", "Let a waiting tool call run."),
+    "deny": ("decisions:deny", "Refuse a waiting tool call."),
+    "answer": ("decisions:answer", "Answer a tool's question."),
+    "compact": ("upkeep:compact", "Summarise the older part of a conversation."),
+    "backup": ("upkeep:backup", "Copy the database while runs go on."),
+    "delete": ("upkeep:delete", "Delete sessions and give their space back."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"{__package__}.commands.{module}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _short_endings():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _short_endings():
+            return super().invoke(ctx)
+
+
+@contextlib.contextmanager
+def _short_endings() -> Iterator[None]:
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        hint = f"See: {error.ctx.command_path} --help" if error.ctx else None
+        raise CommandError(error.format_message(), hint, status=WRONG_USAGE) from None
+    except (KeyboardInterrupt, click.Abort):
+        raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+@click.group(
+    "lanework",
+    cls=_LazyGroup,
+    params=shared_options(show_agent=True),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 completed, 1 failed, 2 wrong usage, 3 waiting for a person, 130 interrupted.",
+)
+@click.version_option(package_name="lanework", message="lanework %(version)s")
+def main(**_shared: Any) -> None:
+    """Run LLM agent turns that survive a kill, and look after their sessions.
+
+    --db, --agent, --model and --tools work before or after the command's name.
+    """

@@ -1,0 +1,38 @@
+"""Prompts from the command line or standard input, and images from files."""
+
+import base64
+import codecs
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from lanework.providers import Image
+
+_IMAGE_STARTS = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+
+
+def text_or_stdin(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str:
+    """A click callback. Beside a given text, standard input is left alone: it may never end."""
+    if text not in (None, "-") or sys.stdin is None or (text is None and sys.stdin.isatty()):
+        return text or ""
+    data = sys.stdin.buffer.read()
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError as error:
+        raise click.UsageError(f"Standard input is not UTF-8 text (byte {error.start}).") from None
+
+
+def read_image(path: Path) -> Image:
+    data = path.read_bytes()
+    for media_type, start in _IMAGE_STARTS.items():
+        if re.match(start, data, re.DOTALL):
+            return Image(base64.b64encode(data).decode(), media_type)
+    raise click.UsageError(f"{path} is not a PNG, JPEG, GIF or WebP image.")

@@ -1,0 +1,136 @@
+"""What every command shares. A new one is a line in `group.COMMANDS` and a function such as:
+
+@command()
+@click.argument("session_id", metavar="SESSION")
+async def lanes(call: Invocation, session_id: str) -> None:
+    async with call.open() as runtime:
+        session = await call.session(runtime, session_id)
+        call.out.say(*(await session.info()).lanes)
+"""
+
+import functools
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Literal
+
+import click
+from attrs import define
+
+from lanework.lanes import Event, events
+from lanework.runtime import Agent, Lane, Runtime, Session, SessionNotFound, open_runtime
+from lanework.runtime.cli.agents import load_agents
+from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
+from lanework.runtime.cli.options import DEFAULT_DB, shared_options, take_shared
+from lanework.runtime.cli.output import Line, Output, reserved_stdout
+from lanework.runtime.cli.running import Signalled, run_until_signalled, short_errors
+from lanework.runtime.cli.text import one_line, shell_word
+
+_Function = Callable[..., Awaitable[int | None]]
+
+
+@define
+class Invocation:
+    """One call of a command. `given` has the shared options as they were typed."""
+
+    given: dict[str, str]
+    agents: tuple[Agent, ...]
+    out: Output
+    # What to say if a signal ends the command.
+    farewell: str | None = None
+
+    @property
+    def db(self) -> str:
+        return self.given.get("db", os.environ.get("LANEWORK_DB") or DEFAULT_DB)
+
+    def open(
+        self, *, create: bool = False, listener: Callable[[Event], object] | None = None, **options: Any
+    ) -> AbstractAsyncContextManager[Runtime]:
+        """Open the database with this call's agents. `options` are those of `open_runtime`."""
+        path = os.path.expanduser(self.db)
+        if not create and (not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path))):
+            raise CommandError(
+                f"There is no database at {self.db}.",
+                "Name one with --db or LANEWORK_DB, or start one with: lanework run",
+            )
+        listeners = [self._warn, listener] if listener else [self._warn]
+        return open_runtime(self.db, *self.agents, listeners=listeners, **options)
+
+    async def session(self, runtime: Runtime, session_id: str) -> Session:
+        try:
+            return await runtime.session(session_id, create=False)
+        except SessionNotFound as error:
+            raise CommandError(str(error), f"List them with: {self.hint('sessions')}") from None
+
+    async def lane(self, runtime: Runtime, session_id: str, name: str) -> Lane:
+        return await (await self.session(runtime, session_id)).lane(name, create=False)
+
+    async def use_model(self, lane: Lane) -> None:
+        """A model stored on the lane wins over the agent's, so --model has to replace that one too."""
+        model = self.given.get("model")
+        if model is not None and (await lane.state()).overrides.get("model", model) != model:
+            await lane.configure(model=model)
+
+    def hint(self, name: str, *words: str, lane: str = "main", drives: bool = False, flag: str = "") -> str:
+        """A command line to paste, for this database and, if it `drives` a run, for these agents."""
+        options = [flag] if flag else []
+        for key, value in self.given.items():
+            if key == "db" or drives:
+                options += [f"--{key}", value]
+        options += [] if lane == "main" else ["--lane", lane]
+        dashed = any(word.startswith("-") for word in words)
+        arguments = [*options, "--", *words] if dashed else [*words, *options]
+        return " ".join(["lanework", name, *map(shell_word, arguments)])
+
+    def resume_hint(self, *session: str, flag: str = "", lane: str = "main") -> str:
+        hint = self.hint("resume", *session, drives=True, flag=flag, lane=lane)
+        if "agent" in self.given or "model" in self.given:
+            return hint
+        return hint.replace("lanework resume", "lanework --agent FILE.py:NAME resume", 1)
+
+    def _warn(self, event: Event) -> None:
+        if isinstance(event, events.HandlerError):
+            self.out.note(Line(one_line(f"Warning: {event.handler} failed: {event.error}"), "notice"))
+
+
+def command(
+    *, agent: Literal["required", "optional", "unused"] = "unused", ends_on_sigterm: bool = False
+) -> Callable[[_Function], click.Command]:
+    """Make a command of an async function, which takes an `Invocation` and may return an exit status.
+
+    With `ends_on_sigterm`, as for a service, that signal is the ordinary way to stop, with status 0.
+    """
+
+    def decorate(function: _Function) -> click.Command:
+        @functools.wraps(function)
+        def invoke(**arguments: Any) -> None:
+            given = take_shared(arguments)
+            with short_errors(), reserved_stdout() as out:
+                # Agent code is imported outside the loop, since it may run a loop of its own to set up.
+                agents = () if agent == "unused" else _load(given, required=agent == "required")
+                call = Invocation(given, agents, out)
+                try:
+                    status = run_until_signalled(functools.partial(function, call, **arguments))
+                except Signalled as signalled:
+                    out.note(call.farewell or "Interrupted.")
+                    is_ordinary = ends_on_sigterm and signalled.number == signal.SIGTERM
+                    status = 0 if is_ordinary else 128 + signalled.number
+            click.get_current_context().exit(status or 0)
+
+        made = click.command(function.__name__.rstrip("_"))(invoke)
+        made.params += shared_options(show_agent=agent != "unused")
+        return made
+
+    return decorate
+
+
+def _load(given: dict[str, str], *, required: bool) -> tuple[Agent, ...]:
+    agents = load_agents(given.get("agent"), given.get("model"), given.get("tools"))
+    if required and not agents:
+        raise CommandError(
+            "This command needs an agent.",
+            "Give --agent FILE.py:NAME, or --model anthropic/ID, openai/ID or openai-chat/ID.",
+            status=WRONG_USAGE,
+        )
+    return agents

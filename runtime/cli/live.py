@@ -1,0 +1,97 @@
+"""Showing a lane's work as it happens: as JSON events, or drawn on a terminal."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import trio
+
+from lanework.providers import to_json
+from lanework.runtime import Lane, Session
+from lanework.runtime.cli.output import Line, Output
+from lanework.runtime.cli.transcript import Transcript, retry_line
+
+# More entries than can arrive between two frames.
+WINDOW = 1000
+
+
+async def snapshot(lane: Lane, window: int = WINDOW) -> dict[str, Any]:
+    async with lane.frames(window=window) as frames:
+        return await anext(frames)
+
+
+@contextlib.asynccontextmanager
+async def printing_events(out: Output, session: Session, wanted_runs: list[str]) -> AsyncIterator[None]:
+    """Print the session's events during the block. Of `wanted_runs` that had none, print the past ones."""
+    printed = (await session.info()).last_event
+    seen_runs: set[str | None] = set()
+
+    async def follow() -> None:
+        nonlocal printed
+        async for event in stream:
+            out.json(to_json(event))
+            printed = event.seq or printed
+            seen_runs.add(event.run)
+
+    async with session.events(after=printed) as stream, trio.open_nursery() as nursery:
+        nursery.start_soon(follow)
+        yield
+        nursery.cancel_scope.cancel()
+    for event in await session.past_events(after=printed):
+        out.json(to_json(event))
+        seen_runs.add(event.run)
+    after = 0
+    while (unseen := set(wanted_runs) - seen_runs) and (
+        page := await session.past_events(after=after, limit=1000)
+    ):
+        after += len(page)
+        for event in page:
+            if event.run in unseen:
+                out.json(to_json(event))
+
+
+@contextlib.asynccontextmanager
+async def drawing(out: Output, session: Session, lane: Lane, *, echo: bool) -> AsyncIterator[None]:
+    """Stream the lane's text and tool activity to the terminal during the block."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    def as_text(lines: list[Line]) -> Text:
+        return Text("\n").join([Text.from_ansi(line.rendered()) for line in lines])
+
+    def print_above(lines: list[Line]) -> None:
+        if lines:
+            console.print(as_text(lines), soft_wrap=True)
+
+    def draw(frame: dict[str, Any]) -> None:
+        final = transcript.fold(frame)
+        live.update(as_text(transcript.live(console.width, max(1, console.height - 2))))
+        print_above(final)
+        live.refresh()
+
+    async def follow_frames() -> None:
+        async for frame in frames:
+            draw(frame)
+
+    async def follow_retries() -> None:
+        async for event in stream:
+            if event.lane == lane.name and (line := retry_line(event)):
+                print_above([line])
+
+    last = await lane.entries(limit=1)
+    transcript = Transcript(after=last[-1].seq if last else 0, echo=echo)
+    console = Console(file=out.stdout, markup=False, emoji=False, highlight=False)
+    live = Live(
+        console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+    with live, out.through(print_above):
+        # A kill would leave it hidden.
+        console.show_cursor()
+        async with lane.frames(window=WINDOW) as frames, session.events() as stream:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(follow_frames)
+                nursery.start_soon(follow_retries)
+                yield
+                nursery.cancel_scope.cancel()
+            draw(await snapshot(lane))

@@ -1,0 +1,40 @@
+"""The options that work both before and after a command's name, and others that several commands take."""
+
+from typing import Any
+
+import click
+
+DEFAULT_DB = "lanework.db"
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+events_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON event a line.")
+lane_option = click.option(
+    "--lane", "lane_name", default="main", metavar="NAME", help="The lane. [default: main]"
+)
+
+
+def shared_options(*, show_agent: bool) -> list[click.Parameter]:
+    """Every command accepts them all, so that one shell alias serves for every command."""
+    agent_options = {
+        "--agent": ("FILE.py:NAME", "The Agent to run, also as MODULE:NAME."),
+        "--model": ("PROVIDER/ID", "Replace the agent's model, or make a plain agent."),
+        "--tools": ("NAMES", "Add any of read,write,edit,bash. All but read ask for approval."),
+    }
+    return [
+        click.Option(["--db"], metavar="FILE", help=f"The database. [default: LANEWORK_DB or {DEFAULT_DB}]"),
+        *[
+            click.Option([name], metavar=metavar, help=text, hidden=not show_agent)
+            for name, (metavar, text) in agent_options.items()
+        ],
+    ]
+
+
+def take_shared(arguments: dict[str, Any]) -> dict[str, str]:
+    """Take the shared options out of a command's arguments. Those after its name win over those before."""
+    before = click.get_current_context().find_root().params
+    given = {}
+    for name in ("db", "agent", "model", "tools"):
+        after = arguments.pop(name)
+        if (value := before.get(name) if after is None else after) is not None:
+            given[name] = value
+    return given

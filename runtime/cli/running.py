@@ -1,0 +1,75 @@
+"""Running a command under trio: signals close it in good order, and expected errors come out short."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+
+import trio
+
+from lanework.runtime import LaneworkError, RunFailed, UsageError
+from lanework.runtime.cli.errors import FAILED, WRONG_USAGE, CommandError
+
+
+class Signalled(Exception):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def run_until_signalled(main: Callable[[], Awaitable[int | None]]) -> int | None:
+    """The first SIGINT, SIGTERM or SIGHUP cancels `main` and raises `Signalled`. Another exits at once."""
+    received: list[int] = []
+
+    async def supervise() -> int | None:
+        scope, token = trio.CancelScope(), trio.lowlevel.current_trio_token()
+
+        # A plain handler, so that the second signal works even while a tool blocks the loop.
+        def on_signal(number: int, frame: object) -> None:
+            if received and number != signal.SIGHUP:
+                os._exit(128 + number)
+            received.append(number)
+            token.run_sync_soon(scope.cancel)
+
+        with _handling(on_signal), scope:
+            return await main()
+        raise Signalled(received[0])
+
+    return trio.run(supervise)
+
+
+@contextlib.contextmanager
+def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                    stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    """Turn what the library or the system refused into a `CommandError`. A bug keeps its traceback."""
+    try:
+        try:
+            yield
+        except BaseExceptionGroup as group:
+            expected, unexpected = group.split((CommandError, LaneworkError, OSError))
+            if unexpected is not None:
+                raise
+            first: BaseException | None = expected
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first or group from None
+    except LaneworkError as error:
+        raise CommandError(
+            describe(error), status=WRONG_USAGE if isinstance(error, UsageError) else FAILED
+        ) from None
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        raise CommandError(f"{where}{error.strerror or error}.") from None
+
+
+def describe(error: LaneworkError) -> str:
+    return f"The run failed ({error.kind}): {error}" if isinstance(error, RunFailed) else str(error)

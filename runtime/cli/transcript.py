@@ -1,0 +1,143 @@
+"""Entries and frames as lines for a person. Both come as the library's plain JSON."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import evolve
+from rich.cells import chop_cells
+
+from lanework.lanes import Event, events, fold_frame
+from lanework.runtime.cli.output import Line
+from lanework.runtime.cli.text import counted, one_line
+
+Json = dict[str, Any]
+
+_RESULT_LINES = 4
+_PREVIEW = 160
+_QUEUE_LINES = 5
+
+
+def call_text(name: str, args: Json) -> str:
+    shown = [
+        f"{key if key.isidentifier() else json.dumps(key)}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in args.items()
+    ]
+    return f"{name}({', '.join(shown)})"
+
+
+def entry_lines(entry: Json, *, full: bool = False) -> list[Line]:
+    """Without `full`, thinking is left out, and arguments, results and summaries are cut short."""
+    if entry["type"] == "message":
+        return list(_message_lines(entry["message"], full))
+    if entry["type"] == "custom":
+        data = f"[{entry['kind']}] {json.dumps(entry['data'], ensure_ascii=False)}"
+        return [Line(data if full else one_line(data, _PREVIEW), "faint")]
+    title = "The conversation so far" if entry["type"] == "compaction" else "A branch that was left"
+    return [Line(f"[{title} was summarised]", "notice"), Line(_indented(entry["summary"], full), "faint")]
+
+
+def _message_lines(message: Json, full: bool) -> Iterator[Line]:
+    if message["role"] == "user":
+        yield Line("> " + _content_text(message).replace("\n", "\n> "), "strong")
+    elif message["role"] == "tool_result":
+        label = f"{message['name']} failed" if message["is_error"] else message["name"]
+        text = _indented(f"{label}: {_content_text(message)}", full)
+        yield Line(text, "error" if message["is_error"] else "faint")
+    else:
+        for block in message["content"]:
+            if block["type"] == "tool_call":
+                text = f"* {call_text(block['name'], block['args'])}"
+                yield Line(text if full else one_line(text, _PREVIEW), "tool")
+            elif block["text"].strip() and (full or block["type"] == "text"):
+                yield Line(block["text"].strip("\n"), "plain" if block["type"] == "text" else "faint")
+        if message["stop"] in ("aborted", "error", "length"):
+            yield Line(f"[This reply was cut short: {message['stop']}]", "notice")
+
+
+def _content_text(message: Json) -> str:
+    return "\n".join([block.get("text", f"[{block.get('media_type')}]") for block in message["content"]])
+
+
+def _indented(text: str, full: bool) -> str:
+    lines = text.rstrip().split("\n")
+    if not full:
+        hidden = len(lines) - _RESULT_LINES
+        lines = [line if len(line) <= _PREVIEW else line[:_PREVIEW] + "…" for line in lines[:_RESULT_LINES]]
+        lines += [f"… {counted(hidden, 'more line')}"] if hidden > 0 else []
+    return "  " + "\n  ".join(lines)
+
+
+def entry_summary(entry: Json) -> str:
+    """Who said what, in one short line."""
+    if entry["type"] != "message":
+        return one_line(f"{entry['type']}: {entry.get('kind') or entry['summary']}", 80)
+    message = entry["message"]
+    if message["role"] != "assistant":
+        return one_line(f"{message.get('name', 'user')}: {_content_text(message)[:1000]}", 80)
+    return one_line(
+        "assistant: " + " ".join([line.text[:1000] for line in _message_lines(message, False)]), 80
+    )
+
+
+def retry_line(event: Event) -> Line | None:
+    if not isinstance(event, events.RetryStart):
+        return None
+    cause = one_line(event.failure.message, _PREVIEW)
+    return Line(f"[Trying again in {event.delay:.1f} s ({event.failure.kind}): {cause}]", "notice")
+
+
+class Transcript:
+    """Folds frames into lines that are final, and lines that are redrawn while the lane works.
+
+    Streamed text stays among the second until it is committed, so that of a failed try just goes away.
+    """
+
+    def __init__(self, *, after: int = 0, echo: bool = True) -> None:
+        """`after` is the `seq` of the last entry to leave out. Without `echo`, the first prompt is too."""
+        self.view: Json = {}
+        self._seq = after
+        self._echo = echo
+
+    def fold(self, frame: Json) -> list[Line]:
+        """Return the lines that became final."""
+        self.view = fold_frame(self.view or None, frame)
+        lines = []
+        for entry in self.view["entries"]:
+            if entry["seq"] > self._seq:
+                self._seq = entry["seq"]
+                if self._echo or entry.get("message", {}).get("role") != "user":
+                    lines += entry_lines(entry)
+                self._echo = True
+        return lines
+
+    def live(self, width: int, height: int) -> list[Line]:
+        """The last rows of what is under way, each at most `width` cells wide."""
+        rows: list[Line] = []
+        for line in self._under_way():
+            for text in line.text.expandtabs().split("\n")[-height:]:
+                rows += [evolve(line, text=row) for row in chop_cells(text, max(width, 2)) or [""]]
+        return rows[-height:]
+
+    def _under_way(self) -> Iterator[Line]:
+        if not self.view:
+            return
+        for block in self.view["partial"]:
+            if block["type"] == "tool_call":
+                yield Line(one_line(f"* {block['name']} {block['text'][:_PREVIEW]}"), "tool")
+            elif block["text"].strip():
+                yield Line(block["text"][-20_000:], "plain" if block["type"] == "text" else "faint")
+        cards = [card for card in self.view["tools"] if card["status"] != "waiting"]
+        for card in cards:
+            progress = card["progress"]
+            if not isinstance(progress, str):
+                progress = "" if progress is None else json.dumps(progress, ensure_ascii=False)
+            latest = progress.strip().rpartition("\n")[2]
+            yield Line(one_line(f"… {card['label']} {card['status']} {latest}", _PREVIEW), "notice")
+        status = self.view["status"]
+        if status not in ("idle", "waiting") and not (
+            status == "running" and (cards or self.view["partial"])
+        ):
+            yield Line(f"… {status}", "faint")
+        for item in self.view["queue"][:_QUEUE_LINES]:
+            yield Line(one_line(f"[{item['status']}] {item['text']}", _PREVIEW), "faint")
