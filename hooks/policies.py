@@ -17,8 +17,8 @@ def budget(*, tokens: int | None = None, cost: float | None = None, seconds: flo
     A cost limit also refuses once the cost is unknown, since it could then never trip.
     """
     limits = [limit for limit in (tokens, cost, seconds) if limit is not None]
-    if not limits or not all(limit >= 0 for limit in limits):
-        raise UsageError("A budget needs tokens=, cost= or seconds=, and none may be negative.")
+    if not limits or not all(isinstance(limit, int | float) and limit >= 0 for limit in limits):
+        raise UsageError("A budget needs tokens=, cost= or seconds=, each a number of 0 or more.")
 
     def within_budget(request: PlannedRequest) -> Refuse | None:
         used = request.run.usage
@@ -55,7 +55,12 @@ def tool_policy(
 
 
 def _patterns(patterns: Iterable[str]) -> list[str]:
-    return [patterns] if isinstance(patterns, str) else list(patterns)
+    listed = (
+        list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
+    )
+    if not all(isinstance(pattern, str) for pattern in listed):
+        raise UsageError("A tool policy takes tool names or patterns, as strings.")
+    return listed
 
 
 def _matches(name: str, patterns: list[str]) -> bool:

@@ -18,11 +18,10 @@ from lanework.lanes.state import Call
 from lanework.lanes.tool_context import Parked, ToolContext
 from lanework.lanes.tools import Tool, as_result
 from lanework.lanes.transitions import calls, turns
-from lanework.lanes.transitions.calls import CallOutcome, Clearance, failed
+from lanework.lanes.transitions.calls import CallOutcome, Clearance, failed, refused
 from lanework.providers import AssistantMessage, Text, UsageError
 from lanework.providers.encoding import checked_json
 
-_RAN_BEFORE = "It had begun earlier, and may have done part of its work."
 _WITHHELD = "The call ran, but its result is withheld because it could not be reviewed."
 
 
@@ -95,16 +94,14 @@ class _Execution:
         tool = self._setup.tools.get(self._call.name)
         if tool is None:
             known = ", ".join(self._setup.tools) or "none"
-            return failed(f"There is no tool named {self._call.name!r:.100}. The tools are: {known}.")
+            return refused(
+                self._call, f"There is no tool named {self._call.name!r:.100}. The tools are: {known}."
+            )
         run = await driver.run_info(run_id)
         if self._call.status != "started":
             verdict = await self._clear(tool, run)
             if isinstance(verdict, CallOutcome):
-                return (
-                    evolve(verdict, content=f"{verdict.content}\n{_RAN_BEFORE}")
-                    if self._call.ran
-                    else verdict
-                )
+                return verdict
             if driver.engine.closing:
                 return None
             started = await job.commit_call(lambda step, call: calls.start(step, call, verdict))
@@ -133,18 +130,20 @@ class _Execution:
                 )
             tool.validate(args)
         except InvalidArguments as error:
-            return failed(str(error))
+            return refused(call, str(error))
         except Exception as error:
-            return failed(f"Not run: its arguments could not be checked. {describe_error(error)}")
+            return refused(call, f"Not run: its arguments could not be checked. {describe_error(error)}")
         planned = PlannedCall(run=run, id=call.id, name=call.name, args=args, fixed=call.fixed)
         try:
             args, verdict = await self._setup.pipeline.before_tool(planned, tool.validate)
         except HookFailed as error:
             self._job.driver.report(error.handler, error.error)
             invalid = isinstance(error.error, InvalidArguments)
-            return failed(f"Blocked: {error.error}" if invalid else f"Blocked: the {error.handler} failed.")
+            return refused(
+                call, f"Blocked: {error.error}" if invalid else f"Blocked: the {error.handler} failed."
+            )
         if isinstance(verdict, Block):
-            return failed(f"Blocked: {verdict.reason}", terminate=verdict.terminate)
+            return refused(call, f"Blocked: {verdict.reason}", terminate=verdict.terminate)
         if verdict is None and not call.fixed and await self._needs_approval(tool, args):
             verdict = AskApproval()
         return _clearance(tool, args, verdict)

@@ -69,13 +69,13 @@ async def _stopped(engine: Engine, session: str, lane: str, operation_id: str | 
 
 async def resume(engine: Engine, session: str, lane: str) -> RunResult | None:
     def take(step: Step) -> str | None:
-        calls.expire(step, step.edit.now)
-        if can_progress(step.edit, step.state):
-            engine.agent(step.state.agent)
-            step.edit.claim()
+        for state in calls.family(step.edit, lane).values():
+            if state.has_work:
+                step.edit.claim()
+                engine.agent(state.agent)
         return step.state.operation.id if step.state.operation else None
 
-    operation_id = await engine.apply(session, lane, take)
+    operation_id = await engine.apply(session, lane, take, wake=True)
     if operation_id is None:
         return None
     return await await_result(engine, session, lane, lambda view: read_result(view, operation_id))

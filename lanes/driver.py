@@ -24,16 +24,18 @@ from lanework.lanes.compaction import Room, choose_cut
 from lanework.lanes.entries import Entry
 from lanework.lanes.errors import RuntimeClosed, SessionNotFound, StorageError
 from lanework.lanes.jobs import Job, Stale, Transition, current_job
-from lanework.lanes.journal import Deposed
+from lanework.lanes.journal import Deposed, View
 from lanework.lanes.records import Failure
+from lanework.lanes.requests import Try
 from lanework.lanes.setup import OperationFailed, Setup
 from lanework.lanes.state import LaneState, next_step, runnable_calls
 from lanework.lanes.summary_jobs import compact, navigate
 from lanework.lanes.transitions import calls, endings, operations
-from lanework.lanes.transitions.step import Step
+from lanework.lanes.transitions.step import Step, lane_state
 from lanework.lanes.turn_jobs import request_reply, review_turn
 from lanework.providers import ModelInfo
 from lanework.providers.history import History
+from lanework.providers.model import Purpose
 
 if TYPE_CHECKING:
     from lanework.lanes.engine import Engine
@@ -221,6 +223,27 @@ class Driver:
         if operation is not None and operation.id == run_id and operation.usage is not info.usage:
             info = self._runs[run_id] = evolve(info, usage=operation.usage)
         return info
+
+    async def new_try(self, setup: Setup, run_id: str, purpose: Purpose) -> Try:
+        """A sub-agent's requests also pass the `before_request` hooks above it, so that budgets hold."""
+        run, guards = await self.run_info(run_id), []
+
+        def read(view: View) -> None:
+            state = self.state
+            while (parent := state.parent) is not None:
+                state, record = lane_state(view, parent.lane), view.run(parent.run_id)
+                if record is not None and (agent := self.engine.agents.get(state.agent)):
+                    current = (
+                        state.operation if state.operation and state.operation.id == record.id else record
+                    )
+                    above = evolve(
+                        run, lane=parent.lane, run_id=record.id, usage=current.usage, started=record.started
+                    )
+                    guards.append((agent._pipeline, above))
+
+        if self.state.parent is not None:
+            await self.engine.journal.read(self.session, read)
+        return Try(self.engine, setup, run, purpose, guards)
 
     async def branch(self) -> Branch:
         while self._branch is None or self._branch.tip != self.state.tip:

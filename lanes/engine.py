@@ -76,7 +76,7 @@ class Engine:
         self.limits = limits
         self.clients: dict[object, Closable] = {}
         self.tool_threads = anyio.CapacityLimiter(limits.tool_threads)
-        self.deadlines = Deadlines(self._expire, self.spawn)
+        self.deadlines = Deadlines(self._expire_quietly, self.spawn)
         self.closing = False
         self.stopped: LaneworkError | None = None
         self.on_stop: Callable[[LaneworkError], None] = lambda reason: None
@@ -122,7 +122,16 @@ class Engine:
         wake: bool = False,
         epoch: int | None = None,
     ) -> Awaitable[T]:
-        return self.journal.edit(session, _settled(lane, transition), wake=wake, epoch=epoch)
+        """Commit a transition. One that may `wake` the lane comes after any deadline that has passed."""
+
+        def after_deadlines(step: Step) -> T:
+            if step.edit.lane(lane) is not None and step.state.calls:
+                calls.expire(step, step.edit.now)
+                endings.settle(step.edit)
+            return transition(step)
+
+        edit = _settled(lane, after_deadlines if wake else transition)
+        return self.journal.edit(session, edit, wake=wake, epoch=epoch)
 
     def apply_soon(
         self, session: str, lane: str, transition: Transition, epoch: int, then: Then | None = None
@@ -278,12 +287,13 @@ class Engine:
             job, partial = self._unsaved.popitem()
             job.commit_soon(functools.partial(turns.save_partial, partial=partial.message()))
 
-    async def _expire(self, session: str, lane: str, deadline: float) -> None:
-        # The loop's clock said that the time has come. Under a mock clock, the wall clock disagrees.
+    async def expire(self, session: str, lane: str, deadline: float) -> None:
+        # The loop's clock may have said that the time has come. Under a mock clock, the wall clock disagrees.
+        await self.apply(session, lane, lambda step: calls.expire(step, deadline), wake=True)
+
+    async def _expire_quietly(self, session: str, lane: str, deadline: float) -> None:
         with contextlib.suppress(LaneworkError):
-            await self.apply(
-                session, lane, lambda step: calls.expire(step, max(deadline, step.edit.now)), wake=True
-            )
+            await self.expire(session, lane, deadline)
 
     def quarantine(self, cause: BaseException) -> None:
         """Stop every effect. What is stored stays whole, and a new runtime goes on from it."""

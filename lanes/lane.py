@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack, cast, get_args
 from lanework.lanes import control, inspection, reading, side_requests
 from lanework.lanes.engine import Engine
 from lanework.lanes.entries import BranchSummaryEntry, CompactionEntry, CustomEntry, Entry
+from lanework.lanes.errors import RequestConflict
 from lanework.lanes.frames import Frame, open_frames
 from lanework.lanes.inspection import LaneInfo
 from lanework.lanes.journal import T, View
@@ -314,9 +315,14 @@ class Lane:
         checked_name(id, "A request's id")
         answer = {"value": value, "by": checked_text(by, "by"), "reason": reason}
         answer = self._engine.limits.checked_value(answer, "The answer")
-        run_id = await self._apply(
-            lambda step: commands.decide(step, kind, id, answer, always=always), wake=True
-        )
+        try:
+            run_id = await self._apply(
+                lambda step: commands.decide(step, kind, id, answer, always=always), wake=True
+            )
+        except RequestConflict:
+            # If the conflict is with a deadline, the refusal also undid that deadline's effect.
+            await self._apply(lambda step: None, wake=True)
+            raise
         return Submission(*self._at, run_id)
 
     async def _apply(self, transition: Callable[[Step], T], *, wake: bool = False) -> T:

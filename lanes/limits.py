@@ -23,6 +23,7 @@ class Limits:
     round_bytes: int = 200 * 2**10
     crash_tries: int = 4
     tool_threads: int = 64
+    agent_depth: int = 8
 
     def __attrs_post_init__(self) -> None:
         for name, value in asdict(self).items():

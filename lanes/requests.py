@@ -9,7 +9,7 @@ from attrs import evolve
 
 from lanework.hooks import PlannedPayload, PlannedRequest, RunInfo
 from lanework.hooks.host_code import call_host, describe_error
-from lanework.hooks.pipeline import HookFailed
+from lanework.hooks.pipeline import HookFailed, Pipeline
 from lanework.lanes.setup import OperationFailed, Setup
 from lanework.lanes.transitions.turns import Spent
 from lanework.providers import (
@@ -34,11 +34,22 @@ if TYPE_CHECKING:
 
 
 class Try:
-    def __init__(self, engine: "Engine", setup: Setup, run: RunInfo | None, purpose: Purpose) -> None:
-        """`run` may be None for an agent that has no hooks and no key callback."""
+    def __init__(
+        self,
+        engine: "Engine",
+        setup: Setup,
+        run: RunInfo,
+        purpose: Purpose,
+        guards_above: Sequence[tuple[Pipeline, RunInfo]] = (),
+    ) -> None:
+        self._guards = [
+            (each, whose)
+            for each, whose in [(setup.pipeline, run), *guards_above]
+            if each.has("before_request")
+        ]
         self._engine = engine
         self._setup = setup
-        self._run: Any = run
+        self._run = run
         self._purpose = purpose
         self._exchange: Exchange | None = None
         self._began = 0.0
@@ -56,9 +67,14 @@ class Try:
             tools=tools,
         )
 
-    async def guard(self, planned: PlannedRequest) -> None:
-        if refusal := await self._setup.pipeline.before_request(planned):
-            raise OperationFailed(refusal.kind, refusal.reason)
+    async def guard(
+        self, system_prompt: str, messages: Sequence[Message], tools: tuple[ToolSpec, ...] = ()
+    ) -> None:
+        for pipeline, run in self._guards:
+            if refusal := await pipeline.before_request(
+                evolve(self.plan(system_prompt, messages, tools), run=run)
+            ):
+                raise OperationFailed(refusal.kind, refusal.reason)
 
     async def send(
         self, history: History, on_delta: Callable[[Delta], None] | None = None, **fields: Any

@@ -56,7 +56,7 @@ async def _try(
         run = evolve(run, usage=state.operation.usage)
     attempt = Try(engine, setup, run, "side")
     planned = attempt.plan(system_prompt, messages)
-    await attempt.guard(planned)
+    await attempt.guard(planned.system_prompt, planned.messages)
     planned = await setup.pipeline.transform_context(planned)
     derived = Derived(await engine.describe(setup.model), planned.system_prompt, (), engine.limits)
     try:

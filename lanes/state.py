@@ -117,6 +117,8 @@ class Run(_Operation):
     compacting: CompactionReason | None = None
     compacted: CompactionReason | None = None
     suspended: Literal["close", "waiting"] | None = None
+    # It was taken up after a crash or a close, so whoever prompts cannot be expected to know of it.
+    recovered: bool = False
     has_partial: bool = False
 
 
@@ -146,6 +148,7 @@ class Parent:
     lane: str
     call_id: str
     run_id: str
+    depth: int = 1
 
 
 @frozen(kw_only=True, slots=False)

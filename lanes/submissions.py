@@ -15,7 +15,7 @@ from lanework.lanes.records import Input, InputKind, RunResult
 from lanework.lanes.results import read_input_result, read_result, with_output
 from lanework.lanes.transitions import commands
 from lanework.lanes.transitions.step import Step, lane_state, new_id
-from lanework.lanes.waiting import require_agent, wait_until
+from lanework.lanes.waiting import require_agents, wait_until
 from lanework.providers import AssistantMessage, Image, UsageError
 from lanework.providers.encoding import dumps
 
@@ -106,7 +106,7 @@ async def submit(
     def admit(step: Step) -> str:
         input_id = commands.admit(step, item, when_busy, operation_id, engine.limits.queue_length)
         if wakes and input_id == item.id:
-            require_agent(engine, step.edit, step.state)
+            require_agents(engine, step.edit, lane)
         return input_id
 
     return Submission(engine, session, lane, await engine.apply(session, lane, admit, wake=wakes))

@@ -153,10 +153,10 @@ async def _summarise(
     driver, setup = job.driver, job.driver.setup
     if progress.complete:
         return progress.summary
-    attempt = Try(driver.engine, setup, await driver.run_info(job.subject), "summary")
+    attempt = await driver.new_try(setup, job.subject, "summary")
     # Hooks see the messages themselves, so that a redaction written for turns holds here too.
     planned = attempt.plan(_SYSTEM_PROMPT, in_call_order(filter(None, messages)))
-    await attempt.guard(planned)
+    await attempt.guard(planned.system_prompt, planned.messages)
     planned = await setup.pipeline.transform_context(planned)
     text = transcript(planned.messages, driver.engine.limits.result_bytes)
     output_tokens = min(_MAX_SUMMARY_TOKENS, room.reserve * 4 // 5)

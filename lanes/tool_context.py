@@ -17,7 +17,7 @@ from attrs import evolve
 from lanework.hooks import RunInfo
 from lanework.hooks.host_code import call_host
 from lanework.lanes import events
-from lanework.lanes.errors import WaitExpired
+from lanework.lanes.errors import LimitExceeded, WaitExpired
 from lanework.lanes.limits import checked_name, checked_seconds, checked_text
 from lanework.lanes.messages import Content, compose
 from lanework.lanes.reading import find_tool_result
@@ -174,6 +174,8 @@ class ToolContext(Generic[_Context]):
         engine = driver.engine
         engine.agent(agent)
         message = compose(prompt, engine.limits)
+        if calls.depth_of(driver.state) >= (limit := engine.limits.agent_depth):
+            raise LimitExceeded(f"Sub-agents are already nested as deep as the limit agent_depth, {limit}.")
         wait_id = self._wait_id("agent", agent)
         if (stored := await self._recall(wait_id)) is None:
             raise Parked(lambda step, call: calls.delegate(step, call, wait_id, agent, message))

@@ -37,9 +37,8 @@ async def request_reply(job: Job) -> Transition | None:
     if (stored := branch.setup(system_prompt, setup.specs))[0] != state.setup:
         # Nobody waits for this: it is queued ahead of whatever becomes of the request.
         job.commit_soon(lambda step: turns.store_setup(step, *stored))
-    attempt = Try(driver.engine, setup, await driver.run_info(run.id), "turn")
-    if setup.pipeline.has("before_request"):
-        await attempt.guard(attempt.plan(system_prompt, history.messages(), setup.specs))
+    attempt = await driver.new_try(setup, run.id, "turn")
+    await attempt.guard(system_prompt, history.messages(), setup.specs)
     if setup.pipeline.has("transform_context"):
         planned = await setup.pipeline.transform_context(attempt.plan(system_prompt, messages, setup.specs))
         history = branch.transformed(info, planned.system_prompt, setup.specs, planned.messages)

@@ -1,5 +1,6 @@
 """Waiting until the store says that something is so, whichever process makes it so."""
 
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from lanework.lanes.engine import Engine
 from lanework.lanes.jobs import current_job
 from lanework.lanes.journal import Commit, View
 from lanework.lanes.state import LaneState
-from lanework.lanes.transitions import endings
+from lanework.lanes.transitions import calls, endings
 from lanework.lanes.transitions.step import Step, lane_state
 from lanework.providers import UsageError
 
@@ -95,45 +96,57 @@ def _ancestors(lane: str) -> Callable[[View], list[str]]:
     return read
 
 
-def require_agent(engine: Engine, view: View, state: LaneState) -> None:
+def require_agents(engine: Engine, view: View, lane: str) -> None:
     """Refuse to leave work that nobody is there to do. A runtime without agents only ever sends and reads."""
-    if engine.agents and state.agent not in engine.agents and view.live_epoch is None:
-        engine.agent(state.agent)
+    for state in calls.family(view, lane).values() if engine.agents else ():
+        if state.agent not in engine.agents and state.has_work and view.live_epoch is None:
+            engine.agent(state.agent)
 
 
 async def wait_until(engine: Engine, session: str, lane: str, check: Callable[[View], _T | None]) -> _T:
     """Return the first value of `check` that is not None. If the owner dies, take the session up."""
 
-    def look(view: View) -> tuple[_T | None, dict[str, LaneState]]:
-        value = check(view)
-        return value, view.lanes() if value is None and view.live_epoch is None else {}
+    def look(view: View) -> tuple[_T | None, dict[str, LaneState], bool]:
+        value, lanes = check(view), calls.family(view, lane)
+        orphaned = value is None and view.live_epoch is None
+        return value, view.lanes() if orphaned else lanes, orphaned
 
     bell = Bell()
     with engine.watching(session, bell):
         while True:
-            value, unowned = await engine.journal.read(session, look)
+            value, lanes, orphaned = await engine.journal.read(session, look)
+            if not engine.closing and await _meet_deadlines(engine, session, lanes):
+                continue
             if value is not None:
                 return value
             await refuse_self_wait(engine, session, lane)
-            if unowned and not engine.closing:
-                await _take_over(engine, session, lane, unowned)
+            if orphaned and not engine.closing:
+                await _take_over(engine, session, lane, lanes)
             await bell.wait()
             engine.check_open()
 
 
-async def _take_over(engine: Engine, session: str, lane: str, lanes: dict[str, LaneState]) -> None:
+async def _meet_deadlines(engine: Engine, session: str, lanes: dict[str, LaneState]) -> bool:
+    """Arm the deadlines to come, and apply those that passed while nobody was up. Return whether any had."""
+    passed = False
     for name, state in lanes.items():
-        if state.agent in engine.agents:
-            engine.deadlines.set(session, name, state.wake_at)
+        if (deadline := state.wake_at) is not None and deadline <= time.time():
+            await engine.expire(session, name, deadline)
+            passed = True
+        elif deadline is not None and state.agent in engine.agents:
+            engine.deadlines.set(session, name, deadline)
+    return passed
 
+
+async def _take_over(engine: Engine, session: str, lane: str, lanes: dict[str, LaneState]) -> None:
     def settle_all(step: Step) -> None:
         # An abort that a dead owner left half done needs no agent to finish.
         for name, state in step.edit.lanes().items():
             if state.is_stopping:
                 step.on(name).update()
         endings.settle(step.edit)
-        if step.state.has_work:
-            require_agent(engine, step.edit, step.state)
+        if not step.edit.changed_lanes:
+            require_agents(engine, step.edit, lane)
 
     if any(state.has_work and (engine.agents or state.is_stopping) for state in lanes.values()):
         await engine.apply(session, lane, settle_all, wake=True)

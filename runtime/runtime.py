@@ -15,6 +15,7 @@ from lanework.lanes.limits import checked_count, checked_name, checked_path
 from lanework.lanes.records import RunRecord, RunStatus
 from lanework.lanes.transitions.step import new_id
 from lanework.providers import UsageError
+from lanework.runtime.checking import check_store
 from lanework.runtime.recovery import ResumeReport, resume_all
 from lanework.runtime.session import Session
 from lanework.runtime.store import search, sessions, upkeep
@@ -155,6 +156,10 @@ class Runtime:
         """Copy the database to a new file while runs go on."""
         target = os.path.abspath(checked_path(path, "The backup's file"))
         await self._store.outside_transaction(lambda db: upkeep.backup(db, target))
+
+    async def check(self) -> list[str]:
+        """Verify the file and every session's invariants on one snapshot. Return what is wrong."""
+        return await check_store(self._store)
 
     async def close(self) -> None:
         """Close ahead of the end of the `async with` block."""

@@ -51,6 +51,12 @@ class Clearance:
     approval_timeout: float | None = None
 
 
+def refused(call: Call, text: str, *, terminate: bool = False) -> CallOutcome:
+    """The outcome of a call that may not run, or may not run again."""
+    note = "\nIt had begun earlier, and may have done part of its work." if call.ran else ""
+    return failed(text + note, terminate=terminate)
+
+
 def failed(text: str, *, terminate: bool = False) -> CallOutcome:
     return CallOutcome(content=text, is_error=True, terminate=terminate)
 
@@ -74,7 +80,7 @@ def start(step: Step, call: Call, clearance: Clearance) -> Call | None:
             step.emit(
                 events.ApprovalResolved, id=approval_id, call_id=call.id, approved=False, rule="read_only"
             )
-        finish(step, call, failed(f"Blocked: this session is read-only, and {call.name} is not."))
+        finish(step, call, refused(call, f"Blocked: this session is read-only, and {call.name} is not."))
         return None
     if clearance.approval is not None:
         rule = (
@@ -174,15 +180,17 @@ def remember(step: Step, call: Call, key: str, value: Any) -> Call:
 
 
 def park(step: Step, call: Call, wait_id: str, kind: Any, timeout: float | None, **details: Any) -> None:
+    if call.cancelled:
+        finish(step, call, failed(CANCELLED))
+        return
     deadline = None if timeout is None else step.edit.now + timeout
     wait = Pending(
         id=wait_id, kind=kind, lane=step.lane, call_id=call.id, tool=call.name, deadline=deadline, **details
     )
     call = step.update_call(call, status="parked", wait=wait, ran=call.ran or kind != "approval")
     if kind in ("approval", "question"):
-        step.edit.put_value(
-            f"request/{wait.id}", {"kind": kind, "lane": step.lane, "run": run_of(step, call)}
-        )
+        request = {"kind": kind, "lane": step.lane, "run": run_of(step, call), "tool": call.name}
+        step.edit.put_value(f"request/{wait.id}", request)
         event = events.ApprovalRequested if kind == "approval" else events.QuestionRequested
         step.emit(event, call.task_of, request=evolve(wait, args=call.args))
     elif kind == "signal" and (early := step.edit.value(f"signal/{wait.text}")):
@@ -192,9 +200,12 @@ def park(step: Step, call: Call, wait_id: str, kind: Any, timeout: float | None,
 
 def delegate(step: Step, call: Call, wait_id: str, agent: str, message: UserMessage) -> None:
     """Park a call on a new lane that runs `agent`."""
+    if call.cancelled:
+        finish(step, call, failed(CANCELLED))
+        return
     child = step.on(f"{agent}/{wait_id}")
     origin = step.record(run_of(step, call))
-    parent = Parent(lane=step.lane, call_id=call.id, run_id=origin.id)
+    parent = Parent(lane=step.lane, call_id=call.id, run_id=origin.id, depth=depth_of(step.state) + 1)
     step.edit.put_lane(child.lane, LaneState(agent=agent, parent=parent))
     item = Input(
         id=new_id("input"),
@@ -238,9 +249,25 @@ def _close_request(step: Step, call: Call, answer: dict[str, Any]) -> None:
 
 
 def expire(step: Step, now: float) -> None:
+    """End the waits that are past their deadline, on this lane and its sub-agents'."""
     for call in step.state.calls:
-        if call.wait is not None and call.wait.deadline is not None and call.wait.deadline <= now:
+        if child := child_lane(call):
+            expire(step.on(child), now)
+        elif call.wait is not None and call.wait.deadline is not None and call.wait.deadline <= now:
             wake(step, call, {"rule": "deadline"})
+
+
+def family(view: View, lane: str) -> dict[str, LaneState]:
+    """The lane, and every sub-agent's lane that it is waiting for."""
+    lanes = {lane: lane_state(view, lane)}
+    for call in lanes[lane].calls:
+        if child := child_lane(call):
+            lanes |= family(view, child)
+    return lanes
+
+
+def depth_of(state: LaneState) -> int:
+    return state.parent.depth if state.parent else 0
 
 
 def child_lane(call: Call) -> str | None:

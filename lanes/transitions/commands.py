@@ -45,7 +45,7 @@ def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None
     if step.state.queued >= max_queue:
         raise LimitExceeded(f"The queue of the lane {step.lane!r} is at its limit of {max_queue:,} inputs.")
     if operation is not None:
-        interrupted = step.state.has_work and step.edit.live_epoch is None
+        interrupted = _was_interrupted(step)
         if when_busy == "interrupt":
             endings.abort(step, "interrupt", abandon=True)
         elif when_busy == "raise" and not (interrupted or isinstance(operation, Compacting | Navigating)):
@@ -56,6 +56,15 @@ def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None
         item = evolve(item, after_crash=interrupted)
     queues.enqueue(step, item)
     return item.id
+
+
+def _was_interrupted(step: Step) -> bool:
+    state, run = step.state, step.state.operation
+    if isinstance(run, Run) and (run.recovered or run.suspended == "close"):
+        return True
+    epoch = step.edit.live_epoch
+    working = [each for each in calls.family(step.edit, step.lane).values() if each.has_work]
+    return bool(working) and (epoch is None or state.driver not in (None, epoch))
 
 
 def _is_current_run(step: Step, run_id: str | None) -> bool:
@@ -170,21 +179,19 @@ def decide(step: Step, kind: str, request_id: str, answer: dict[str, Any], *, al
     if step.lane not in lineage or request["kind"] != kind:
         raise NotFound(f"The lane {step.lane!r} has no {kind} {request_id!r}. pending() lists them.")
     asker = step.on(request["lane"])
-    calls.expire(asker, step.edit.now)
     if (earlier := step.edit.value(f"request/{request_id}").get("answer")) is not None:
         if "rule" in earlier:
             raise RequestConflict(f"The {kind} {request_id} was already closed by its {earlier['rule']}.")
-        if earlier["value"] != answer["value"]:
+        if _as_choices(earlier["value"]) != _as_choices(answer["value"]):
             raise RequestConflict(f"The {kind} {request_id} was already decided otherwise.")
-        return lineage[step.lane]
-    call = next(call for call in asker.state.calls if call.wait and call.wait.id == request_id)
-    assert call.wait is not None
-    if kind == "question":
-        _check_answer(call.wait, answer["value"])
-    calls.wake(asker, call, answer)
-    if always:
-        granted = calls.read_policy(step.edit).always_allow
-        set_policy(step.edit, always_allow=tuple(dict.fromkeys([*granted, call.name])))
+    else:
+        call = next(call for call in asker.state.calls if call.wait and call.wait.id == request_id)
+        assert call.wait is not None
+        if kind == "question":
+            _check_answer(call.wait, _as_choices(answer["value"]))
+        calls.wake(asker, call, answer)
+    if always and request["tool"] not in (granted := calls.read_policy(step.edit).always_allow):
+        set_policy(step.edit, always_allow=(*granted, request["tool"]))
     return lineage[step.lane]
 
 
@@ -200,8 +207,11 @@ def _lanes_above(step: Step, run_id: str) -> dict[str, str]:
     return runs
 
 
-def _check_answer(question: Pending, answer: str | list[str]) -> None:
-    choices = [answer] if isinstance(answer, str) else answer
+def _as_choices(answer: Any) -> list[Any]:
+    return answer if isinstance(answer, list) else [answer]
+
+
+def _check_answer(question: Pending, choices: list[str]) -> None:
     if not question.multiple and len(choices) != 1:
         raise UsageError(f"The question {question.id} takes one answer, not {len(choices)}.")
     for choice in choices:
@@ -225,10 +235,12 @@ def signal(edit: Edit, name: str, value: Any, request_id: str | None, max_queue:
             raise RequestConflict(f"The request_id {request_id!r} was already used for another signal.")
         return int(earlier["woken"])
     woken = 0
-    for lane, state in edit.lanes().items():
-        for call in state.calls:
+    for lane in edit.lanes():
+        step = Step(edit, lane)
+        calls.expire(step, edit.now)
+        for call in step.state.calls:
             if call.wait is not None and call.wait.kind == "signal" and call.wait.text == name:
-                calls.wake(Step(edit, lane), call, {"value": value})
+                calls.wake(step, call, {"value": value})
                 woken += 1
     if not woken:
         kept = edit.value(f"signal/{name}") or []

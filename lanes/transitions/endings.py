@@ -158,8 +158,9 @@ def settle(edit: Edit) -> None:
             before = step.state
             _settle_lane(step)
             settled[name] = before
-            if before.parent is not None:
-                _settle_lane(step.on(before.parent.lane))
+            while (parent := step.state.parent) is not None:
+                step = step.on(parent.lane)
+                _settle_lane(step)
 
 
 def _may_have_consequences(state: LaneState) -> bool:
@@ -212,7 +213,7 @@ def _settle_call(step: Step, call: Call) -> None:
 
 def _flip_waiting(step: Step, run: Run) -> None:
     waiting = run.suspended != "waiting"
-    step.revise(operation=evolve(run, suspended="waiting" if waiting else None))
+    step.revise(operation=evolve(run, suspended="waiting" if waiting else None, recovered=False))
     step.edit.put_run(
         evolve(step.record(run.id), status="waiting" if waiting else "running", usage=run.usage)
     )

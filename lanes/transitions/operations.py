@@ -23,7 +23,7 @@ def take_up(step: Step, epoch: int, safe_tools: Collection[str], max_tries: int)
     give_up = step.state.crashes >= max_tries
     run = state.operation
     if isinstance(run, Run) and run.suspended != "waiting" and (crashed or run.suspended):
-        step.update_operation(suspended=None)
+        step.update_operation(suspended=None, recovered=True)
         step.emit(events.RunResume, after="crash" if crashed else "close")
     for call in state.calls:
         if (

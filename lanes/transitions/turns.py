@@ -196,7 +196,8 @@ def end_turn(step: Step, rules: Rules, review: Review) -> None:
         if correction:
             request = f"That answer cannot be used: {correction}\nAnswer again, with the JSON alone."
             step.append(MessageEntry(message=UserMessage(request)))
-            step.update_operation(corrections=run.corrections + 1)
+        if correction or (run.corrections and not run.goes_on):
+            step.update_operation(corrections=run.corrections + 1 if correction else 0)
         for item in joining:
             queues.deliver(step, item)
         queues.start_turn(step)
