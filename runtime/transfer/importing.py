@@ -1,0 +1,140 @@
+"""Stores a Pi file as a new session, in one transaction."""
+
+import os
+
+import anyio
+import apsw
+from attrs import evolve, frozen
+
+from lanework.lanes import BranchSummaryEntry, CompactionEntry, MessageEntry
+from lanework.lanes.limits import checked_name
+from lanework.lanes.state import LaneState
+from lanework.lanes.transitions.step import Step
+from lanework.providers import AssistantMessage, ToolResultMessage, Usage, UsageError, UserMessage
+from lanework.runtime.runtime import Runtime
+from lanework.runtime.store import sessions
+from lanework.runtime.store.session_edit import SessionEdit
+from lanework.runtime.transfer.json_lines import BadLine, InvalidSessionFile
+from lanework.runtime.transfer.patches import HEADER_KEY, ORIGIN_PREFIX
+from lanework.runtime.transfer.pi_reader import PiFile, read_pi
+from lanework.runtime.transfer.pi_writer import with_references
+
+
+@frozen(kw_only=True)
+class ImportReport:
+    """What a file held, counted over all its branches. `model` is the last one used on the tip's branch.
+
+    `replies` includes those that were `aborted` or `failed`, and `tool_calls` the `unanswered_calls`.
+    """
+
+    session: str
+    version: int
+    entries: int
+    messages: int
+    user_messages: int
+    replies: int
+    aborted: int
+    failed: int
+    tool_results: int
+    tool_calls: int
+    unanswered_calls: int
+    compactions: int
+    branch_summaries: int
+    usage: Usage
+    model: str | None
+    warnings: tuple[str, ...]
+
+
+async def import_pi(
+    runtime: Runtime, path: str | os.PathLike[str], *, session: str, agent: str | None = None
+) -> ImportReport:
+    """Store a Pi session file as the new session `session`, whose "main" lane ends where the file does.
+
+    All of it is stored or none. Raises `InvalidSessionFile`, or `UsageError` if the id is in use.
+    """
+    session, agent = checked_name(session, "A session's id"), _agent_name(runtime, agent)
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"path must be a file's path, not {type(path).__name__}.")
+    pi = await anyio.to_thread.run_sync(_read, os.fspath(path))
+    report = await anyio.to_thread.run_sync(_report, session, pi)
+
+    def create(db: apsw.Connection) -> None:
+        sessions.require_unused(db, session)
+        sessions.create(db, session, {})
+
+    await runtime._store.edit(session, lambda edit: _fill(edit, pi, agent, report.replies), first=create)
+    return report
+
+
+def _agent_name(runtime: Runtime, agent: str | None) -> str:
+    agents = runtime.agents
+    if agent is None:
+        return next(iter(agents)) if agents and "default" not in agents else "default"
+    agent = checked_name(agent, "An agent's name")
+    return runtime._engine.agent(agent).name if agents else agent
+
+
+def _read(path: str) -> PiFile:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return read_pi(file)
+    except BadLine as error:
+        message = f"{path}, line {error.number}: {error.problem}. Nothing was imported."
+        raise InvalidSessionFile(message, line=error.number) from None
+    except OSError as error:
+        raise InvalidSessionFile(f"{path} cannot be read: {error.strerror or error}.") from error
+
+
+def _fill(edit: SessionEdit, pi: PiFile, agent: str, requests: int) -> None:
+    ids: dict[str, str] = {}
+    for pi_id, node in pi.nodes.items():
+        entry = evolve(with_references(node.entry, ids), id="", parent_id=None, seq=0, time=0.0)
+        parent = ids.get(node.entry.parent_id or "")
+        ids[pi_id] = edit.add_entry(entry, parent_id=parent, replies=node.replies, time=node.entry.time).id
+        edit.put_value(ORIGIN_PREFIX + ids[pi_id], {"id": pi_id, "patch": node.patch})
+    for pi_id, label in pi.labels.items():
+        edit.put_value(f"label/{ids[pi_id]}", label)
+    edit.put_value("name", pi.name)
+    edit.put_value(HEADER_KEY, pi.header)
+    tip, replies = (ids[pi.tip], pi.nodes[pi.tip].replies) if pi.tip else (None, 0)
+    edit.put_lane("main", LaneState(agent=agent, tip=tip, replies=replies, requests=requests))
+    Step(edit, "main").spend(pi.usage, purpose="import")
+
+
+def _report(session: str, pi: PiFile) -> ImportReport:
+    entries = [node.entry for node in pi.nodes.values()]
+    messages = [entry.message for entry in entries if isinstance(entry, MessageEntry)]
+    replies = [message for message in messages if isinstance(message, AssistantMessage)]
+    return ImportReport(
+        session=session,
+        version=pi.version,
+        entries=len(entries),
+        messages=len(messages),
+        user_messages=sum(isinstance(message, UserMessage) for message in messages),
+        replies=len(replies),
+        aborted=sum(reply.stop == "aborted" for reply in replies),
+        failed=sum(reply.stop == "error" for reply in replies),
+        tool_results=sum(isinstance(message, ToolResultMessage) for message in messages),
+        tool_calls=sum(len(reply.tool_calls) for reply in replies),
+        unanswered_calls=_count_unanswered(pi),
+        compactions=sum(isinstance(entry, CompactionEntry) for entry in entries),
+        branch_summaries=sum(isinstance(entry, BranchSummaryEntry) for entry in entries),
+        usage=pi.usage,
+        model=pi.model,
+        warnings=tuple(pi.warnings),
+    )
+
+
+def _count_unanswered(pi: PiFile) -> int:
+    """Some providers reuse call ids, so a result counts only for the last reply above it."""
+    rounds: list[list[str]] = []
+    round_at: dict[str | None, list[str]] = {None: []}
+    for id, node in pi.nodes.items():
+        open_calls = round_at[node.entry.parent_id]
+        message = node.entry.message if isinstance(node.entry, MessageEntry) else None
+        if isinstance(message, AssistantMessage):
+            rounds.append(open_calls := [call.id for call in message.tool_calls])
+        elif isinstance(message, ToolResultMessage) and message.call_id in open_calls:
+            open_calls.remove(message.call_id)
+        round_at[id] = open_calls
+    return sum(map(len, rounds))
