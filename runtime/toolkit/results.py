@@ -1,0 +1,52 @@
+"""A tool that pages through a result that was cut for the model."""
+
+from typing import Any
+
+from lanework.lanes import Tool, ToolContext, ToolResult, tool
+from lanework.providers import Image
+
+# Under the default limit on one result, so that a page is not cut in its turn.
+PAGE_BYTES = 40_000
+
+
+def result_tool() -> Tool:
+    """Return `read_result`, which reads the stored whole of an earlier result on the same lane."""
+    return tool(_read_result, name="read_result", replay="safe", read_only=True, label="Read result")
+
+
+async def _read_result(
+    context: ToolContext[Any],
+    call_id: str,
+    offset: int = 0,
+    limit: int = PAGE_BYTES,
+    image: int | None = None,
+) -> ToolResult:
+    """Read part of an earlier tool result that was cut, without running that tool again.
+
+    Args:
+        call_id: The call that the note at the cut names.
+        offset: The byte to start at, from 0.
+        limit: The most bytes to return. Ask for fewer if a page is itself cut.
+        image: Return this image of the result, counted from 1, instead of its text.
+    """
+    result = await context.tool_result(call_id)
+    if result is None:
+        return ToolResult(f"This conversation has no result of a call {call_id!r:.80}.", is_error=True)
+    if image:
+        images = [block for block in result.content if isinstance(block, Image)]
+        if not 0 < image <= len(images):
+            return ToolResult(f"There is no image {image}: the result has {len(images)}.", is_error=True)
+        return ToolResult(images[image - 1])
+    data = result.text.encode(errors="replace")
+    if not 0 <= offset <= len(data) or limit < 1:
+        return ToolResult(f"offset must be from 0 to {len(data)}, and limit above 0.", is_error=True)
+    start = _next_character(data, offset)
+    end = _next_character(data, min(start + min(limit, PAGE_BYTES), len(data)))
+    rest = f"Continue with offset={end}." if end < len(data) else "That is the end."
+    return ToolResult(f"{data[start:end].decode()}\n[Bytes {start} to {end} of {len(data)}. {rest}]")
+
+
+def _next_character(data: bytes, position: int) -> int:
+    while position < len(data) and data[position] & 0xC0 == 0x80:
+        position += 1
+    return position

@@ -1,0 +1,137 @@
+"""Reading and replacing files that lie inside one folder."""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+from attrs import frozen
+
+from lanework.providers import UsageError
+
+_LOCK_SECONDS = 30
+_fallback_lock = threading.Lock()
+
+
+@frozen
+class Place:
+    """A name in an open folder. Nothing here follows a link. `path` is relative to the root."""
+
+    folder: int
+    path: Path
+
+    def open(self) -> BinaryIO:
+        self._status()
+        # Should a FIFO have taken its place since, opening it must not wait for a writer.
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        return open(os.open(self.path.name, flags, dir_fd=self.folder), "rb")
+
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(os.lstat(self.path.name or ".", dir_fd=self.folder).st_mode)
+
+    def names(self) -> list[str]:
+        with _opened_folder(self.path.name or ".", self.folder) as folder, os.scandir(folder) as entries:
+            return sorted(each.name + "/" * each.is_dir(follow_symlinks=False) for each in entries)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep out other writers to this folder, of any process, until the folder is closed."""
+        with contextlib.nullcontext() if self._lock_folder() else _fallback_lock:
+            yield
+
+    def replace(self, data: bytes) -> None:
+        """Under the lock, put the data there in one step, so that a crash leaves the old file or the new."""
+        name, folder = self.path.name, self.folder
+        try:
+            old = self._status()
+        except FileNotFoundError:
+            old = None
+        # Renaming over a file needs no right to write to it, so that is checked here.
+        if old is not None and not (old.st_mode & 0o222 and os.access(name, os.W_OK, dir_fd=folder)):
+            raise UsageError("It is read-only.")
+        # The same name each time, so that the next write clears what a crash left.
+        draft = f".lanework-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.tmp"
+        self._discard(draft)
+        try:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(draft, flags, 0o600 if old else 0o666, dir_fd=folder), "wb") as file:
+                file.write(data)
+                file.flush()
+                if old is not None:
+                    for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+                        with contextlib.suppress(OSError):
+                            os.fchown(file.fileno(), *owner)
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+                os.fsync(file.fileno())
+            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            self._discard(draft)
+            raise
+        with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
+            os.fsync(folder)
+
+    def _status(self) -> os.stat_result:
+        status = os.lstat(self.path.name or ".", dir_fd=self.folder)
+        if not stat.S_ISREG(status.st_mode):
+            raise UsageError(
+                "It is a folder." if stat.S_ISDIR(status.st_mode) else "It is not a regular file."
+            )
+        return status
+
+    def _discard(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self.folder)
+
+    def _lock_folder(self) -> bool:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(self.folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            except BlockingIOError:
+                anyio.from_thread.check_cancelled()
+                time.sleep(0.005)
+            except OSError:  # NFS locks no folders.
+                return False
+        raise TimeoutError(errno.ETIMEDOUT, "Another program keeps its folder locked")
+
+
+@contextlib.contextmanager
+def find(root: Path, path: str, *, create_folders: bool = False) -> Iterator[Place]:
+    """Resolve links, refuse what lies outside, and then walk down without following any.
+
+    So a link that appears after the check fails the walk instead of leading out.
+    """
+    if not path or "\0" in path:
+        raise UsageError("That is not a path.")
+    if create_folders and path.endswith("/"):
+        raise UsageError("It names a folder, not a file.")
+    real = Path(os.path.realpath(root / (os.path.expanduser(path) if path.startswith("~/") else path)))
+    if not real.is_relative_to(root):
+        raise UsageError(f"It lies outside {root}, the only folder that this tool can reach.")
+    relative = real.relative_to(root)
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(_opened_folder(str(root), None))
+        for part in relative.parts[:-1]:
+            if create_folders:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=folder)
+            folder = stack.enter_context(_opened_folder(part, folder))
+        yield Place(folder, relative)
+
+
+@contextlib.contextmanager
+def _opened_folder(name: str, parent: int | None) -> Iterator[int]:
+    folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield folder
+    finally:
+        os.close(folder)
