@@ -40,7 +40,8 @@ from lanework.lanes.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes.skills import ResourceProblem
 from lanework.lanes.submissions import Submission
 from lanework.lanes.tool_context import ToolContext
-from lanework.lanes.tools import Tool, ToolResult, tool
+from lanework.lanes.tool_results import ToolResult
+from lanework.lanes.tools import Tool, tool
 
 __all__ = [
     "Agent",

@@ -14,7 +14,8 @@ from lanework.lanes.output import OutputType
 from lanework.lanes.resources import Resources
 from lanework.lanes.state import DrainMode, Settings
 from lanework.lanes.tool_context import ToolContext
-from lanework.lanes.tools import Tool, ToolResult, tool
+from lanework.lanes.tool_results import ToolResult
+from lanework.lanes.tools import Tool, tool
 from lanework.providers import Message, Model, RequestOptions, RetryPolicy, ThinkingLevel, UsageError
 from lanework.providers.catalog import resolve_model
 

@@ -1,5 +1,6 @@
 """One tool call: validate, guard, commit the intent, run, review, commit the result."""
 
+import inspect
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -11,14 +12,16 @@ from attrs import evolve
 from lanework.hooks import AskApproval, Block, FinishedCall, PlannedCall, RunInfo
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.pipeline import HookFailed
+from lanework.lanes.asyncio_cancel import cancelled_once, on_asyncio
 from lanework.lanes.jobs import Job, Transition
-from lanework.lanes.schema import InvalidArguments
 from lanework.lanes.setup import Setup
 from lanework.lanes.state import Call
 from lanework.lanes.tool_context import Parked, ToolContext
-from lanework.lanes.tools import Tool, as_result
+from lanework.lanes.tool_results import as_result
+from lanework.lanes.tools import Tool
 from lanework.lanes.transitions import calls, turns
 from lanework.lanes.transitions.calls import CallOutcome, Clearance, failed, refused
+from lanework.lanes.validation import InvalidArguments
 from lanework.providers import AssistantMessage, Text, UsageError
 from lanework.providers.encoding import checked_json
 
@@ -86,6 +89,7 @@ class _Execution:
         self._entered = False
         self._in_thread = False
         self._given_up = False
+        self._timeout: anyio.CancelScope | None = None
         self._unreviewed: CallOutcome | None = None
 
     async def perform(self, run_id: str) -> CallOutcome | None:
@@ -164,7 +168,7 @@ class _Execution:
             function = tool.bind(self._call.args, context)
             if tool.timeout is None:
                 return _outcome_of(await self._enter(tool, function))
-            with anyio.move_on_after(tool.timeout):
+            with anyio.move_on_after(tool.timeout) as self._timeout:
                 return _outcome_of(await self._enter(tool, function))
         except InvalidArguments as error:
             return failed(str(error))
@@ -182,19 +186,26 @@ class _Execution:
     async def _enter(self, tool: Tool, function: Callable[[], Any]) -> Any:
         if tool.is_async:
             self._entered = True
-            return await call_host(function)
-        value = await call_host(self._in_a_thread, function)
+            return await call_host(self._on_the_loop, function())
+        [value] = await call_host(self._in_a_thread, function)
         # A plain function may hand back a coroutine, as a decorated async one does.
-        return await call_host(lambda: value)
+        return await call_host(self._on_the_loop, value)
+
+    def _on_the_loop(self, value: Any) -> Any:
+        if not (inspect.iscoroutine(value) and on_asyncio()):
+            return value
+        return cancelled_once(
+            value, lambda: self._job.cancelled or bool(self._timeout and self._timeout.cancel_called)
+        )
 
     async def _in_a_thread(self, function: Callable[[], Any]) -> Any:
         def enter() -> Any:
             with self._gate:
                 if self._given_up:
-                    return None
+                    return [None]
                 self._entered = self._in_thread = True
             try:
-                return function()
+                return [function()]  # In a list, since trio refuses a coroutine from a thread.
             except StopIteration as error:
                 raise RuntimeError("StopIteration") from error  # An asyncio future cannot carry it.
             finally:

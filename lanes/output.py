@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from lanework.lanes.schema import InvalidArguments, Validator, schema_of, structure
+from lanework.lanes.schema import schema_of, structure
+from lanework.lanes.validation import InvalidArguments, Validator
 from lanework.providers import UsageError
 from lanework.providers.encoding import checked_json, dumps
 

@@ -3,8 +3,11 @@
 from typing import Any, Literal
 
 from attrs import Factory, frozen
+from cattrs.gen import make_dict_unstructure_fn, override
 
+from lanework.lanes.tool_results import plain_json
 from lanework.providers import Message, Usage
+from lanework.providers.encoding import converter
 
 InputKind = Literal["steer", "follow_up", "next_run", "append"]
 InputStatus = Literal["queued", "paused", "held", "delivered", "removed"]
@@ -113,6 +116,12 @@ class RunResult:
     pending: tuple[Pending, ...] = ()
     paused: int = 0
     failure: Failure | None = None
+
+
+# A structured answer is of the host's own type, which may hold dates, sets or pydantic models.
+converter.register_unstructure_hook(
+    RunResult, make_dict_unstructure_fn(RunResult, converter, output=override(unstruct_hook=plain_json))
+)
 
 
 @frozen(kw_only=True)

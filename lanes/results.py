@@ -8,10 +8,10 @@ from lanework.lanes.entries import MessageEntry
 from lanework.lanes.errors import InputRemoved, NotFound
 from lanework.lanes.journal import View
 from lanework.lanes.records import Failure, Pending, RunResult
-from lanework.lanes.schema import InvalidArguments
 from lanework.lanes.state import LaneState
 from lanework.lanes.transitions.calls import child_lane, is_waiting
 from lanework.lanes.transitions.step import lane_state
+from lanework.lanes.validation import InvalidArguments
 
 if TYPE_CHECKING:
     from lanework.lanes.agent import Agent

@@ -1,4 +1,4 @@
-"""Annotations as JSON Schema, JSON data as the annotated types, and problems put in a model's terms."""
+"""Annotations as JSON Schema, and JSON data as the annotated types."""
 
 import dataclasses
 import datetime
@@ -9,8 +9,6 @@ from collections import abc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 from enum import Enum
-from functools import cached_property
-from itertools import islice
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, NotRequired, Required, Union, get_args, get_origin
@@ -20,21 +18,10 @@ from uuid import UUID
 import attrs
 from attrs import frozen
 
+from lanework.lanes.validation import JSON_TYPES, MAX_PROBLEMS, InvalidArguments, Schema, Validator, at_path
 from lanework.providers.encoding import checked_json
-from lanework.providers.errors import LaneworkError, UsageError
+from lanework.providers.errors import UsageError
 
-Schema = dict[str, Any]
-
-_MAX_PROBLEMS = 10
-_JSON_TYPES: dict[type, str] = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    NoneType: "null",
-    list: "array",
-    dict: "object",
-}
 _FORMATS: dict[Any, tuple[str, Callable[[str], Any]]] = {
     datetime.datetime: ("date-time", datetime.datetime.fromisoformat),
     datetime.date: ("date", datetime.date.fromisoformat),
@@ -51,8 +38,6 @@ _COLLECTIONS: dict[Any, type] = {
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _BOUNDS |= {"multiple_of": "multipleOf", "pattern": "pattern", "description": "description"}
 _BOUNDS |= {"min_length": "min{}", "max_length": "max{}"}
-_PLAIN_KEYWORDS = {"type", "enum", "anyOf", "items", "properties", "required", "additionalProperties"}
-_PLAIN_KEYWORDS |= {"description", "title", "default", "format", "$defs"}
 _TITLES = "Args|Arguments|Parameters|Params|Attributes|Returns|Yields|Raises"
 _SECTIONS = re.compile(
     rf"^(?:{_TITLES}):[ \t]*\n(?:[ \t].*\n|\n)*"  # Google
@@ -60,10 +45,6 @@ _SECTIONS = re.compile(
     r"|^[:@](?:param|type|returns?|rtype|raises?)\b.*\n(?:[ \t].*\n)*",  # Sphinx and Epydoc
     re.MULTILINE,
 )
-
-
-class InvalidArguments(LaneworkError):
-    """Data from a model does not fit what was asked for. The text is meant for that model."""
 
 
 @frozen
@@ -105,7 +86,7 @@ def build(shape: Shape, data: Any) -> Any:
         return shape.build(checked_json(data, "The value"))
     except Exception as error:
         refusal = _refusal(error)
-        raise InvalidArguments(_located(refusal.path, refusal.reason)) from error
+        raise InvalidArguments(at_path(refusal.path, refusal.reason)) from error
 
 
 def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
@@ -317,9 +298,9 @@ def _fields(cls: Any, hints: dict[str, Any]) -> Iterator[Member]:
 
 def _scalar(cls: type) -> Shape | None:
     if cls in (int, float):  # JSON does not tell 2 from 2.0
-        return Shape({"type": _JSON_TYPES[cls]}, cls)
-    if cls in _JSON_TYPES:
-        return Shape({"type": _JSON_TYPES[cls]})
+        return Shape({"type": JSON_TYPES[cls]}, cls)
+    if cls in JSON_TYPES:
+        return Shape({"type": JSON_TYPES[cls]})
     if cls in _FORMATS:
         return Shape({"type": "string", "format": _FORMATS[cls][0]}, _FORMATS[cls][1])
     if cls is Decimal:
@@ -346,7 +327,7 @@ def _choice(options: tuple[Any, ...]) -> Shape:
     values = [option.value if isinstance(option, Enum) else option for option in options]
     if not values or not all(map(_is_scalar, values)):
         raise UsageError(f"The choices {values!r:.80} are not one or more strings, numbers or booleans.")
-    kinds = {_JSON_TYPES[type(value)] for value in values}
+    kinds = {JSON_TYPES[type(value)] for value in values}
     by_value = {(type(value) is bool, value): option for value, option in zip(values, options, strict=True)}
     schema: Schema = {"type": kinds.pop()} if len(kinds) == 1 else {}
     return Shape({**schema, "enum": values}, lambda data: by_value[type(data) is bool, data])
@@ -379,7 +360,7 @@ def _refusal(error: Exception) -> _Refusal:
     if isinstance(error, _Refusal):
         return error
     if type(error).__name__ == "ValidationError" and callable(listed := getattr(error, "errors", None)):
-        return _Refusal("; ".join(_located(each["loc"], each["msg"]) for each in listed()[:_MAX_PROBLEMS]))
+        return _Refusal("; ".join(at_path(each["loc"], each["msg"]) for each in listed()[:MAX_PROBLEMS]))
     # The validators of attrs put the text first, and their own internals after it.
     text = error.args[0] if error.args and isinstance(error.args[0], str) else str(error)
     return _Refusal(text or type(error).__name__)
@@ -395,146 +376,3 @@ def _at(step: str | int, build: Callable[[Any], Any], data: Any) -> Any:
         located = _refusal(error)
         located.path.append(step)
         raise located from error
-
-
-class Validator:
-    """Checks data against a JSON Schema. It never fetches a remote `$ref`."""
-
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
-
-    def fits(self, data: Any) -> bool:
-        return not self.problems(data)
-
-    def problems(self, data: Any) -> list[str]:
-        """Return what is wrong, one short line each and a bounded number; nothing if the data is valid."""
-        try:
-            if _plainly_fits(self._schema, data):
-                return []
-            found = (line for error in self._thorough.iter_errors(data) for line in _explain(error))
-            lines = list(dict.fromkeys(islice(found, 20 * _MAX_PROBLEMS)))
-        except RecursionError:
-            return ["The value is nested too deeply."]
-        except Exception as error:
-            return [_located((), f"The value could not be checked against the schema: {error}")]
-        return lines if len(lines) <= _MAX_PROBLEMS else [*lines[:_MAX_PROBLEMS], "There are more problems."]
-
-    def check_schema(self) -> None:
-        """Raise `UsageError` unless the schema is valid and each `$ref` points into it."""
-        from jsonschema import SchemaError
-        from referencing import Registry, Resource
-        from referencing.exceptions import Unresolvable
-        from referencing.jsonschema import DRAFT202012
-
-        def follow(resource: Any, resolver: Any) -> None:
-            if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-                resolver.lookup(resource.contents["$ref"])
-            for inner in resource.subresources():
-                follow(inner, resolver.in_subresource(inner))
-
-        try:
-            self._dialect().check_schema(self._schema)
-            root = Resource.from_contents(self._schema, default_specification=DRAFT202012)
-            follow(root, Registry().resolver_with_root(root))
-        except SchemaError as error:
-            raise UsageError(_located(error.absolute_path, error.message)) from None
-        except Unresolvable as error:
-            raise UsageError(f"the $ref {error.ref!r} does not point into the schema") from None
-
-    def _dialect(self) -> Any:
-        from jsonschema.validators import Draft202012Validator, validator_for
-
-        if not isinstance(self._schema.get("$schema", ""), str):
-            return Draft202012Validator
-        return validator_for(self._schema, default=Draft202012Validator)
-
-    @cached_property
-    def _thorough(self) -> Any:
-        from referencing import Registry
-
-        # The default registry would download what it lacks.
-        return self._dialect()(self._schema, registry=Registry())
-
-
-def _plainly_fits(schema: Any, data: Any) -> bool:
-    """Accept the common case without jsonschema, which is slow to import and to run. False means unsure."""
-    if not isinstance(schema, dict) or not schema.keys() <= _PLAIN_KEYWORDS:
-        return schema is True
-    kind = _JSON_TYPES.get(type(data))
-    if kind is None or schema.get("type", kind) not in (kind, "number" if kind == "integer" else kind):
-        return False
-    if "enum" in schema and not (kind == "string" and data in schema["enum"]):
-        return False
-    if "anyOf" in schema and not any(_plainly_fits(option, data) for option in schema["anyOf"]):
-        return False
-    if kind == "array" and "items" in schema:
-        return all(_plainly_fits(schema["items"], item) for item in data)
-    if kind == "object":
-        known, other = schema.get("properties", {}), schema.get("additionalProperties", True)
-        return all(name in data for name in schema.get("required", ())) and all(
-            _plainly_fits(known.get(name, other), value) for name, value in data.items()
-        )
-    return True
-
-
-def _explain(error: Any) -> Iterator[str]:
-    path, keyword, data = list(error.absolute_path), error.validator, error.instance
-    if keyword == "required":
-        yield from (
-            _located([*path, name], "is required") for name in error.validator_value if name not in data
-        )
-    elif keyword == "additionalProperties" and "patternProperties" not in error.schema:
-        known = error.schema.get("properties", {})
-        problem = f"is unknown; the allowed names are: {', '.join(known) or '(none)'}"
-        yield from (_located([*path, name], problem) for name in data if name not in known)
-    elif keyword in ("anyOf", "oneOf") and error.context:
-        # Of the options, those of the right JSON type are the ones that the model meant.
-        wrong = {each.relative_schema_path[0]: each for each in error.context if _is_mismatch(each)}
-        meant = [each for each in error.context if each.relative_schema_path[0] not in wrong]
-        if not meant:
-            expected = " or ".join(dict.fromkeys(map(_expected, wrong.values())))
-            yield _located(path, f"expected {expected}, got {_shown(data)}")
-            return
-        options = [each.relative_schema_path[0] for each in meant]
-        closest = min(options, key=options.count)
-        yield from (
-            line for each in meant if each.relative_schema_path[0] == closest for line in _explain(each)
-        )
-    elif keyword in ("type", "enum", "const"):
-        if keyword != "type" or "enum" not in error.schema:
-            yield _located(path, f"expected {_expected(error)}, got {_shown(data)}")
-    else:
-        limit = (
-            f" ({keyword} is {error.validator_value})" if str(keyword).endswith(("Length", "Items")) else ""
-        )
-        yield _located(path, error.message.replace(repr(data), _shown(data), 1) + limit)
-
-
-def _is_mismatch(error: Any) -> bool:
-    return error.validator in ("type", "enum", "const") and not error.relative_path
-
-
-def _expected(error: Any) -> str:
-    if "enum" in error.schema:
-        return "one of " + _clipped(json.dumps(error.schema["enum"], ensure_ascii=False), 300)
-    value = error.validator_value
-    return (
-        _shown(value)
-        if error.validator == "const"
-        else value
-        if isinstance(value, str)
-        else " or ".join(value)
-    )
-
-
-def _shown(data: Any) -> str:
-    return _clipped(json.dumps(data, ensure_ascii=False, default=repr), 60)
-
-
-def _clipped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[:limit] + "..."
-
-
-def _located(path: Iterable[str | int], problem: str) -> str:
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
-    return (f"{_clipped(place, 100)}: " if place else "") + _clipped(problem, 500)

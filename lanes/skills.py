@@ -10,7 +10,8 @@ from typing import Any
 
 from attrs import frozen
 
-from lanework.lanes.tools import Tool, ToolResult, tool
+from lanework.lanes.tool_results import ToolResult
+from lanework.lanes.tools import Tool, tool
 from lanework.providers import UsageError
 
 NAME = re.compile(r"\w[\w:-]{0,63}")

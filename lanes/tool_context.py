@@ -86,9 +86,9 @@ class ToolContext(Generic[_Context]):
         """
         key = f"user/{checked_name(key, 'The key of a memo')}"
         if (stored := await self._recall(key)) is None:
-            made = (
-                compute() if inspect.iscoroutinefunction(compute) else await anyio.to_thread.run_sync(compute)
-            )
+            is_async = inspect.iscoroutinefunction(compute)
+            # In a list, since trio refuses a coroutine from a thread, and a lambda may return one.
+            [made] = [compute()] if is_async else await anyio.to_thread.run_sync(lambda: [compute()])
             stored = [checked_json(await call_host(lambda: made), "The memo")]
             await self._job.commit_call(lambda step, call: calls.remember(step, call, key, stored[0]))
             assert self._memos is not None

@@ -14,10 +14,10 @@ from lanework.lanes.entries import MessageEntry
 from lanework.lanes.jobs import Job, Transition
 from lanework.lanes.records import Failure
 from lanework.lanes.requests import PartialReply, Try
-from lanework.lanes.schema import InvalidArguments
 from lanework.lanes.state import Run
 from lanework.lanes.transitions import endings, operations, turns
 from lanework.lanes.transitions.step import Step
+from lanework.lanes.validation import InvalidArguments
 from lanework.providers import AssistantMessage, Delta, ModelError, ModelInfo, ToolResultMessage
 from lanework.providers.history import History, in_call_order
 

@@ -20,9 +20,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lanework.lanes.schema import Validator, schema_of, structure
+from lanework.lanes.schema import schema_of, structure
 from lanework.lanes.tool_context import ToolContext
-from lanework.lanes.tools import InvalidArguments, ToolResult, as_result, tool
+from lanework.lanes.tool_results import ToolResult, as_result
+from lanework.lanes.tools import tool
+from lanework.lanes.validation import InvalidArguments, Validator
 from lanework.providers import Image, Text, Usage, UsageError
 
 CONTEXT = object()
