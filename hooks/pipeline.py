@@ -1,6 +1,6 @@
 """Runs the hooks of a point in order, each seeing the result of the one before."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from attrs import NOTHING, evolve
@@ -90,14 +90,16 @@ class Pipeline:
         for hook in self._hooks.get("transform_context", ()):
             with _Guarded(hook):
                 own = evolve(request, messages=list(request.messages))
-                result = await _ask(hook, own, ReplaceContext, Sequence)
-                if isinstance(result, Sequence):
+                result = await _ask(hook, own, ReplaceContext, list, tuple)
+                if isinstance(result, list | tuple):
                     result = ReplaceContext(messages=result)
                 if result is not None and result.system_prompt is not None:
                     request = evolve(request, system_prompt=result.system_prompt)
                 if result is not None and result.messages is not None:
                     request = evolve(request, messages=list(result.messages))
-                    if not all(isinstance(message, Message) for message in request.messages):
+                    if isinstance(result.messages, str) or not all(
+                        isinstance(each, Message) for each in request.messages
+                    ):
                         raise TypeError("it returned something that is not a list of messages")
         return request
 

@@ -9,7 +9,7 @@ from attrs import Factory, asdict, evolve, field, frozen
 from lanework.hooks import Hook
 from lanework.hooks.pipeline import Pipeline
 from lanework.lanes.entries import CustomEntry
-from lanework.lanes.limits import checked_count, checked_name, checked_seconds
+from lanework.lanes.limits import checked_count, checked_list, checked_name, checked_seconds
 from lanework.lanes.output import OutputType
 from lanework.lanes.resources import Resources
 from lanework.lanes.state import DrainMode, Settings
@@ -45,15 +45,15 @@ def _as_model(model: Model | str) -> Model:
 
 
 def _as_models(models: Iterable[Model | str]) -> tuple[Model, ...]:
-    return tuple(map(_as_model, models))
+    return tuple(map(_as_model, checked_list(models, "models")))
 
 
 def _as_tools(tools: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:
-    return tuple([each if isinstance(each, Tool) else tool(each) for each in tools])
+    return tuple([each if isinstance(each, Tool) else tool(each) for each in checked_list(tools, "tools")])
 
 
 def _as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
-    return tuple(hooks)
+    return tuple(checked_list(hooks, "hooks"))
 
 
 @frozen(kw_only=True, eq=False)
@@ -95,8 +95,10 @@ class Agent:
             raise UsageError("system_prompt must be a string, or a function of the host's context.")
         if not (self.api_key is None or callable(self.api_key)):
             raise UsageError("api_key must be a function of the host's context and the model's name.")
-        if not isinstance(self.resources, Resources | None):
-            raise UsageError(f"resources must be a Resources, not {type(self.resources).__name__}.")
+        kinds: dict[str, type] = {"retry": RetryPolicy, "compaction": CompactionPolicy, "projectors": Mapping}
+        for option, kind in (kinds if self.resources is None else kinds | {"resources": Resources}).items():
+            if not isinstance(value := getattr(self, option), kind):
+                raise UsageError(f"{option} must be a {kind.__name__}, not {value!r:.80}.")
         names = [each.name for each in all_tools(self)]
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise UsageError(f"Two tools are named {twice[0]!r}. Give one another name with tool(name=...).")

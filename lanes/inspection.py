@@ -54,7 +54,7 @@ def checked_changes(engine: Engine, state: LaneState, changes: dict[str, Any]) -
         )
     agent, changes = engine.agents.get(state.agent), dict(changes)
     if isinstance(model := changes.get("model"), Model):
-        if agent is None or not any(model is known for known in (agent.model, *agent.models)):
+        if agent is None or model not in (agent.model, *agent.models):
             raise UsageError(
                 f"A lane stores only a model's name. Add {model.name!r} to Agent(models=[...]) first."
             )

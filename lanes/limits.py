@@ -2,7 +2,8 @@
 
 import math
 import os
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from attrs import asdict, frozen
 
@@ -11,6 +12,8 @@ from lanework.providers import UsageError
 from lanework.providers.encoding import checked_json, dumps
 
 MAX_NAME = 512
+
+_Item = TypeVar("_Item")
 
 
 @frozen(kw_only=True)
@@ -65,6 +68,12 @@ def checked_count(value: object, what: str, *, least: int = 1) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 2**61:
         raise UsageError(f"{what} must be a whole number of {least} or more, not {value!r:.80}.")
     return value
+
+
+def checked_list(items: Iterable[_Item], what: str) -> Iterable[_Item]:
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise UsageError(f"{what} must be a list, not {items!r:.80}.")
+    return items
 
 
 def checked_path(path: object, what: str) -> str:

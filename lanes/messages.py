@@ -16,6 +16,8 @@ def as_message(
         return checked_message(content)
     if not isinstance(content, str | Text | Image | list | tuple | UserMessage):
         raise UsageError(f"Input must be text, images or a UserMessage, not {type(content).__name__}.")
+    if not isinstance(images, list | tuple) or not all(isinstance(image, Image) for image in images):
+        raise UsageError("images must be a list of Image; see Image.from_file.")
     message = content if isinstance(content, UserMessage) else UserMessage(content)
     return checked_message(UserMessage((*message.content, *images)) if images else message)
 

@@ -18,7 +18,16 @@ from uuid import UUID
 import attrs
 from attrs import frozen
 
-from lanework.lanes.validation import JSON_TYPES, MAX_PROBLEMS, InvalidArguments, Schema, Validator, at_path
+from lanework.lanes.validation import (
+    JSON_TYPES,
+    MAX_PROBLEMS,
+    InvalidArguments,
+    Schema,
+    Validator,
+    as_shown,
+    at_path,
+    plainly_fits,
+)
 from lanework.providers.encoding import checked_json
 from lanework.providers.errors import UsageError
 
@@ -171,7 +180,7 @@ class Shapes:
             default = member.default.value if isinstance(member.default, Enum) else member.default
             if member.required:
                 required.append(member.name)
-            elif _is_scalar(default) and (default is not None or _plainly_fits(schema, None)):
+            elif _is_scalar(default) and (default is not None or plainly_fits(schema, None)):
                 schema["default"] = default
         schema = {"type": "object", "properties": properties, "required": required}
         return Shape(
@@ -316,7 +325,7 @@ def _decimal(data: object) -> Decimal:
             return number
     except InvalidOperation:
         pass
-    raise ValueError(f"expected a decimal number, got {_shown(data)}")
+    raise ValueError(f"expected a decimal number, got {as_shown(data)}")
 
 
 def _is_scalar(value: object) -> bool:

@@ -40,7 +40,7 @@ class Validator:
     def problems(self, data: Any) -> list[str]:
         """Return what is wrong, one short line each and a bounded number; nothing if the data is valid."""
         try:
-            if _plainly_fits(self._schema, data):
+            if plainly_fits(self._schema, data):
                 return []
             found = (line for error in self._thorough.iter_errors(data) for line in _explain(error))
             lines = list(dict.fromkeys(islice(found, 20 * MAX_PROBLEMS)))
@@ -87,23 +87,25 @@ class Validator:
         return self._dialect()(self._schema, registry=Registry())
 
 
-def _plainly_fits(schema: Any, data: Any) -> bool:
+def plainly_fits(schema: Any, data: Any) -> bool:
     """Accept the common case without jsonschema, which is slow to import and to run. False means unsure."""
     if not isinstance(schema, dict) or not schema.keys() <= _PLAIN_KEYWORDS:
         return schema is True
-    kind = JSON_TYPES.get(type(data))
+    kind = JSON_TYPES.get(type(data)) or (
+        "object" if isinstance(data, dict) else "array" if isinstance(data, list) else None
+    )
     if kind is None or schema.get("type", kind) not in (kind, "number" if kind == "integer" else kind):
         return False
     if "enum" in schema and not (kind == "string" and data in schema["enum"]):
         return False
-    if "anyOf" in schema and not any(_plainly_fits(option, data) for option in schema["anyOf"]):
+    if "anyOf" in schema and not any(plainly_fits(option, data) for option in schema["anyOf"]):
         return False
     if kind == "array" and "items" in schema:
-        return all(_plainly_fits(schema["items"], item) for item in data)
+        return all(plainly_fits(schema["items"], item) for item in data)
     if kind == "object":
         known, other = schema.get("properties", {}), schema.get("additionalProperties", True)
         return all(name in data for name in schema.get("required", ())) and all(
-            _plainly_fits(known.get(name, other), value) for name, value in data.items()
+            plainly_fits(known.get(name, other), value) for name, value in data.items()
         )
     return True
 
@@ -124,7 +126,7 @@ def _explain(error: Any) -> Iterator[str]:
         meant = [each for each in error.context if each.relative_schema_path[0] not in wrong]
         if not meant:
             expected = " or ".join(dict.fromkeys(map(_expected, wrong.values())))
-            yield at_path(path, f"expected {expected}, got {_shown(data)}")
+            yield at_path(path, f"expected {expected}, got {as_shown(data)}")
             return
         options = [each.relative_schema_path[0] for each in meant]
         closest = min(options, key=options.count)
@@ -133,12 +135,12 @@ def _explain(error: Any) -> Iterator[str]:
         )
     elif keyword in ("type", "enum", "const"):
         if keyword != "type" or "enum" not in error.schema:
-            yield at_path(path, f"expected {_expected(error)}, got {_shown(data)}")
+            yield at_path(path, f"expected {_expected(error)}, got {as_shown(data)}")
     else:
         limit = (
             f" ({keyword} is {error.validator_value})" if str(keyword).endswith(("Length", "Items")) else ""
         )
-        yield at_path(path, error.message.replace(repr(data), _shown(data), 1) + limit)
+        yield at_path(path, error.message.replace(repr(data), as_shown(data), 1) + limit)
 
 
 def _is_mismatch(error: Any) -> bool:
@@ -150,7 +152,7 @@ def _expected(error: Any) -> str:
         return "one of " + _clipped(json.dumps(error.schema["enum"], ensure_ascii=False), 300)
     value = error.validator_value
     return (
-        _shown(value)
+        as_shown(value)
         if error.validator == "const"
         else value
         if isinstance(value, str)
@@ -158,7 +160,7 @@ def _expected(error: Any) -> str:
     )
 
 
-def _shown(data: Any) -> str:
+def as_shown(data: Any) -> str:
     return _clipped(json.dumps(data, ensure_ascii=False, default=repr), 60)
 
 

@@ -26,6 +26,7 @@ from lanework.providers.messages import (
     ToolCall,
     ToolResultMessage,
     UserMessage,
+    image_type,
 )
 from lanework.providers.model import ModelInfo, Request, ToolSpec
 
@@ -36,12 +37,6 @@ _IMAGE_BYTES = _IMAGE_TOKENS * _BYTES_PER_TOKEN  # what an image takes from a ro
 # In characters of base64. The strictest provider refuses a larger image, or a request of twice the second.
 _MAX_IMAGE_DATA = 5 * 2**20
 _MAX_ROUND_IMAGE_DATA = 16 * 2**20
-_IMAGE_SIGNATURES = {
-    "image/png": re.compile(rb"\x89PNG"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _CONTINUE = UserMessage("Continue.")
@@ -418,10 +413,9 @@ def _legal_image(image: Image) -> Text | Image:
     if not raw:
         return _image_note("its data is not base64")
     # A provider refuses an image whose bytes contradict its media type.
-    found = (media_type for media_type, signature in _IMAGE_SIGNATURES.items() if signature.match(raw))
-    legal = Image(data, next(found, image.media_type))
-    if legal.media_type not in _IMAGE_SIGNATURES:
+    if (media_type := image_type(raw)) is None:
         return _image_note("it is not a JPEG, PNG, GIF or WebP image")
+    legal = Image(data, media_type)
     return image if legal == image else legal
 
 

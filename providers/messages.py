@@ -3,12 +3,25 @@
 These records are stored with their defaults left out, so a default is part of the file format.
 """
 
+import base64
+import os
+import re
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
-from attrs import Factory, field, frozen
+from attrs import field, frozen
+
+from lanework.providers.errors import UsageError
+from lanework.providers.read_only import read_only
 
 StopReason = Literal["stop", "tool_use", "length", "pause", "aborted", "error"]
+
+_IMAGE_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+}
 
 
 @frozen(kw_only=True)
@@ -57,6 +70,24 @@ class Image:
     data: str = field(repr=lambda data: f"<{len(data)} characters>")
     media_type: str
 
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Image":
+        if (media_type := image_type(data)) is None:
+            raise UsageError("That is not a JPEG, PNG, GIF or WebP image.")
+        return cls(base64.b64encode(data).decode(), media_type)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Image":
+        try:
+            with open(os.path.expanduser(path), "rb") as file:
+                return cls.from_bytes(file.read())
+        except (OSError, UsageError) as error:
+            raise UsageError(f"{os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def image_type(start: bytes) -> str | None:
+    return next((name for name, signature in _IMAGE_SIGNATURES.items() if signature.match(start)), None)
+
 
 @frozen
 class Thinking:
@@ -67,17 +98,22 @@ class Thinking:
     opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
 
 
+def _as_args(args: dict[str, Any]) -> dict[str, Any]:
+    shared: dict[str, Any] = read_only(args)
+    return shared
+
+
 @frozen
 class ToolCall:
     """A model's request to run a tool.
 
-    The engine replaces `id` with one of its own. `malformed` holds the argument text when that was
-    not a whole JSON object; such a call has empty `args` and never runs.
+    `args` is read-only. The engine replaces `id` with one of its own. `malformed` holds the argument
+    text when that was not a whole JSON object; such a call has empty `args` and never runs.
     """
 
     type: ClassVar[str] = "tool_call"
     name: str
-    args: dict[str, Any] = Factory(dict)
+    args: dict[str, Any] = field(default={}, converter=_as_args)
     id: str = field(default="", kw_only=True)
     malformed: str | None = field(default=None, kw_only=True)
     opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)

@@ -83,7 +83,6 @@ class ScriptedModel(Model):
         exchange.usage = usage
         return evolve(
             reply,
-            content=[_private(block) for block in reply.content],
             model=reply.model or self.name,
             stop="tool_use" if reply.stop == "stop" and reply.tool_calls else reply.stop,
             usage=usage,
@@ -161,11 +160,6 @@ def _blocks(content: object, what: str) -> list[Text | Thinking | ToolCall]:
         f"{what} cannot be used: {content!r:.80}. A reply is a string, a ToolCall(name, dict), a Text or "
         "a Thinking, or a list of those; or else one AssistantMessage or one ModelError(kind)."
     )
-
-
-def _private(block: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
-    """Whoever changes a reply's arguments must not change the script."""
-    return evolve(block, args=checked_json(block.args, "A call")) if isinstance(block, ToolCall) else block
 
 
 def _fresh(failure: ModelError) -> ModelError:

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, get_args
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskGroup
 
 from lanework.hooks import RunInfo
 from lanework.lanes.agent import Agent
 from lanework.lanes.engine import Engine, Listener
-from lanework.lanes.limits import Limits, checked_path, checked_seconds
+from lanework.lanes.limits import Limits, checked_list, checked_path, checked_seconds
 from lanework.providers import LaneworkError, UsageError
 from lanework.runtime.runtime import Runtime, agents_by_name
 from lanework.runtime.store.database import MEMORY, Durability, Location
@@ -44,12 +44,15 @@ async def open_runtime(
         limits: Replaces the default `Limits`.
         busy_timeout: Seconds to wait for a database that another program has locked.
     """
-    named, listeners = agents_by_name(agents), tuple(listeners)
-    checked_seconds(grace, "grace")
-    if not all(map(callable, [*listeners, context or print])) or any(
-        map(inspect.iscoroutinefunction, listeners)
-    ):
-        raise UsageError("context must be a function, and listeners plain (not async) functions.")
+    named, listeners = agents_by_name(agents), tuple(checked_list(listeners, "listeners"))
+    for what, seconds in (("grace", grace), ("busy_timeout", busy_timeout)):
+        checked_seconds("None" if seconds is None else seconds, what)
+    if not (context is None or callable(context)):
+        raise UsageError("context must be a function of the run.")
+    if not all(callable(each) and not inspect.iscoroutinefunction(each) for each in listeners):
+        raise UsageError("listeners must be plain (not async) functions.")
+    if not isinstance(limits, Limits | None):
+        raise UsageError(f"limits must be a Limits, not {type(limits).__name__}.")
     location = _locate(path, durability, busy_timeout)
 
     def make_engine(store: Store, tasks: TaskGroup) -> Engine:
@@ -63,13 +66,16 @@ async def open_runtime(
             limits=limits or Limits(),
         )
 
-    close_requested = anyio.Event()
+    close_requested, ready = anyio.Event(), anyio.Event()
+    opened: list[Runtime] = []
     failure: BaseException | None = None
     try:
         async with anyio.create_task_group() as host:
             # The block's exception is kept out of the task group, so that it comes out as itself.
             try:
-                yield await host.start(_serve, location, named, make_engine, grace, close_requested)
+                host.start_soon(_serve, location, named, make_engine, grace, close_requested, opened, ready)
+                await ready.wait()
+                yield opened.pop()
             except BaseException as error:
                 failure = error
             finally:
@@ -89,7 +95,6 @@ def _locate(path: str | os.PathLike[str], durability: Durability, busy_timeout: 
     if durability not in get_args(Durability):
         raise UsageError(f'durability must be "full" or "process", not {durability!r:.80}.')
     path = checked_path(path, "The database")
-    checked_seconds(busy_timeout, "busy_timeout")
     # Every process must find the same lock files, whichever link it came through.
     real = MEMORY if path == MEMORY else os.path.realpath(path)
     return Location(path=real, durability=durability, busy_timeout=busy_timeout)
@@ -101,8 +106,8 @@ async def _serve(
     make_engine: Callable[[Store, TaskGroup], Engine],
     grace: float,
     close_requested: anyio.Event,
-    *,
-    task_status: TaskStatus[Runtime],
+    opened: list[Runtime],
+    ready: anyio.Event,
 ) -> None:
     """Own every task of the runtime. Cancelling the host does not reach them: they are told to close."""
     closed = anyio.Event()
@@ -126,7 +131,8 @@ async def _serve(
                         on_stop,
                     )
                     try:
-                        task_status.started(Runtime(engine, store, close_requested.set, closed))
+                        opened.append(Runtime(engine, store, close_requested.set, closed))
+                        ready.set()
                         await close_requested.wait()
                         store.may_claim = False
                         await engine.suspend(grace)

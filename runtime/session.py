@@ -27,6 +27,9 @@ from lanework.runtime.store.session_view import SessionView
 from lanework.runtime.store.sessions import SessionInfo
 from lanework.runtime.store.store import Store
 
+# Values that are keyed by an entry's id, and so go with it into a fork.
+_ABOUT_ENTRIES = ("label/", "pi/entry/")
+
 
 class Session:
     """A tree of entries, with its lanes and events."""
@@ -131,9 +134,11 @@ class Session:
             )
             for digest, setup in source.values("setup/").items():
                 fork.put_value(f"setup/{digest}", setup)
-            for entry_id, label in source.values("label/").items():
-                if fork.has_entry(entry_id):
-                    fork.put_value(f"label/{entry_id}", label)
+            about_entries = {prefix: source.values(prefix) for prefix in _ABOUT_ENTRIES}
+            shared = {entry.id for entry in fork.path(tip)} if any(about_entries.values()) else set()
+            for prefix, values in about_entries.items():
+                for entry_id in filter(shared.__contains__, values):
+                    fork.put_value(prefix + entry_id, values[entry_id])
             if calls.read_policy(source).read_only:
                 commands.set_policy(fork, read_only=True)
 

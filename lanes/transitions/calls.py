@@ -18,6 +18,7 @@ from lanework.lanes.transitions.step import Step, lane_state, new_id
 from lanework.providers import Image, Text, ToolResultMessage, Usage, UserMessage
 from lanework.providers.encoding import converter, to_json
 from lanework.providers.history import bounded_content
+from lanework.providers.read_only import read_only
 
 NOT_RUN = "Not run: the run ended before this call started."
 CANCELLED = "Cancelled before it finished. It may have done part of its work."
@@ -97,7 +98,7 @@ def start(step: Step, call: Call, clearance: Clearance) -> Call | None:
         step.emit(events.ApprovalResolved, id=approval_id, call_id=call.id, approved=True, rule=rule)
     call = step.update_call(call, status="started", args=clearance.args, fixed=True, safe=clearance.safe)
     if call.task_of is None:
-        step.emit(events.ToolStart, call_id=call.id, name=call.name, args=call.args)
+        step.emit(events.ToolStart, call_id=call.id, name=call.name, args=read_only(call.args))
         if clearance.background:
             accepted = f"Accepted as background task {call.id}. Its outcome will come in a later message."
             _append_result(step, call, CallOutcome(content=accepted, details={"task_id": call.id}))
@@ -192,7 +193,7 @@ def park(step: Step, call: Call, wait_id: str, kind: Any, timeout: float | None,
         request = {"kind": kind, "lane": step.lane, "run": run_of(step, call), "tool": call.name}
         step.edit.put_value(f"request/{wait.id}", request)
         event = events.ApprovalRequested if kind == "approval" else events.QuestionRequested
-        step.emit(event, call.task_of, request=evolve(wait, args=call.args))
+        step.emit(event, call.task_of, request=evolve(wait, args=read_only(call.args)))
     elif kind == "signal" and (early := step.edit.value(f"signal/{wait.text}")):
         step.edit.put_value(f"signal/{wait.text}", early[1:] or None)
         wake(step, call, {"value": early[0]})
