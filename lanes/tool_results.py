@@ -88,7 +88,7 @@ def checked_usage(usage: object) -> Usage:
         priced = usage.cost is None or is_number(usage.cost)
         if priced and all(type(count) is int and 0 <= count < 2**53 for count in counts):
             return usage
-    raise UsageError(f"Usage must be a Usage of whole token counts and a finite cost: {usage!r:.200}")
+    raise UsageError(f"The usage must be a Usage of whole token counts and a finite cost: {usage!r:.200}")
 
 
 def _plain(value: Any, parents: list[int]) -> Any:

@@ -64,7 +64,8 @@ async def test_a_reply_streams_and_is_accounted_for():
     ]
     assert (reply.model, reply.stop, reply.usage) == ("s/1", "tool_use", exchange.usage)
     assert 100 <= reply.usage.input <= 110 and reply.usage.output > 0 and reply.usage.cost == 0.0
-    reply.tool_calls[0].args["q"].clear()
+    with pytest.raises(TypeError, match="read-only"):
+        reply.tool_calls[0].args["q"].clear()
     assert (await ask(model)).tool_calls[0].args == {"q": ["x"]}
 
 
