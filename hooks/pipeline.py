@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from attrs import NOTHING, evolve
+from attrs import evolve
 
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.payloads import (
@@ -16,6 +16,7 @@ from lanework.hooks.payloads import (
 )
 from lanework.hooks.points import Hook
 from lanework.hooks.results import (
+    UNCHANGED,
     Append,
     AskApproval,
     Block,
@@ -27,7 +28,7 @@ from lanework.hooks.results import (
     Summary,
 )
 from lanework.providers import LaneworkError, Message, UsageError, UserMessage
-from lanework.providers.encoding import checked_json, checked_message
+from lanework.providers.encoding import checked_json, checked_message, checked_usage
 
 Report = Callable[[str, BaseException], None]
 
@@ -167,8 +168,8 @@ def _replace_result(call: FinishedCall, result: ReplaceResult) -> FinishedCall:
         content=call.content
         if result.content is None
         else checked_message(UserMessage(result.content)).content,
-        details=call.details if result.details is NOTHING else checked_json(result.details, "The details"),
+        details=call.details if result.details is UNCHANGED else checked_json(result.details, "The details"),
         is_error=call.is_error if result.is_error is None else result.is_error,
-        usage=result.usage or call.usage,
+        usage=call.usage if result.usage is None else checked_usage(result.usage),
         terminate=call.terminate or result.terminate,
     )

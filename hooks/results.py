@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from attrs import NOTHING, field, frozen
+from attrs import field, frozen
 from attrs.validators import deep_iterable, ge, in_, instance_of, optional
 
 from lanework.providers import AssistantMessage, Image, Message, Text, ToolResultMessage, Usage, UserMessage
+
+# None is a value that `details` can be replaced with.
+UNCHANGED: Any = ...
 
 
 def _as_messages(messages: str | Message | Iterable[str | Message]) -> tuple[Message, ...]:
@@ -59,7 +62,7 @@ class ReplaceResult:
     """From `after_tool`: replace the fields given. `terminate` ends the run after this round."""
 
     content: str | Sequence[str | Text | Image] | None = None
-    details: Any = NOTHING
+    details: Any = UNCHANGED
     is_error: bool | None = field(default=None, validator=optional(instance_of(bool)))
     usage: Usage | None = field(default=None, validator=optional(instance_of(Usage)))
     terminate: bool = field(default=False, converter=bool)

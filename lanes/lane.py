@@ -18,7 +18,6 @@ from lanework.lanes.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes.results import read_pending
 from lanework.lanes.state import DrainMode
 from lanework.lanes.submissions import InputOptions, Submission, submit
-from lanework.lanes.tool_results import checked_usage
 from lanework.lanes.transitions import commands, operations
 from lanework.lanes.transitions.commands import WhenBusy
 from lanework.lanes.transitions.step import Step, lane_state
@@ -35,6 +34,7 @@ from lanework.providers import (
     Usage,
     UsageError,
 )
+from lanework.providers.encoding import checked_usage
 
 
 class SettingChanges(TypedDict, total=False):

@@ -71,7 +71,9 @@ class Call:
     wait: Pending | None = None
     # On a background task: the run that started it.
     task_of: str | None = None
-    cancelled: Literal["task", "abort"] | None = None
+    cancelled: Literal["task", "abort", "deadline"] | None = None
+    # A tool of its sub-agent could not be stopped.
+    lingers: bool = False
     has_memos: bool = False
 
 

@@ -16,13 +16,9 @@ from uuid import UUID
 import attrs
 from attrs import field, frozen
 
-from lanework.providers.encoding import MAX_JSON_DEPTH, checked_json, dumps
+from lanework.providers.encoding import MAX_JSON_DEPTH, checked_json, checked_usage, dumps
 from lanework.providers.errors import UsageError
 from lanework.providers.messages import Image, Text, Usage
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _as_content(content: str | Text | Image | Iterable[str | Text | Image]) -> tuple[Text | Image, ...]:
@@ -80,15 +76,6 @@ def _checked_block(block: object) -> Text | Image:
     if not isinstance(block.data, str) or not isinstance(block.media_type, str):
         raise UsageError("The result's Image must have strings as its data (base64) and media_type.")
     return block
-
-
-def checked_usage(usage: object) -> Usage:
-    if isinstance(usage, Usage):
-        counts = usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning
-        priced = usage.cost is None or is_number(usage.cost)
-        if priced and all(type(count) is int and 0 <= count < 2**53 for count in counts):
-            return usage
-    raise UsageError(f"The usage must be a Usage of whole token counts and a finite cost: {usage!r:.200}")
 
 
 def _plain(value: Any, parents: list[int]) -> Any:

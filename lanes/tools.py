@@ -17,9 +17,8 @@ from attrs import field, frozen
 from lanework.lanes.schema import build, read_docstring
 from lanework.lanes.signatures import Signature, read_signature, routine_of
 from lanework.lanes.tool_context import ToolContext
-from lanework.lanes.tool_results import is_number
 from lanework.lanes.validation import InvalidArguments, Validator
-from lanework.providers.encoding import checked_json
+from lanework.providers.encoding import checked_json, is_number
 from lanework.providers.errors import UsageError
 from lanework.providers.model import ToolSpec
 

@@ -15,7 +15,7 @@ import cattrs
 from cattrs.gen import make_dict_unstructure_fn
 
 from lanework.providers.errors import UsageError
-from lanework.providers.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall
+from lanework.providers.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, Usage
 
 MAX_JSON_DEPTH = 200
 
@@ -107,3 +107,16 @@ def checked_message(message: _M) -> _M:
         return converter.structure(checked_json(to_json(message), "The message"), type(message))
     except (cattrs.BaseValidationError, AttributeError, RecursionError) as error:
         raise UsageError(f"The message cannot be stored: {error}") from None
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def checked_usage(usage: object) -> Usage:
+    if isinstance(usage, Usage):
+        counts = usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning
+        priced = usage.cost is None or is_number(usage.cost)
+        if priced and all(type(count) is int and 0 <= count < 2**53 for count in counts):
+            return usage
+    raise UsageError(f"The usage must be a Usage of whole token counts and a finite cost: {usage!r:.200}")

@@ -114,6 +114,13 @@ def run_of(step: Step, call: Call) -> str:
 def finish(step: Step, call: Call, outcome: CallOutcome) -> None:
     if call.wait is not None:
         _close_request(step, call, {"rule": "abort"})
+    parent = step.state.parent
+    if (
+        parent
+        and outcome.content == STILL_RUNNING
+        and (above := step.on(parent.lane).state.call(parent.call_id))
+    ):
+        step.on(parent.lane).update_call(above, lingers=True)
     if call.has_memos:
         step.edit.drop_values(f"memo/{call.id}/")
     if outcome.usage is not None:
@@ -129,7 +136,14 @@ def finish(step: Step, call: Call, outcome: CallOutcome) -> None:
 
 def finish_unrun(step: Step, call: Call, if_started: str = OUTCOME_UNKNOWN) -> None:
     """Close a call that will get no result of its own, saying how far it got."""
-    finish(step, call, failed(if_started if call.status == "started" else CANCELLED if call.ran else NOT_RUN))
+    below = family(step.edit, child).values() if (child := child_lane(call)) else ()
+    if call.lingers or any(
+        each.lingers or each.status == "started" for state in below for each in state.calls
+    ):
+        text = STILL_RUNNING
+    else:
+        text = if_started if call.status == "started" else CANCELLED if call.ran else NOT_RUN
+    finish(step, call, failed(f"Timed out. {text}" if call.cancelled == "deadline" else text))
 
 
 def _append_result(step: Step, call: Call, outcome: CallOutcome) -> None:
@@ -150,7 +164,13 @@ def _report_task(step: Step, call: Call, outcome: CallOutcome) -> None:
     """Queue a task's outcome in the commit that ends it, so that the model hears of it exactly once."""
     assert call.task_of is not None
     status: Literal["completed", "failed", "cancelled"]
-    status = "completed" if not outcome.is_error else "cancelled" if call.cancelled else "failed"
+    status = (
+        "completed"
+        if not outcome.is_error
+        else "cancelled"
+        if call.cancelled in ("task", "abort")
+        else "failed"
+    )
     task = Task(id=call.id, lane=step.lane, tool=call.name, run_id=call.task_of, status=status)
     step.edit.put_value(f"task/{call.id}", to_json(task))
     step.emit(events.TaskEnd, call.task_of, task_id=call.id, name=call.name, status=status)
@@ -199,7 +219,9 @@ def park(step: Step, call: Call, wait_id: str, kind: Any, timeout: float | None,
         wake(step, call, {"value": early[0]})
 
 
-def delegate(step: Step, call: Call, wait_id: str, agent: str, message: UserMessage) -> None:
+def delegate(
+    step: Step, call: Call, wait_id: str, agent: str, message: UserMessage, timeout: float | None
+) -> None:
     """Park a call on a new lane that runs `agent`."""
     if call.cancelled:
         finish(step, call, failed(CANCELLED))
@@ -217,7 +239,7 @@ def delegate(step: Step, call: Call, wait_id: str, agent: str, message: UserMess
         unattended=origin.unattended,
     )
     queues.start_run(child, item, parent_id=origin.id)
-    park(step, call, wait_id, "agent", None, text=child.lane)
+    park(step, call, wait_id, "agent", timeout, text=child.lane)
 
 
 def wake(step: Step, call: Call, answer: dict[str, Any]) -> None:
@@ -252,9 +274,13 @@ def _close_request(step: Step, call: Call, answer: dict[str, Any]) -> None:
 def expire(step: Step, now: float) -> None:
     """End the waits that are past their deadline, on this lane and its sub-agents'."""
     for call in step.state.calls:
-        if child := child_lane(call):
-            expire(step.on(child), now)
-        elif call.wait is not None and call.wait.deadline is not None and call.wait.deadline <= now:
+        wait, child = call.wait, child_lane(call)
+        if wait is None or wait.deadline is None or wait.deadline > now:
+            if child:
+                expire(step.on(child), now)
+        elif child:
+            step.update_call(call, cancelled=call.cancelled or "deadline", wait=evolve(wait, deadline=None))
+        else:
             wake(step, call, {"rule": "deadline"})
 
 
@@ -284,13 +310,13 @@ def is_waiting(view: View, state: LaneState) -> bool:
     for call in calls:
         if call in runnable:
             return False
-        if (child := child_lane(call)) and not _is_stalled(view, lane_state(view, child)):
+        if (child := child_lane(call)) and not is_stalled(view, lane_state(view, child)):
             return False
     return True
 
 
-def _is_stalled(view: View, state: LaneState) -> bool:
+def is_stalled(view: View, state: LaneState) -> bool:
     if state.operation is not None:
         return is_waiting(view, state)
     children = [lane_state(view, child) for call in state.calls if (child := child_lane(call))]
-    return not state.has_work and all(_is_stalled(view, child) for child in children)
+    return not state.has_work and all(is_stalled(view, child) for child in children)
