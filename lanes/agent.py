@@ -114,12 +114,18 @@ class Agent:
         """Return a tool that runs this agent on a lane of its own. `options` are those of `tool`."""
         # Running again only finds the lane that the first try made, and its tools answer for themselves.
         options = {"replay": "safe", "read_only": True, **options}
-        return tool(_Delegate(self).run, name=name or self.name, description=description, **options)
+        return tool(
+            _Delegate(self, options.get("timeout")).run,
+            name=name or self.name,
+            description=description,
+            **options,
+        )
 
 
 @frozen
 class _Delegate:
     agent: Agent
+    timeout: float | None
 
     async def run(self, prompt: str, context: ToolContext[Any]) -> ToolResult:
         """Hand over a task.
@@ -127,7 +133,7 @@ class _Delegate:
         Args:
             prompt: The whole task. The agent sees nothing else of this conversation.
         """
-        result = await context.delegate(self.agent.name, prompt)
+        result = await context.delegate(self.agent.name, prompt, timeout=self.timeout)
         details = {"run_id": result.run_id}
         if result.status == "completed":
             return ToolResult(result.text, details=details)

@@ -7,6 +7,7 @@ from lanework.lanes.errors import NotFound
 from lanework.lanes.journal import View
 from lanework.lanes.records import Lifecycle, OperationInfo, Task
 from lanework.lanes.state import Call, LaneState, Run
+from lanework.lanes.transitions.calls import child_lane, is_stalled
 from lanework.lanes.transitions.step import lane_state
 from lanework.providers import AssistantMessage, ToolResultMessage
 from lanework.providers.encoding import converter
@@ -55,11 +56,13 @@ def read_tasks(view: View, lane: str) -> list[Task]:
     ended = [
         converter.structure(task, Task) for task in view.values("task/").values() if task["lane"] == lane
     ]
-    return ended + [_open_task(lane, call) for call in lane_state(view, lane).calls if call.task_of]
+    return ended + [_open_task(view, lane, call) for call in lane_state(view, lane).calls if call.task_of]
 
 
-def _open_task(lane: str, call: Call) -> Task:
-    waiting = call.wait is not None and call.wait.kind != "agent"
+def _open_task(view: View, lane: str, call: Call) -> Task:
+    waiting = (
+        is_stalled(view, lane_state(view, child)) if (child := child_lane(call)) else call.wait is not None
+    )
     return Task(
         id=call.id,
         lane=lane,

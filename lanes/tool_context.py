@@ -168,8 +168,12 @@ class ToolContext(Generic[_Context]):
         """Wait until a datetime or a Unix time."""
         await self.sleep(max(0.0, (when.timestamp() if isinstance(when, datetime) else when) - time.time()))
 
-    async def delegate(self, agent: str, prompt: Content) -> RunResult:
-        """Run one of the runtime's agents on a new lane. A failure is returned, with status "failed"."""
+    async def delegate(self, agent: str, prompt: Content, *, timeout: float | None = None) -> RunResult:
+        """Run one of the runtime's agents on a new lane. A failure is returned, with status "failed".
+
+        After `timeout` seconds, waits included, the sub-agent is aborted and this call ends as timed out.
+        """
+        checked_seconds(timeout, "timeout")
         driver = self._job.driver
         engine = driver.engine
         engine.agent(agent)
@@ -178,7 +182,7 @@ class ToolContext(Generic[_Context]):
             raise LimitExceeded(f"Sub-agents are already nested as deep as the limit agent_depth, {limit}.")
         wait_id = self._wait_id("agent", agent)
         if (stored := await self._recall(wait_id)) is None:
-            raise Parked(lambda step, call: calls.delegate(step, call, wait_id, agent, message))
+            raise Parked(lambda step, call: calls.delegate(step, call, wait_id, agent, message, timeout))
         result = await engine.journal.read(driver.session, lambda view: read_result(view, stored[0]["value"]))
         assert result is not None
         return with_output(result, engine.agents.get(agent))

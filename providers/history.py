@@ -322,22 +322,23 @@ def estimate_request(request: Request) -> int:
 
 
 def in_call_order(messages: Iterable[Message]) -> list[Message]:
-    """Return the same messages, with each round's results sorted into the order of its calls."""
-    ordered = list(messages)
-    rounds: list[tuple[list[ToolCall], list[tuple[int, ToolResultMessage]]]] = []
-    for place, message in enumerate(ordered):
+    """Return the same messages, with each round's results straight after their reply, in call order."""
+    groups: list[list[Message]] = [[]]
+    for message in messages:
         if isinstance(message, AssistantMessage):
-            rounds.append((message.tool_calls, []))
-        elif isinstance(message, ToolResultMessage) and rounds:
-            rounds[-1][1].append((place, message))
-    for calls, results in rounds:
-        if len(results) > 1:
+            groups.append([])
+        groups[-1].append(message)
+    ordered: list[Message] = []
+    for group in groups:
+        if len(group) > 2 and isinstance(reply := group[0], AssistantMessage) and (calls := reply.tool_calls):
             claim = _Round(calls, calls).claim
-            known = [
-                (index, place, result) for place, result in results if (index := claim(result)) is not None
+            places = [claim(each) if isinstance(each, ToolResultMessage) else None for each in group[1:]]
+            ranks = [len(calls) if place is None else place for place in places]
+            group = [
+                reply,
+                *[each for _, each in sorted(zip(ranks, group[1:], strict=True), key=operator.itemgetter(0))],
             ]
-            for (_, place, _), (_, _, result) in zip(known, sorted(known), strict=True):
-                ordered[place] = result
+        ordered += group
     return ordered
 
 

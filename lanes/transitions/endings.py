@@ -201,14 +201,16 @@ def _settle_call(step: Step, call: Call) -> None:
                 calls.finish_unrun(step, call)
             else:
                 calls.wake(step, call, {"value": child.state.last_run})
-        elif (
-            call.cancelled
-            and child.state.operation is None
-            and not all(c.cancelled for c in child.state.calls)
-        ):
-            abort(child, "parent")
+        elif call.cancelled and _is_still_going(child.state):
+            abort(child, "deadline" if call.cancelled == "deadline" else "parent")
     elif call.cancelled and (call.status != "started" or not step.is_driven):
         calls.finish_unrun(step, call)
+
+
+def _is_still_going(state: LaneState) -> bool:
+    return (
+        not state.operation.aborting if state.operation else not all(call.cancelled for call in state.calls)
+    )
 
 
 def _flip_waiting(step: Step, run: Run) -> None:

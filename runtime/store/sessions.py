@@ -190,3 +190,8 @@ def _prune(db: apsw.Connection, key: int) -> None:
     db.executemany("DELETE FROM search WHERE rowid = ?", numbers)
     if not bases:
         db.execute("DELETE FROM sessions WHERE key = ?", (key,))
+        return
+    # What is left may hang from earlier entries than the session's base did, or from none.
+    sql = "SELECT parent_session, parent_seq FROM entries WHERE session = ?1 AND parent_session != ?1"
+    anchors = db.execute(f"{sql} ORDER BY parent_seq DESC LIMIT 1", (key,)).fetchall() or [(None, None)]
+    db.execute("UPDATE sessions SET base_session = ?, base_seq = ? WHERE key = ?", (*anchors[0], key))
