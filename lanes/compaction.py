@@ -82,12 +82,22 @@ def choose_cut(
     # Keeping at most half makes sure of progress when the estimate is too low or the context is small.
     affordable = [cut for cut in cuts if kept[cut] <= min(room.keep, kept[0] // 2)]
     if affordable:
-        return next((cut for cut in affordable if isinstance(messages[cut], UserMessage)), affordable[0])
+        cut = next((cut for cut in affordable if isinstance(messages[cut], UserMessage)), affordable[0])
+        unheard = next((each for each in cuts if each >= _unheard_from(messages)), cut)
+        return unheard if unheard < cut and room.fits(kept[unheard] + room.reserve) else cut
     if isinstance(messages[present[-1]], UserMessage):
         # What the person just said is never summarised unheard. An old summary may still be too long.
         cuts = cuts or [cut for cut in present[1:2] if summarised and kept[0] - kept[cut] > room.reserve]
         return cuts[-1] if cuts and room.fits(kept[cuts[-1]]) else None
     return cuts[-1] if cuts and room.fits(kept[cuts[-1]] + room.reserve) else len(messages)
+
+
+def _unheard_from(messages: Sequence[Message | None]) -> int:
+    """Where what the model has not seen yet begins: after its last answer, or at its last calls."""
+    for position in range(len(messages) - 1, -1, -1):
+        if isinstance(reply := messages[position], AssistantMessage):
+            return position + (not reply.tool_calls)
+    return len(messages)
 
 
 def _tokens(message: Message | None, room: Room, result_bytes: int) -> int:

@@ -28,12 +28,12 @@ _SYSTEM_PROMPT = (
 _TASK = (
     "Write the summary now. Cover the user's goals and constraints, what was done and found, the "
     "decisions made and why, and what remains to do. Keep names, paths, ids, figures and error "
-    "messages exact. Be brief."
+    "messages exact. Use at most {words} words."
 )
 _CARRY = "The earlier summary covers what came before this part. Keep all of it that still matters."
 _SPLIT_TURN = (
-    "The conversation is cut in the middle of the agent's work on the last request, and the rest of "
-    "that work is kept. State that request in full, and how far the work has come."
+    "The conversation is cut in the middle of the agent's work on the last request. "
+    "State that request in full, and how far the work has come."
 )
 _LEFT_BRANCH = "The user is leaving this line of work. Say what was tried and what was learnt."
 # Text that is dense in digits or code takes more tokens than the usual four bytes each.
@@ -63,7 +63,7 @@ async def compact(job: Job) -> None:
         await job.commit(lambda step: operations.end_compaction(step, None))
         return
     if summary is None:
-        split = cut < len(messages) and not isinstance(messages[cut], UserMessage)
+        split = cut == len(messages) or not isinstance(messages[cut], UserMessage)
         note = _SPLIT_TURN if split and reason != "manual" else ""
         try:
             summary = await _summarise(job, info, room, messages[:cut], evolve(progress, cut=cut), note)
@@ -160,7 +160,17 @@ async def _summarise(
     planned = await setup.pipeline.transform_context(planned)
     text = transcript(planned.messages, driver.engine.limits.result_bytes)
     output_tokens = min(_MAX_SUMMARY_TOKENS, room.reserve * 4 // 5)
-    task = "\n".join(filter(None, [_TASK, progress.summary and _CARRY, note, progress.instructions]))
+    task = "\n".join(
+        filter(
+            None,
+            [
+                _TASK.format(words=output_tokens // 2),
+                progress.summary and _CARRY,
+                note,
+                progress.instructions,
+            ],
+        )
+    )
     size = progress.piece_bytes or len(text) * 4
     if room.window is not None:
         fixed = len((planned.system_prompt + task + progress.summary).encode(errors="surrogatepass"))
@@ -188,7 +198,8 @@ async def _summarise(
             await job.commit(lambda step: turns.record_try(step, attempt.spent()))
         raise
     done, spent = progress.done + len(piece), attempt.spent(reply)
-    progress = evolve(progress, done=done, summary=reply.text.strip(), complete=done >= len(text))
+    summary = reply.text.strip() + ("\n[This summary was cut off.]" if reply.stop == "length" else "")
+    progress = evolve(progress, done=done, summary=summary, complete=done >= len(text))
     await job.commit(lambda step: operations.accept_piece(step, spent, progress))
     return progress.summary if progress.complete else None
 

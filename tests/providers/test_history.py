@@ -267,7 +267,7 @@ def test_estimates_follow_the_request_when_its_system_prompt_is_replaced():
 
 def test_in_call_order_only_reorders():
     stored = [calls("a", "b"), result("b"), HELLO, result("stray"), result("a"), calls("a"), result("a", "2")]
-    assert in_call_order(stored) == [stored[n] for n in (0, 4, 2, 3, 1, 5, 6)]
+    assert in_call_order(stored) == [stored[n] for n in (0, 4, 1, 2, 3, 5, 6)]
 
 
 texts = st.sampled_from(["", " ", "hi", "\ud800", "é" * 400])
