@@ -2,6 +2,9 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --quiet --all-extras
 
+# The tests start many processes, each of which would otherwise compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint
 
 demo: $(UV)
