@@ -17,6 +17,7 @@ from lanework.runtime.transfer.html_page import write_html
 from lanework.runtime.transfer.markdown import write_markdown
 from lanework.runtime.transfer.patches import HEADER_KEY, ORIGIN_PREFIX
 from lanework.runtime.transfer.pi_writer import Snapshot, write_pi
+from lanework.runtime.transfer.rounds import in_request_order
 from lanework.runtime.transfer.transcript import transcript_of
 
 Format = Literal["pi", "markdown", "html"]
@@ -47,13 +48,14 @@ async def export_session(session: Session, *, format: Format, lane: str = "main"
 def _snapshot(view: SessionView, lane: str, *, whole_tree: bool) -> Snapshot:
     # A new session has no lane until one is opened, and an export must not write.
     state = None if lane == "main" and not view.lanes() else lane_state(view, lane)
-    tip = state.tip if state else None
+    tip, labels = state.tip if state else None, view.values("label/")
+    origins = view.values(ORIGIN_PREFIX) if whole_tree else {}
     return Snapshot(
         info=sessions.describe(view),
-        entries=view.tree(0, None) if whole_tree else view.path(tip),
+        entries=in_request_order(view.tree(0, None), tip, labels | origins) if whole_tree else view.path(tip),
         tip=tip,
         agent=state.agent if state else None,
-        labels=view.values("label/"),
+        labels=labels,
         header=view.value(HEADER_KEY) or {},
-        origins=view.values(ORIGIN_PREFIX) if whole_tree else {},
+        origins=origins,
     )

@@ -13,6 +13,7 @@ from lanework.runtime.store.sessions import SessionInfo
 from lanework.runtime.transfer.to_pi import is_verbatim, iso_time
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_LINE_BREAK = re.compile("\r\n|[\u2028\u2029]")
 _ENDINGS = {"aborted": "Aborted", "error": "Failed", "length": "Cut off at the output limit"}
 _HINT_LENGTH = 100
 
@@ -62,7 +63,7 @@ class Transcript:
 def printable(text: str) -> str:
     """Show control characters as symbols, so that none acts on a terminal and all can be encoded."""
     return _CONTROL.sub(
-        lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", text.replace("\r\n", "\n")
+        lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", _LINE_BREAK.sub("\n", text)
     )
 
 
