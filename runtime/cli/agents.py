@@ -1,4 +1,4 @@
-"""From --agent, --model and --tools to the agents that a command runs."""
+"""From --agent, --model, --tools and --cwd to the agents that a command runs."""
 
 import importlib
 import importlib.util
@@ -11,14 +11,40 @@ from types import ModuleType
 from lanework.runtime import Agent, LaneworkError
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 
+_TOOLS = ("read", "write", "edit", "bash")
 
-def load_agents(spec: str | None, model: str | None, tools: str | None) -> tuple[Agent, ...]:
-    """Return no agents if neither is named: a provider is never picked from the environment."""
-    if spec is None:
-        agents = () if model is None else (Agent(model=model),)
+
+def load_agents(
+    *, agent: str | None = None, model: str | None = None, tools: str | None = None, cwd: str | None = None
+) -> tuple[Agent, ...]:
+    """Without `agent` or `model` there are none: a provider is never picked from the environment."""
+    names = list(dict.fromkeys((tools or "").replace(",", " ").split()))
+    if unknown := [name for name in names if name not in _TOOLS]:
+        raise CommandError(f"--tools takes {','.join(_TOOLS)}, not {unknown[0]!r}.", status=WRONG_USAGE)
+    if cwd is not None and not os.path.isdir(cwd):
+        raise CommandError(f"There is no folder {cwd}.", status=WRONG_USAGE)
+    if agent is not None:
+        agents = [_with_model(each, model) for each in _import_agents(agent)]
     else:
-        agents = tuple([_with_model(agent, model) for agent in _import_agents(spec)])
-    return agents
+        agents = [] if model is None else [Agent(model=model)]
+    return tuple([_with_tools(each if cwd is None else each.replace(cwd=cwd), names) for each in agents])
+
+
+def _with_tools(agent: Agent, names: list[str]) -> Agent:
+    if not names:
+        return agent
+    from lanework.runtime.toolkit import bash_tool, file_tools
+
+    if taken := [each.name for each in agent.tools if each.name in names]:
+        raise CommandError(
+            f"The agent already has a tool named {taken[0]!r}.",
+            "Leave it out of --tools.",
+            status=WRONG_USAGE,
+        )
+    folder = agent.cwd or os.getcwd()
+    added = [each for each in file_tools(folder, approval=True) if each.name in names]
+    added += [bash_tool(folder, approval=True)] if "bash" in names else []
+    return agent.replace(tools=[*agent.tools, *added])
 
 
 def _with_model(agent: Agent, name: str | None) -> Agent:

@@ -116,13 +116,13 @@ async def report(call: Invocation, runtime: Runtime, lane: Lane, result: RunResu
         return WAITING
     if result.failure is not None:
         cause = one_line(f"Error: The run failed ({result.failure.kind}): {result.failure.message}")
-        retry = call.resume_hint(session, flag="--retry", lane=lane.name)
+        retry = call.resume_hint(session, flags=["--retry"], lane=lane.name)
         out.note(Line(cause, "error"), f"Try it again with: {retry}")
         return FAILED
     aborted = await runtime.runs(session=session, status="aborted")
     reason = next((f" ({run.reason})" for run in aborted if run.id == result.run_id), "")
     out.note(Line(f"The run was aborted{reason}.", "notice"))
     if result.paused:
-        release = call.resume_hint(session, flag="--paused", lane=lane.name)
+        release = call.resume_hint(session, flags=["--paused"], lane=lane.name)
         out.note(f"That paused {counted(result.paused, 'queued input')}; go on with: {release}")
     return INTERRUPTED

@@ -14,6 +14,7 @@ from lanework.runtime.cli.options import shared_options
 COMMANDS = {
     "run": ("run:run", "Run one prompt to its answer."),
     "resume": ("resume:resume", "Continue interrupted runs and queued input."),
+    "chat": ("chat:chat", "Talk to an agent; typing during a run steers it."),
     "worker": ("worker:worker", "Keep taking up work that no process is driving."),
     "sessions": ("listing:sessions", "List the sessions, newest first."),
     "show": ("show:show", "Print a conversation, and what it waits for."),
@@ -24,9 +25,14 @@ COMMANDS = {
     "approve": ("decisions:approve", "Let a waiting tool call run."),
     "deny": ("decisions:deny", "Refuse a waiting tool call."),
     "answer": ("decisions:answer", "Answer a tool's question."),
+    "import": ("transfer:import_", "Read a Pi session file."),
+    "export": ("transfer:export", "Write a session as a Pi file, Markdown or HTML."),
     "compact": ("upkeep:compact", "Summarise the older part of a conversation."),
+    "check": ("check:check", "Verify the database, and name what is wrong with it."),
     "backup": ("upkeep:backup", "Copy the database while runs go on."),
     "delete": ("upkeep:delete", "Delete sessions and give their space back."),
+    "rpc": ("rpc:rpc", "Speak JSON-RPC on stdio, for hosts in other languages."),
+    "serve": ("serve:serve", "Serve the inspector and the HTTP API."),
 }
 
 
@@ -78,5 +84,5 @@ def _short_endings() -> Iterator[None]:
 def main(**_shared: Any) -> None:
     """Run LLM agent turns that survive a kill, and look after their sessions.
 
-    --db, --agent, --model and --tools work before or after the command's name.
+    The options below work before or after the command's name.
     """

@@ -1,12 +1,15 @@
-"""Prompts from the command line or standard input, and images from files."""
+"""What comes from the person: prompts, lines of standard input, images, and their name."""
 
 import base64
 import codecs
+import contextlib
+import getpass
 import re
 import sys
 from pathlib import Path
 
 import click
+import trio
 
 from lanework.providers import Image
 
@@ -28,6 +31,22 @@ def text_or_stdin(ctx: click.Context, parameter: click.Parameter, text: str | No
         return data.decode("utf-16" if is_utf16 else "utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError as error:
         raise click.UsageError(f"Standard input is not UTF-8 text (byte {error.start}).") from None
+
+
+async def read_line() -> str | None:
+    """The next line of standard input, or None at its end."""
+    if sys.stdin is None:
+        return None
+    # Unbuffered: a thread left waiting in a buffered read would hold its lock when Python exits.
+    stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+    data: bytes = await trio.to_thread.run_sync(stream.readline, abandon_on_cancel=True)
+    return data.decode("utf-8-sig", "replace").rstrip("\r\n") if data else None
+
+
+def login_name() -> str | None:
+    with contextlib.suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None
 
 
 def read_image(path: Path) -> Image:

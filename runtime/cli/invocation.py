@@ -11,7 +11,7 @@ async def lanes(call: Invocation, session_id: str) -> None:
 import functools
 import os
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal
 
@@ -38,7 +38,7 @@ class Invocation:
     agents: tuple[Agent, ...]
     out: Output
     # What to say if a signal ends the command.
-    farewell: str | None = None
+    farewell: str = "Interrupted."
 
     @property
     def db(self) -> str:
@@ -72,9 +72,11 @@ class Invocation:
         if model is not None and (await lane.state()).overrides.get("model", model) != model:
             await lane.configure(model=model)
 
-    def hint(self, name: str, *words: str, lane: str = "main", drives: bool = False, flag: str = "") -> str:
+    def hint(
+        self, name: str, *words: str, lane: str = "main", drives: bool = False, flags: Sequence[str] = ()
+    ) -> str:
         """A command line to paste, for this database and, if it `drives` a run, for these agents."""
-        options = [flag] if flag else []
+        options = list(flags)
         for key, value in self.given.items():
             if key == "db" or drives:
                 options += [f"--{key}", value]
@@ -83,8 +85,8 @@ class Invocation:
         arguments = [*options, "--", *words] if dashed else [*words, *options]
         return " ".join(["lanework", name, *map(shell_word, arguments)])
 
-    def resume_hint(self, *session: str, flag: str = "", lane: str = "main") -> str:
-        hint = self.hint("resume", *session, drives=True, flag=flag, lane=lane)
+    def resume_hint(self, *session: str, flags: Sequence[str] = (), lane: str = "main") -> str:
+        hint = self.hint("resume", *session, drives=True, flags=flags, lane=lane)
         if "agent" in self.given or "model" in self.given:
             return hint
         return hint.replace("lanework resume", "lanework --agent FILE.py:NAME resume", 1)
@@ -111,9 +113,10 @@ def command(
                 agents = () if agent == "unused" else _load(given, required=agent == "required")
                 call = Invocation(given, agents, out)
                 try:
-                    status = run_until_signalled(functools.partial(function, call, **arguments))
+                    status = run_until_signalled(
+                        functools.partial(function, call, **arguments), lambda: out.note(call.farewell)
+                    )
                 except Signalled as signalled:
-                    out.note(call.farewell or "Interrupted.")
                     is_ordinary = ends_on_sigterm and signalled.number == signal.SIGTERM
                     status = 0 if is_ordinary else 128 + signalled.number
             click.get_current_context().exit(status or 0)
@@ -126,7 +129,12 @@ def command(
 
 
 def _load(given: dict[str, str], *, required: bool) -> tuple[Agent, ...]:
-    agents = load_agents(given.get("agent"), given.get("model"), given.get("tools"))
+    agents = load_agents(**{key: value for key, value in given.items() if key != "db"})
+    if "tools" in given and agents and all(agent.cwd is None for agent in agents):
+        # A printed command must approve a change to this folder, wherever it is pasted.
+        given["cwd"] = os.getcwd()
+    elif "cwd" in given:
+        given["cwd"] = os.path.abspath(given["cwd"])
     if required and not agents:
         raise CommandError(
             "This command needs an agent.",

@@ -19,6 +19,7 @@ def shared_options(*, show_agent: bool) -> list[click.Parameter]:
         "--agent": ("FILE.py:NAME", "The Agent to run, also as MODULE:NAME."),
         "--model": ("PROVIDER/ID", "Replace the agent's model, or make a plain agent."),
         "--tools": ("NAMES", "Add any of read,write,edit,bash. All but read ask for approval."),
+        "--cwd": ("FOLDER", "Where the tools work. [default: the agent's folder, or this one]"),
     }
     return [
         click.Option(["--db"], metavar="FILE", help=f"The database. [default: LANEWORK_DB or {DEFAULT_DB}]"),
@@ -33,7 +34,7 @@ def take_shared(arguments: dict[str, Any]) -> dict[str, str]:
     """Take the shared options out of a command's arguments. Those after its name win over those before."""
     before = click.get_current_context().find_root().params
     given = {}
-    for name in ("db", "agent", "model", "tools"):
+    for name in ("db", "agent", "model", "tools", "cwd"):
         after = arguments.pop(name)
         if (value := before.get(name) if after is None else after) is not None:
             given[name] = value

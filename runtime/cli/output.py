@@ -135,7 +135,7 @@ def reserved_stdout() -> Iterator[Output]:
         stdout, stderr = [
             stream or stack.enter_context(open(os.devnull, "w")) for stream in (sys.stdout, sys.stderr)
         ]
-        if stdout is sys.__stdout__:
+        if sys.__stdout__ is not None and stdout is sys.__stdout__:
             private = open(os.dup(1), "w", encoding=stdout.encoding, errors="backslashreplace")  # noqa: SIM115
             stdout = stack.enter_context(private)
             # This is never undone: threads and exit handlers may print after the command has ended.

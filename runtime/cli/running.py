@@ -17,9 +17,15 @@ class Signalled(Exception):
         self.number = number
 
 
-def run_until_signalled(main: Callable[[], Awaitable[int | None]]) -> int | None:
-    """The first SIGINT, SIGTERM or SIGHUP cancels `main` and raises `Signalled`. Another exits at once."""
+def run_until_signalled(
+    main: Callable[[], Awaitable[int | None]], announce: Callable[[], None]
+) -> int | None:
+    """The first SIGINT, SIGTERM or SIGHUP cancels `main` and raises `Signalled`. Another exits at once.
+
+    `announce` is called at the first, in a thread, since the loop may be blocked or half-way through a write.
+    """
     received: list[int] = []
+    announcer = threading.Thread(target=announce, daemon=True)
 
     async def supervise() -> int | None:
         scope, token = trio.CancelScope(), trio.lowlevel.current_trio_token()
@@ -28,14 +34,20 @@ def run_until_signalled(main: Callable[[], Awaitable[int | None]]) -> int | None
         def on_signal(number: int, frame: object) -> None:
             if received and number != signal.SIGHUP:
                 os._exit(128 + number)
-            received.append(number)
-            token.run_sync_soon(scope.cancel)
+            if not received:
+                received.append(number)
+                token.run_sync_soon(scope.cancel)
+                announcer.start()
 
         with _handling(on_signal), scope:
             return await main()
         raise Signalled(received[0])
 
-    return trio.run(supervise)
+    try:
+        return trio.run(supervise)
+    finally:
+        if received:
+            announcer.join()
 
 
 @contextlib.contextmanager

@@ -80,6 +80,13 @@ def entry_summary(entry: Json) -> str:
     )
 
 
+def ending_line(run: Json) -> Line | None:
+    """How a frame's run ended, unless it went well or goes on."""
+    if run["status"] == "failed":
+        return Line(one_line(f"The run failed ({run['reason']}): {run['error']}"), "error")
+    return Line(f"The run was aborted ({run['reason']}).", "notice") if run["status"] == "aborted" else None
+
+
 def retry_line(event: Event) -> Line | None:
     if not isinstance(event, events.RetryStart):
         return None

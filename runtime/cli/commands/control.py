@@ -4,7 +4,6 @@ import click
 import trio
 
 from lanework.runtime import Lane
-from lanework.runtime.cli.driving import outcome
 from lanework.runtime.cli.errors import COMPLETED, FAILED
 from lanework.runtime.cli.inputs import text_or_stdin
 from lanework.runtime.cli.invocation import Invocation, command
@@ -65,16 +64,14 @@ async def interrupt(
             return FAILED
         call.farewell = "Interrupted. The request to stop may already be stored."
         with trio.move_on_after(timeout) as deadline:
-            if then is not None:
-                await lane.submit(then, when_busy="interrupt")
-            await lane.interrupt(operation.id, reason="outside interrupt")
-            # The stored outcome is the proof, since the turn may have ended by itself meanwhile.
-            result = await outcome(lane.submission(operation.id).result())
+            verdict = await lane.interrupt(operation.id, reason="outside interrupt", then=then)
         if deadline.cancelled_caught:
             call.out.say(f"unconfirmed: the turn has not ended after {timeout:g} s")
             call.out.note("The request is stored, and takes effect when the running process next responds.")
             return FAILED
-        served = result is not None and result.status == "aborted"
-        call.out.say("served" if served else "refused: no active turn")
+        if verdict != "aborted":
+            call.out.say("refused: no active turn")
+            return FAILED
+        call.out.say("served")
         await note_what_follows(call, lane)
-        return COMPLETED if served else FAILED
+        return COMPLETED

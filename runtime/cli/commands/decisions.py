@@ -1,7 +1,6 @@
 """Approving, denying and answering. With an agent the run goes on here; without, the decision is stored."""
 
 import contextlib
-import getpass
 import re
 from collections.abc import Awaitable, Callable
 
@@ -12,17 +11,12 @@ from lanework.runtime import Lane, RunResult, Runtime, Submission
 from lanework.runtime.cli.commands.control import note_what_follows
 from lanework.runtime.cli.driving import drive, top_lane, top_lanes
 from lanework.runtime.cli.errors import COMPLETED, WRONG_USAGE, CommandError
+from lanework.runtime.cli.inputs import login_name
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.live import printing_events
 from lanework.runtime.cli.options import events_option
 
 _Decide = Callable[[Lane, Pending], Awaitable[Submission]]
-
-
-def _login_name() -> str | None:
-    with contextlib.suppress(KeyError, OSError):
-        return getpass.getuser()
-    return None
 
 
 _session_argument = click.argument("session_id", metavar="SESSION")
@@ -42,7 +36,7 @@ async def approve(
     """Let the call ID run, by default the only one that waits. With --agent, the run goes on here."""
 
     async def decide(lane: Lane, request: Pending) -> Submission:
-        return await lane.approve(request.id, by=by or _login_name(), always=always)
+        return await lane.approve(request.id, by=by or login_name(), always=always)
 
     return await _decide(call, session_id, "approval", request_id, decide, "approved", as_json)
 
@@ -64,7 +58,7 @@ async def deny(
     """Refuse the call ID, by default the only one that waits. With --agent, the run goes on here."""
 
     async def decide(lane: Lane, request: Pending) -> Submission:
-        return await lane.deny(request.id, reason=reason, by=by or _login_name())
+        return await lane.deny(request.id, reason=reason, by=by or login_name())
 
     return await _decide(call, session_id, "approval", request_id, decide, "denied", as_json)
 
@@ -81,14 +75,14 @@ async def answer(
 
     For a question that takes several answers, give each as an argument of its own.
     """
-    request_id = words[0] if re.fullmatch("(question|approval)_[0-9a-f_]+", words[0]) else None
+    request_id = words[0] if re.fullmatch("(question|approval)_[0-9a-f_-]{6,}", words[0]) else None
     choices = words[1:] if request_id else words
     if not choices:
         raise click.UsageError("The answer is missing.")
 
     async def decide(lane: Lane, request: Pending) -> Submission:
         given = list(choices) if request.multiple else " ".join(choices)
-        return await lane.answer(request.id, given, by=by or _login_name())
+        return await lane.answer(request.id, given, by=by or login_name())
 
     return await _decide(call, session_id, "question", request_id, decide, "answered", as_json)
 

@@ -86,7 +86,7 @@ async def _resume_lanes(
             busy.append((lane, False))
         elif life.paused:
             count = counted(sum(item.status == "paused" for item in life.queued), "paused input")
-            hint = call.resume_hint(lane.session_id, flag="--paused", lane=lane.name)
+            hint = call.resume_hint(lane.session_id, flags=["--paused"], lane=lane.name)
             call.out.note(f"{_place(lane.session_id, lane.name)} has {count}; go on with: {hint}")
     for lane, again in busy:
         place, agent = _place(lane.session_id, lane.name), (await lane.state()).agent

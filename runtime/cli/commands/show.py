@@ -7,7 +7,7 @@ from lanework.runtime.cli.live import snapshot
 from lanework.runtime.cli.options import json_option
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.text import one_line
-from lanework.runtime.cli.transcript import Transcript, entry_lines
+from lanework.runtime.cli.transcript import Transcript, ending_line, entry_lines
 from lanework.runtime.cli.waiting import pending_lines
 
 
@@ -51,10 +51,8 @@ async def show(
     lines = [Line(one_line(", ".join(filter(None, facts))), "faint")]
     lines += [line for entry in entries for line in entry_lines(entry, full=full)]
     lines += now.live(100_000, 100_000)
-    if run and run["status"] == "failed":
-        lines.append(Line(one_line(f"The run failed ({run['reason']}): {run['error']}"), "error"))
-    elif run and run["status"] == "aborted":
-        lines.append(Line(f"The run was aborted ({run['reason']}).", "notice"))
+    if run and (ending := ending_line(run)):
+        lines.append(ending)
     if info.status == "interrupted":
         lines.append(Line(f"No process is running this. Go on with: {call.resume_hint(info.id)}", "notice"))
     call.out.say(*lines, *pending_lines(call, info.id, pending))

@@ -2,10 +2,10 @@ import os
 import sys
 
 import click
-import trio
 
 from lanework.runtime import LaneBusy, SessionBusy
 from lanework.runtime.cli.errors import COMPLETED, FAILED, CommandError
+from lanework.runtime.cli.inputs import read_line
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import lane_option
 from lanework.runtime.cli.text import counted
@@ -57,8 +57,7 @@ async def delete(call: Invocation, session_ids: tuple[str, ...], yes: bool) -> i
                 raise CommandError(f"The session {session_id!r} is running, so nothing was deleted.", hint)
         if not yes and sys.stdin and sys.stdin.isatty():
             call.out.note(f"Delete {', '.join(ids)} for good? [y/N]")
-            reply = await trio.to_thread.run_sync(os.read, sys.stdin.fileno(), 1024, abandon_on_cancel=True)
-            if reply.strip().lower() not in (b"y", b"yes"):
+            if (await read_line() or "").strip().lower() not in ("y", "yes"):
                 call.out.note("Nothing was deleted.")
                 return FAILED
         for session_id in ids:

@@ -43,7 +43,7 @@ async def worker(call: Invocation, concurrency: int, interval: float, grace: flo
             call.out.say(one_line(f"{local_time(event.time)} {event.session} {event.lane} {news}"))
 
     async with call.open(create=True, listener=log, grace=grace) as runtime:
-        call.farewell = "Worker stopped. The next one takes up what is unfinished."
+        call.farewell = f"Stopping. Running tools get {grace:g} s, and the next worker takes up the rest."
         call.out.note(f"Worker started on {call.db}, for up to {counted(concurrency, 'session')} at once.")
         await _keep_looking(call, runtime, concurrency, interval)
 

@@ -1,0 +1,162 @@
+"""The chat's terminal: an input line, with the work under way drawn above it.
+
+prompt_toolkit needs asyncio, while an agent's tools get trio under every command. So it has its own thread.
+"""
+
+import asyncio
+import contextlib
+import enum
+import functools
+import math
+from collections.abc import AsyncIterator, Callable
+from copy import copy
+
+import trio
+from prompt_toolkit import ANSI, Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import (
+    BufferControl,
+    ConditionalContainer,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    Window,
+)
+from prompt_toolkit.layout.processors import BeforeInput
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from lanework.runtime.cli.output import Line, Output
+from lanework.runtime.cli.transcript import Transcript
+
+
+class Key(enum.Enum):
+    INTERRUPT = enum.auto()
+
+
+class Screen:
+    """`typed` yields each line and each Ctrl-C, and ends at Ctrl-D."""
+
+    def __init__(self, out: Output) -> None:
+        self._sender, self.typed = trio.open_memory_channel[str | Key](math.inf)
+        self._trio = trio.lowlevel.current_trio_token()
+        self._loop = asyncio.new_event_loop()
+        self._closing = asyncio.Event()
+        self._transcript, self._prompt = Transcript(), "> "
+        self._buffer = Buffer(multiline=False, accept_handler=self._accept)
+        entry = BufferControl(self._buffer, input_processors=[BeforeInput(lambda: self._prompt, "bold")])
+        under_way = Window(
+            FormattedTextControl(lambda: ANSI("\n".join(self._rows()))), dont_extend_height=True
+        )
+        windows = [
+            ConditionalContainer(under_way, Condition(lambda: bool(self._rows()))),
+            Window(entry, wrap_lines=True, dont_extend_height=True),
+        ]
+        output = Vt100_Output.from_pty(out.stdout)
+        # Nothing here needs the cursor's position, and a terminal's late reply would land in the shell.
+        output.enable_cpr = False
+        self._app = Application[None](
+            Layout(HSplit(windows), focused_element=entry),
+            key_bindings=self._keys(),
+            erase_when_done=True,
+            output=output,
+        )
+
+    def update(self, transcript: Transcript, prompt: str) -> None:
+        self._transcript, self._prompt = copy(transcript), prompt
+        self._app.invalidate()
+
+    def print_above(self, lines: list[Line]) -> None:
+        if lines:
+            self._on_own_thread(functools.partial(self._print, lines))
+
+    def run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._serve())
+        finally:
+            self._loop.close()
+            self._trio.run_sync_soon(self._sender.close)
+
+    def close(self) -> None:
+        self._on_own_thread(self._closing.set)
+
+    def _on_own_thread(self, function: Callable[[], object]) -> None:
+        # The loop is gone if the terminal has hung up.
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(function)
+
+    async def _serve(self) -> None:
+        async def exit_when_closing() -> None:
+            await self._closing.wait()
+            self._app.exit()
+
+        def start() -> None:
+            self._app.create_background_task(exit_when_closing())
+
+        with contextlib.suppress(EOFError):
+            await self._app.run_async(pre_run=start, handle_sigint=False)
+
+    def _print(self, lines: list[Line]) -> None:
+        # Unlike `run_in_terminal`, this stays in raw mode, so no key is echoed or becomes a signal meanwhile.
+        self._app.renderer.erase()
+        self._app.output.write_raw("".join([line.rendered() + "\n" for line in lines]))
+        self._app.output.flush()
+        self._app.invalidate()
+
+    def _rows(self) -> list[str]:
+        size = self._app.output.get_size()
+        rows = self._transcript.live(size.columns, max(1, size.rows - 4))
+        return [row.rendered() for row in rows]
+
+    def _send(self, item: str | Key) -> None:
+        def send() -> None:
+            with contextlib.suppress(trio.ClosedResourceError):
+                self._sender.send_nowait(item)
+
+        self._trio.run_sync_soon(send)
+
+    def _accept(self, buffer: Buffer) -> bool:
+        self._send(buffer.text)
+        return False
+
+    def _keys(self) -> KeyBindings:
+        keys = KeyBindings()
+
+        @keys.add("c-c")
+        def interrupt(event: KeyPressEvent) -> None:
+            if self._buffer.text and self._transcript.view.get("status") == "idle":
+                self._buffer.reset()
+            else:
+                self._send(Key.INTERRUPT)
+
+        @keys.add("c-d")
+        def leave(event: KeyPressEvent) -> None:
+            if self._buffer.text:
+                self._buffer.delete()
+            else:
+                self._trio.run_sync_soon(self._sender.close)
+
+        @keys.add("escape", "enter")
+        def new_line(event: KeyPressEvent) -> None:
+            self._buffer.insert_text("\n")
+
+        return keys
+
+
+@contextlib.asynccontextmanager
+async def open_screen(out: Output) -> AsyncIterator[Screen]:
+    screen = Screen(out)
+
+    async def serve() -> None:
+        # The thread must run even if the block ends at once: it is what closes its loop.
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(screen.run, limiter=trio.CapacityLimiter(1))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(serve)
+        try:
+            with out.through(screen.print_above):
+                yield screen
+        finally:
+            screen.close()

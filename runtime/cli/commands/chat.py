@@ -1,0 +1,29 @@
+import sys
+
+import click
+
+from lanework.runtime.cli.conversation import Conversation
+from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.cli.options import lane_option
+
+
+@command(agent="required")
+@click.option("--session", "session_id", metavar="ID", help="The session to open or create. [default: new]")
+@lane_option
+async def chat(call: Invocation, session_id: str | None, lane_name: str) -> int:
+    """Talk to an agent. Typing during a run steers it, Ctrl-C aborts the run, and Ctrl-D leaves.
+
+    Piped, each line is a message or an answer, and is sent when the one before it has been dealt with.
+    """
+    async with call.open(create=True) as runtime:
+        session = await runtime.session(session_id)
+        lane = await session.lane(lane_name)
+        await call.use_model(lane)
+        conversation = Conversation(call, session, lane)
+        again = call.hint("chat", lane=lane_name, drives=True, flags=("--session", session.id))
+        call.farewell = f"Go on with: {again}"
+        if sys.stdin and sys.stdin.isatty() and call.out.is_terminal:
+            status = await conversation.on_terminal()
+            call.out.note(call.farewell)
+            return status
+        return await conversation.line_by_line()
