@@ -9,9 +9,11 @@ import trio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from lanework.hooks import after_tool
 from lanework.lanes import CommandInfo, NotFound, Resources
 from lanework.providers import ScriptedModel, ToolCall
 from lanework.runtime import Agent, UsageError, open_runtime, tool
+from tests.support import die, open_lane, run_until_killed, tool_results
 
 SKILL = "---\nname: menu\ndescription: >\n  Write a café\n  menu.\n---\n\n# Menu\nStart with the crème.\n"
 QUICK = settings(
@@ -300,3 +302,31 @@ async def test_a_template_steers_a_busy_lane_once_per_request_id():
 def test_mistakes_in_code_are_refused(options, cause):
     with pytest.raises(UsageError, match=cause):
         Resources(**options)
+
+
+def skilled_agent(folder, hooks=()):
+    def script(request):
+        if not request.turn:
+            return ToolCall("load_skill", {"name": "menu"})
+        return f"{request.system_prompt}|{request.messages[0].text}"
+
+    resources = Resources(skills=[folder], templates={"plan": "Plan $1."})
+    return Agent(model=ScriptedModel(script), system_prompt="Be brief.", resources=resources, hooks=hooks)
+
+
+async def die_while_loading_a_skill(db, folder):
+    async with open_lane(db, skilled_agent(folder, [after_tool(lambda call: die())])) as lane:
+        await (await lane.dispatch("/plan lunch", request_id="r")).submission.result()
+
+
+async def test_a_dispatched_run_goes_on_after_a_kill_with_the_same_prompt(db, tmp_path):
+    put(tmp_path / "skills" / "menu" / "SKILL.md", SKILL)
+    await run_until_killed(die_while_loading_a_skill, db, tmp_path / "skills")
+    async with open_lane(db, skilled_agent(tmp_path / "skills")) as lane:
+        assert [each.name for each in await lane.commands()] == ["menu", "plan"]
+        result = await (await lane.dispatch("/plan lunch", request_id="r")).submission.result()
+        [loaded] = await tool_results(lane)
+        before_the_kill = await lane.request_for((await lane.entries())[1].id)
+    assert "Start with the crème." in loaded.text
+    assert result.text == f"{before_the_kill.system_prompt}|Plan lunch."
+    assert result.text.startswith("Be brief.\n\nSkills")
