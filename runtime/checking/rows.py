@@ -1,0 +1,52 @@
+"""One session's rows, and the list of what is wrong with them."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import apsw
+from attrs import Factory, define
+
+from lanework.runtime.store import codec
+from lanework.runtime.store.database import Damaged
+
+_T = TypeVar("_T")
+
+
+@define
+class SessionRows:
+    """`id` is None for a deleted session whose entries a fork still reaches."""
+
+    db: apsw.Connection
+    key: int
+    id: str | None
+    metadata: str
+    base_session: int | None
+    base_seq: int | None
+    epoch: int
+    entry_seq: int
+    event_seq: int
+    problems: list[str] = Factory(list)
+
+    def select(self, columns: str, table: str, order: str) -> Iterator[Any]:
+        return self.db.execute(
+            f"SELECT {columns} FROM {table} WHERE session = ? ORDER BY {order}", (self.key,)
+        )
+
+    def report(self, problem: str) -> None:
+        where = f"Deleted session {self.key:x}" if self.id is None else f"Session {self.id!r}"
+        self.problems.append(f"{where}: {problem}.")
+
+    def decode(self, text: str, kind: type[_T], what: str) -> _T | None:
+        try:
+            return codec.decode(text, kind)
+        except Damaged as error:
+            self.report(f"{what} cannot be read: {error}")
+            return None
+
+
+def all_sessions(db: apsw.Connection) -> list[SessionRows]:
+    rows: Iterator[Any] = db.execute(
+        "SELECT key, id, metadata, base_session, base_seq, epoch, entry_seq, event_seq"
+        " FROM sessions ORDER BY created, key"
+    )
+    return [SessionRows(db, *row) for row in rows]
