@@ -1,0 +1,178 @@
+"""The sweep: find a script's crash points, try each, and compare the effects with an undisturbed run's."""
+
+import functools
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from lanework.lanes import Agent
+from lanework.lanes.limits import checked_count, checked_seconds
+from lanework.providers import UsageError
+from lanework.runtime.runtime import Runtime
+from lanework.runtime.testing.life import Database, Stage
+from lanework.runtime.testing.report import SweepReport
+from lanework.runtime.testing.trial import Effects, Inspection, Outcome, Trials
+from lanework.runtime.testing.wrapping import with_crash_points
+
+Script = str | Stage | Sequence[str | Stage]
+
+
+async def crash_sweep(
+    agent: Agent | Sequence[Agent],
+    script: Script,
+    *,
+    effects: Effects,
+    reset: Callable[[], object],
+    twice: bool | int = False,
+    sample: int | None = None,
+    seed: int = 0,
+    only: str | Sequence[str] | None = None,
+    check: Inspection | None = None,
+    after_crash: Inspection | None = None,
+    database: Callable[[], Database | Awaitable[Database]] | None = None,
+    runtime_options: Mapping[str, Any] | None = None,
+    timeout: float = 10.0,
+) -> SweepReport:
+    """Crash before and after each commit, request and tool call in turn, and run the script again.
+
+    Args:
+        agent: The agent, or a list of them.
+        script: A prompt, or an async function of the runtime that gives each input a `request_id`.
+            A list of those runs in order, each in a runtime of its own.
+        effects: Returns a list with one item for each effect since the last reset.
+        reset: Undoes the effects. It is called before each trial.
+        twice: Also crash at each point of each recovery, or at this many of them.
+        sample: Try only this many of the script's points.
+        seed: Chooses the points for `sample` and `twice`.
+        only: Try just this point, or this pair of points, as a report names them.
+        check: Given a runtime when the script has finished. What it raises is reported.
+        after_crash: The same between a crash and the recovery, with a runtime that has no agents.
+        database: Returns a new, empty database for each trial. By default, a temporary file.
+        runtime_options: For `open_runtime`.
+        timeout: Real seconds after which one run of the script counts as stuck.
+    """
+    if not all(map(callable, [effects, reset, check or print, after_crash or print, database or print])):
+        raise UsageError("effects, reset, check, after_crash and database must be functions.")
+    if twice not in (False, True):
+        checked_count(twice, "twice")
+    if sample is not None:
+        checked_count(sample, "sample")
+    checked_seconds(timeout, "timeout")
+    agents: list[Any] = list(agent) if isinstance(agent, list | tuple) else [agent]
+    trials = Trials(
+        agents=agents,
+        wrapped_agents=with_crash_points(agents),
+        stages=stages_of(script),
+        effects=effects,
+        reset=reset,
+        check=check,
+        after_crash=after_crash,
+        database=database,
+        options={"durability": "process", **(runtime_options or {})},
+        timeout=timeout,
+    )
+    expected, points = await _rehearse(trials)
+    problems: dict[str, list[tuple[str, ...]]] = {}
+    tried = 0
+
+    async def attempt(crash: tuple[str, ...]) -> list[str]:
+        """Return the points of the recovery, unless this crash is enough to break something."""
+        nonlocal tried
+        if (outcome := await trials.run(crash)) is None:
+            return []
+        tried += 1
+        found = [*_surplus(expected, outcome), *outcome.problems]
+        for problem in found:
+            problems.setdefault(problem, []).append(crash)
+        return [] if found else outcome.lives[-1].points
+
+    if only is not None:
+        await attempt((only,) if isinstance(only, str) else tuple(only))
+        if not tried:
+            raise UsageError(f"The script did not reach {only!r}. Its points are: {', '.join(points)}.")
+    else:
+        chance = random.Random(seed)
+        if sample is not None and sample < len(points):
+            points = sorted(chance.sample(points, sample), key=points.index)
+        pairs = [(first, second) for first in points for second in await attempt((first,))]
+        wanted = tried + (len(pairs) if twice is True else twice)
+        if twice is not True:
+            chance.shuffle(pairs)
+        for pair in pairs:
+            if tried < wanted:
+                await attempt(pair)
+    return SweepReport(crashes=tried, effects=expected.total(), problems=problems)
+
+
+async def assert_crash_safe(agent: Agent | Sequence[Agent], script: Script, **options: Any) -> SweepReport:
+    """Run `crash_sweep`, and raise its report as an `AssertionError` if it found a problem."""
+    __tracebackhide__ = True
+    report = await crash_sweep(agent, script, **options)
+    if not report.ok:
+        raise AssertionError(str(report))
+    return report
+
+
+def stages_of(script: Script) -> list[Stage]:
+    steps: list[Any] = list(script) if isinstance(script, list | tuple) else [script]
+    if not steps or not all(isinstance(step, str) or callable(step) for step in steps):
+        raise UsageError(
+            f"A script is a prompt, an async function of the runtime or a list of those, not {script!r:.80}."
+        )
+    return [
+        functools.partial(_prompt, step, f"prompt-{number}") if isinstance(step, str) else step
+        for number, step in enumerate(steps, 1)
+    ]
+
+
+async def _prompt(text: str, request_id: str, runtime: Runtime) -> None:
+    lane = await (await runtime.session("sweep")).lane()
+    result = await lane.prompt(text, request_id=request_id)
+    if result.status == "waiting":
+        waits = ", ".join(f"{each.tool} ({each.kind})" for each in result.pending)
+        raise UsageError(
+            f"The run stopped to wait for {waits}, so the sweep would miss the rest of it. "
+            "Give a function as the script, and let it approve, answer or wait."
+        )
+
+
+async def _rehearse(trials: Trials) -> tuple[Counter[str], list[str]]:
+    """Run twice without a crash. Return the effects, and every point that either run passed."""
+    effects: list[Counter[str]] = []
+    points: list[str] = []
+    for _ in range(2):
+        outcome = await trials.run(())
+        assert outcome is not None
+        if outcome.problems or outcome.effects is None:
+            raise UsageError(f"Even without a crash: {outcome.problems[0]}")
+        effects.append(outcome.effects)
+        points += outcome.lives[0].points
+    if difference := (effects[1] - effects[0]) + (effects[0] - effects[1]):
+        raise UsageError(
+            f"Two runs without a crash differ in the effect {next(iter(difference)):.200}. "
+            "Make reset= undo everything, and keep ids and times out of what effects= returns."
+        )
+    return effects[0], list(dict.fromkeys(points))
+
+
+def _surplus(expected: Counter[str], outcome: Outcome) -> Iterator[str]:
+    """A crash may cost an effect, or lead to another in its place. It must not add one."""
+    if (effects := outcome.effects) is None:
+        return
+    if tools := outcome.replayed_tools:
+        cause = (
+            f"The recovery ran a call of {' and '.join(tools)} again. Make it idempotent "
+            '(ToolContext.call_id can be the key), or take away replay="safe".'
+        )
+    else:
+        cause = (
+            "No call ran twice, so it comes from a hook, from the script (has each input a request_id?) "
+            'or from a new call that the model made after "outcome unknown".'
+        )
+    for effect, count in (effects - expected).items():
+        if effects[effect] > 1:
+            usual = expected[effect]
+            yield f"The effect {effect:.200} happened {usual + count} times instead of {usual}.\n{cause}"
+        elif effects.total() > expected.total():
+            yield f"The effect {effect:.200} happened on top of the usual ones.\n{cause}"
