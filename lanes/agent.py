@@ -62,7 +62,8 @@ class Agent:
 
     `system_prompt` may be a function of the host's context, and `api_key` is a function of that
     context and the model's name; either may be async. `models` are further models that a lane may
-    switch to by name. `projectors` turn custom entries, by kind, into messages. `output` is a type
+    switch to by name. `fallbacks` take over in turn, for the rest of a run, when a model keeps failing
+    in a way that another may not. `projectors` turn custom entries, by kind, into messages. `output` is a type
     that every answer must be JSON for.
     """
 
@@ -74,6 +75,7 @@ class Agent:
     resources: Resources | None = None
     output: Any = None
     models: tuple[Model, ...] = field(default=(), converter=_as_models)
+    fallbacks: tuple[Model, ...] = field(default=(), converter=_as_models)
     api_key: Callable[[Any, str], str | Awaitable[str | None] | None] | None = field(default=None, repr=False)
     thinking: ThinkingLevel | None = None
     fast: bool = False
@@ -171,9 +173,8 @@ def effective_settings(agent: Agent, overrides: Settings) -> Settings:
 
 
 def find_model(agent: Agent, name: str) -> Model:
-    return next(
-        (model for model in (agent.model, *agent.models) if model.name == name), None
-    ) or resolve_model(name)
+    known = (agent.model, *agent.models, *agent.fallbacks)
+    return next((model for model in known if model.name == name), None) or resolve_model(name)
 
 
 def check_settings(settings: Settings) -> None:

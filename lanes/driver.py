@@ -200,13 +200,14 @@ class Driver:
 
     @property
     def setup(self) -> Setup:
-        agent, setup = self.engine.agents[self.state.agent], self._setup
-        if (
-            setup is None
-            or setup.agent is not agent
-            or not (setup.overrides is self.state.settings or setup.overrides == self.state.settings)
-        ):
-            setup = self._setup = Setup(agent, self.state.settings)
+        state, setup = self.state, self._setup
+        wanted = (
+            self.engine.agents[state.agent],
+            state.settings,
+            state.operation.fallback if state.operation else 0,
+        )
+        if setup is None or (setup.agent, setup.overrides, setup.fallback) != wanted:
+            setup = self._setup = Setup(*wanted)
         return setup
 
     async def run_info(self, run_id: str) -> RunInfo:

@@ -159,6 +159,16 @@ class RetryEnd(Event):
 
 
 @frozen(kw_only=True)
+class ModelFallback(Event):
+    """`model` takes over from `failed` for the rest of the run. Text streamed for the failed try is void."""
+
+    type: ClassVar[str] = "model_fallback"
+    failed: str
+    model: str
+    failure: Failure
+
+
+@frozen(kw_only=True)
 class CompactionStart(Event):
     type: ClassVar[str] = "compaction_start"
     reason: CompactionReason

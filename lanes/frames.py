@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 from attrs import evolve
 
+from lanework.lanes.agent import Agent
 from lanework.lanes.engine import Engine
 from lanework.lanes.entries import Entry, MessageEntry
 from lanework.lanes.errors import RuntimeClosed
@@ -18,6 +19,7 @@ from lanework.lanes.events import Event
 from lanework.lanes.journal import Commit, View
 from lanework.lanes.reading import read_operation
 from lanework.lanes.results import read_pending
+from lanework.lanes.setup import Setup
 from lanework.lanes.state import LaneState, Run
 from lanework.lanes.transitions.step import lane_state
 from lanework.lanes.waiting import Bell
@@ -96,6 +98,12 @@ def _partial_json(partial: AssistantMessage | None) -> list[Frame]:
         else {"type": block.type, "name": "", "text": block.text}
         for block in (partial.content if partial else ())
     ]
+
+
+def _model_name(agent: Agent | None, state: LaneState) -> str | None:
+    if agent is not None and agent.fallbacks and state.operation and state.operation.fallback:
+        return Setup(agent, state.settings, state.operation.fallback).model.name
+    return state.settings.model or (agent.model.name if agent else None)
 
 
 def _status(view: View, state: LaneState) -> str:
@@ -226,7 +234,7 @@ class _Frames(Bell):
             "queue_length": state.queued,
             "pending": [to_json(pending) for pending in read_pending(view, self._lane)],
             "usage": to_json(state.usage),
-            "model": state.settings.model or (agent.model.name if agent else None),
+            "model": _model_name(agent, state),
             "lock": state.lock,
         }
 

@@ -92,8 +92,13 @@ class Job:
 
     def retry(self, attempt: Try, error: ModelError) -> Transition | None:
         """If another try is due, return the transition that stores that. The driver will then start it."""
-        spent, operation = attempt.spent(), self.driver.state.operation
-        delay = self.driver.setup.agent.retry.delay(operation.retries + 1, error) if operation else None
-        if delay is None:
-            return None
-        return lambda step: turns.schedule_retry(step, spent, Failure(error.kind, str(error)), delay)
+        spent, operation, setup = attempt.spent(), self.driver.state.operation, self.driver.setup
+        failure = Failure(error.kind, str(error))
+        if (
+            operation is not None
+            and (delay := setup.agent.retry.delay(operation.retries + 1, error)) is not None
+        ):
+            return lambda step: turns.schedule_retry(step, spent, failure, delay)
+        if (model := setup.next_model(error)) is not None:
+            return lambda step: turns.fall_back(step, spent, failure, model.name)
+        return None

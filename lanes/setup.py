@@ -10,7 +10,7 @@ from lanework.lanes.agent import Agent, all_tools, effective_settings, find_mode
 from lanework.lanes.records import Failure
 from lanework.lanes.state import Settings
 from lanework.lanes.transitions.turns import Rules
-from lanework.providers import LaneworkError, Message, Model, Request, RequestOptions, UsageError
+from lanework.providers import LaneworkError, Message, Model, ModelError, Request, RequestOptions, UsageError
 
 
 class OperationFailed(LaneworkError):
@@ -22,13 +22,16 @@ class OperationFailed(LaneworkError):
 
 
 class Setup:
-    def __init__(self, agent: Agent, overrides: Settings) -> None:
+    def __init__(self, agent: Agent, overrides: Settings, fallback: int = 0) -> None:
+        self.fallback = fallback
         self.agent = agent
         self.overrides = overrides
         self.pipeline = agent._pipeline
         self.output_type = agent._output_type
         self._settings = settings = effective_settings(agent, overrides)
-        self._model: Model | None = None
+        self._model = (
+            agent.fallbacks[min(fallback, len(agent.fallbacks)) - 1] if fallback and agent.fallbacks else None
+        )
         active = set(settings.active_tools or ())
         self.tools = {each.name: each for each in all_tools(agent) if each.name in active}
         self.specs = tuple([each.spec for each in self.tools.values()])
@@ -53,6 +56,12 @@ class Setup:
                 problem = f"The lane is set to the model {name!r}, which its agent does not have."
                 raise OperationFailed("model_not_found", f"{problem} Use configure(model=...).") from None
         return self._model
+
+    def next_model(self, error: ModelError) -> Model | None:
+        """The fallback that should take over, now that retries cannot cure `error`."""
+        curable = error.kind not in ("context_overflow", "invalid_request", "refusal")
+        remaining = self.agent.fallbacks[self.fallback :]
+        return remaining[0] if curable and remaining else None
 
     async def system_prompt(self, context: Any) -> str:
         prompt = self.agent.system_prompt

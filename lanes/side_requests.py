@@ -21,20 +21,22 @@ async def complete(
     engine: Engine, session: str, lane: str, prompt: UserMessage, system_prompt: str, with_context: bool
 ) -> AssistantMessage:
     context = (await read_branch(engine, session, lane))[1].messages() if with_context else []
-    number = 0
+    number = fallback = 0
     try:
         while True:
             number += 1
             state = await engine.journal.read(session, lambda view: lane_state(view, lane))
             operations.require_unlocked(lane, state)
-            setup = Setup(engine.agent(state.agent), state.settings)
+            setup = Setup(engine.agent(state.agent), state.settings, fallback)
             try:
                 return await _try(
                     engine, session, lane, state, setup, system_prompt, [*context, prompt], number
                 )
             except ModelError as error:
                 if (delay := setup.agent.retry.delay(number, error)) is None:
-                    raise OperationFailed(error.kind, str(error)) from error
+                    if setup.next_model(error) is None:
+                        raise OperationFailed(error.kind, str(error)) from error
+                    number, fallback, delay = 0, fallback + 1, 0
             await anyio.sleep(delay)
     except (HookFailed, OperationFailed) as error:
         failure = error.failure if isinstance(error, OperationFailed) else Failure("hook", str(error))

@@ -101,6 +101,8 @@ class _Operation:
     # Failed tries of the request in hand, and the Unix time before which it must not be tried again.
     retries: int = 0
     retry_at: float = 0.0
+    # How many of the agent's fallback models have taken over.
+    fallback: int = 0
     summarising: Summarising | None = None
 
 

@@ -75,6 +75,14 @@ def schedule_retry(step: Step, spent: Spent, failure: Failure, delay: float) -> 
     step.emit(events.RetryStart, attempt=attempt, delay=delay, failure=failure)
 
 
+def fall_back(step: Step, spent: Spent, failure: Failure, model: str) -> None:
+    record_failed_try(step, spent)
+    endings.take_partial(step)
+    endings.end_retries(step, succeeded=False)
+    step.update_operation(fallback=step.operation.fallback + 1)
+    step.emit(events.ModelFallback, failed=spent.model, model=model, failure=failure)
+
+
 def save_partial(step: Step, partial: AssistantMessage | None) -> None:
     run = step.state.operation
     if partial is not None and isinstance(run, Run) and not run.replied:
