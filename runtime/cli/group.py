@@ -73,6 +73,17 @@ def _short_endings() -> Iterator[None]:
         raise click.exceptions.Exit(INTERRUPTED) from None
 
 
+def _print_version(ctx: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        try:
+            click.echo(f"lanework {metadata.version('lanework')}")
+        except metadata.PackageNotFoundError:
+            click.echo("lanework (version unknown: not installed as a package)")
+        ctx.exit()
+
+
 @click.group(
     "lanework",
     cls=_LazyGroup,
@@ -80,7 +91,14 @@ def _short_endings() -> Iterator[None]:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 completed, 1 failed, 2 wrong usage, 3 waiting for a person, 130 interrupted.",
 )
-@click.version_option(package_name="lanework", message="lanework %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def main(**_shared: Any) -> None:
     """Run LLM agent turns that survive a kill, and look after their sessions.
 

@@ -38,4 +38,6 @@ def take_shared(arguments: dict[str, Any]) -> dict[str, str]:
         after = arguments.pop(name)
         if (value := before.get(name) if after is None else after) is not None:
             given[name] = value
+    if given.get("db") == "":
+        raise click.UsageError("--db is empty. Name a file.")
     return given

@@ -13,6 +13,10 @@ from tests.strict_server import APIS, StrictServer
 IMPORTS = "from lanework.runtime import Agent\nfrom lanework.providers import ScriptedModel\n"
 
 
+def test_version():
+    assert lanework("--version").stdout.startswith("lanework ")
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_help(name):
     assert f"  {name} " in lanework("--help").stdout
@@ -38,6 +42,7 @@ def test_every_command_has_help(name):
         (["--nope"], "--nope"),
         (["nope"], "No such command"),
         (["show"], "SESSION"),
+        (["sessions", "--db", ""], "--db is empty"),
         (["resume", "--retry"], "need a SESSION"),
     ],
 )
