@@ -1,0 +1,120 @@
+"""Full-text search over every session's entries."""
+
+import pytest
+
+from lanework.providers import ScriptedModel, Thinking, ToolCall
+from lanework.runtime import Agent, UsageError, open_runtime, tool
+from tests.lanes.queues.desk import Desk, open_session
+from tests.support import both_loops, die, run_until_killed
+
+TEXTS = [
+    "The Café opens at 9:30",
+    'She said "NOT now" (twice)',
+    "mail a.b@example.com about foo_bar-baz",
+    "東京都に行きます",
+    "我们明天去北京开会",
+    "안녕하세요 세계",
+    "Привет, мир",
+    "nul\0inside and a lone \ud800 surrogate",
+]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("cafe", [0]),
+        ("OPEN café", [0]),
+        ("9:30", [0]),
+        ("cafe twice", []),
+        ("cafe OR twice", []),
+        ("NOT", [1]),
+        ('"NOT now', [1]),
+        ("(twice)", [1]),
+        ("-twice ^said*", [1]),
+        ("text:cafe", []),
+        ("NEAR(cafe opens)", []),
+        ("a.b@example.com", [2]),
+        ("foo_bar-baz", [2]),
+        ("京都", [3]),
+        ("都東", []),
+        ("京", [4, 3]),
+        ("北京　明天", [4]),
+        ("안녕", [5]),
+        ("привет", [6]),
+        ("inside surrogate", [7]),
+        ("cafe !!!", [0]),
+        *[(odd, []) for odd in ('"', "*", "'", "%", "\\", "\0", "\ud800", "{}", "🎉")],
+    ],
+    ids=ascii,
+)
+async def test_a_query_is_plain_words_in_any_script(query, found):
+    async with open_session(":memory:") as (runtime, _, lane):
+        for text in TEXTS:
+            await lane.append_message(text)
+        ids = [entry.id for entry in await lane.entries()]
+        assert [ids.index(hit.entry_id) for hit in await runtime.search(query)] == found
+
+
+@both_loops
+async def test_every_kind_of_entry_is_found_but_not_thinking(db):
+    @tool
+    async def fetch(what: str) -> str:
+        return "cherry"
+
+    script = [[Thinking("private"), ToolCall("fetch", {"what": "banana"})], "damson"]
+    async with open_session(db, Agent(model=ScriptedModel(script, summary="elder"), tools=[fetch])) as opened:
+        runtime, session, lane = opened
+        await lane.prompt("apple")
+        await lane.compact()
+        await lane.append_custom("note", {"deep": ["fig"]})
+        await lane.navigate(None)
+        words = ["apple", "banana", "cherry", "damson", "elder", "fig"]
+        for word, entry in zip(words, await session.entries(), strict=True):
+            assert [(hit.session, hit.entry_id) for hit in await runtime.search(word)] == [("s", entry.id)]
+        assert await runtime.search("private") == []
+
+
+async def test_hits_are_filtered_paged_and_shown_in_their_surroundings(db):
+    async with open_runtime(db, durability="process") as runtime:
+        for id, user in [("a", 1), ("b", 2), ("c", 1)]:
+            lane = await (await runtime.session(id, metadata={"user": user})).lane()
+            await lane.append_message(f"{'hay ' * 500}needle {id}\n{'hay ' * 500}")
+        await (await runtime.session("a")).fork("f", metadata={"user": 3})
+
+        async def found(**options):
+            return "".join(hit.session for hit in await runtime.search("needle", **options))
+
+        assert await found() == "cba"
+        assert await found(limit=1, offset=1) == "b"
+        assert await found(metadata={"user": 1}, offset=1) == "a"
+        assert await found(session="f") == await found(metadata={"user": 3}) == "f"
+        assert await found(session="b", metadata={"user": 1}) == ""
+        snippet = (await runtime.search("NEEDLE"))[0].snippet
+        assert ("needle c hay" in snippet, len(snippet) < 210) == (True, True)
+        for query, options in [(" ", {}), (None, {}), ("a", {"offset": -1}), ("a", {"limit": 0})]:
+            with pytest.raises(UsageError):
+                await runtime.search(query, **options)
+
+
+async def test_the_index_keeps_up_with_additions_and_deletions():
+    async with open_session(":memory:") as (runtime, _, lane):
+        for number in range(600):
+            await lane.append_custom("n", f"old w{number}x")
+        assert len(await runtime.search("w599x")) == 1
+        await runtime.delete_session("s")
+        await (await (await runtime.session("t")).lane()).append_message("new")
+        assert (await runtime.search("old"), len(await runtime.search("new"))) == ([], 1)
+
+
+async def search_and_die(db):
+    async with open_session(db, Desk().agent) as (runtime, _, lane):
+        await lane.append_message("word before")
+        await runtime.search("word")
+        await lane.append_message("word after")
+        die()
+
+
+async def test_entries_are_found_once_each_after_a_kill(db):
+    await run_until_killed(search_and_die, db)
+    async with open_runtime(db) as runtime:
+        assert [hit.snippet for hit in await runtime.search("word")] == ["word after", "word before"]
