@@ -60,11 +60,11 @@ def _as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
 class Agent:
     """What runs on a lane.
 
-    `system_prompt` may be a function of the host's context, and `api_key` is a function of that
-    context and the model's name; either may be async. `models` are further models that a lane may
-    switch to by name. `fallbacks` take over in turn, for the rest of a run, when a model keeps failing
-    in a way that another may not. `projectors` turn custom entries, by kind, into messages. `output` is a type
-    that every answer must be JSON for.
+    `system_prompt` may be a function of the host's context, and `api_key` is a function of that context and
+    the model's name; either may be async. `models` are further models that a lane may switch to by name.
+    `fallbacks` take over in turn, for the rest of a run, when a model keeps failing in a way that another
+    may not. `projectors` turn custom entries, by kind, into messages. `output` is a type that every answer
+    must be JSON for.
     """
 
     model: Model = field(converter=_as_model)
