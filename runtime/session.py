@@ -105,15 +105,19 @@ class Session:
         *,
         at: str | None = None,
         lane: str | None = None,
+        agent: str | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> "Session":
         """Make a session that shares this one's history up to `at`, by default the tip of `lane`.
 
         Its "main" lane has that lane's agent and settings. Its metadata is this session's, overlaid
-        with `metadata`. It stays read-only if this one is, but inherits no approvals.
+        with `metadata`. It stays read-only if this one is, but inherits no approvals. With `agent`,
+        the lane belongs to that agent and has no stored settings.
         """
         fork_id = new_id("session") if id is None else checked_name(id, "A session's id")
         extra, store = self._engine.limits.checked_metadata(metadata), self._store
+        if agent is not None and checked_name(agent, "An agent's name") and self._engine.agents:
+            self._engine.agent(agent)
         if lane is None:
             own = [info.name for info in await self.lanes() if info.parent is None]
             lane = own[0] if len(own) == 1 else "main"
@@ -127,7 +131,7 @@ class Session:
 
         def fill(fork: SessionEdit) -> None:
             source, tip = SessionView(fork.db, store.owners, self.id), fork.base()
-            state = lane_state(source, lane)
+            state = lane_state(source, lane) if agent is None else LaneState(agent=agent)
             replies = fork.replies_up_to(tip)
             fork.put_lane(
                 "main", LaneState(agent=state.agent, settings=state.settings, tip=tip, replies=replies)

@@ -5,14 +5,14 @@ from typing import Any, Literal
 from attrs import evolve
 
 from lanework.lanes import events
-from lanework.lanes.entries import CustomEntry
+from lanework.lanes.entries import CustomEntry, MessageEntry
 from lanework.lanes.errors import LaneBusy, LimitExceeded, NotFound, RequestConflict, TargetChanged
 from lanework.lanes.journal import Edit
 from lanework.lanes.records import IN_QUEUE, ApprovalPolicy, Input, Pending
 from lanework.lanes.state import Compacting, LaneState, Navigating, Run
 from lanework.lanes.transitions import calls, endings, operations, queues
 from lanework.lanes.transitions.step import Step
-from lanework.providers import UsageError, UserMessage
+from lanework.providers import AssistantMessage, UsageError, UserMessage
 from lanework.providers.encoding import to_json
 
 WhenBusy = Literal["raise", "steer", "follow_up", "next_run", "interrupt"]
@@ -76,9 +76,25 @@ def continue_run(step: Step) -> str:
     operations.require_idle(step)
     operations.require_unlocked(step.lane, step.state)
     last = step.record(step.state.last_run) if step.state.last_run else None
-    if last is None or last.status == "completed":
-        raise UsageError(f"The lane {step.lane!r} has no failed or aborted run to continue.")
+    if (last is None or last.status == "completed") and not _is_unanswered(step):
+        raise UsageError(
+            f"The lane {step.lane!r} has no failed or aborted run to continue, and nothing to answer."
+        )
+    if last is None:
+        return queues.start_run(step, None)
     return queues.start_run(step, None, parent_id=last.id, metadata=last.metadata, unattended=last.unattended)
+
+
+def _is_unanswered(step: Step) -> bool:
+    """Whether the branch ends in something other than an answer, as after a fork or a navigation."""
+    tip = step.state.tip
+    while tip is not None:
+        entry = step.edit.entry(tip)
+        if isinstance(entry, MessageEntry):
+            reply = entry.message
+            return not isinstance(reply, AssistantMessage) or reply.is_fragment or bool(reply.tool_calls)
+        tip = entry.parent_id
+    return False
 
 
 def _own_input(step: Step, input_id: str) -> Input | None:
