@@ -1,0 +1,50 @@
+import contextlib
+import json
+from collections.abc import Awaitable, Callable
+
+import click
+import trio
+
+from lanework.runtime import LaneworkError
+from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.rpc.connection import Connection
+from lanework.runtime.rpc.messages import MAX_BYTES
+from lanework.runtime.rpc.schema import protocol_schema
+from lanework.runtime.rpc.stdio import Stdio
+
+
+@command(agent="optional", ends_on_sigterm=True)
+@click.option("--schema", is_flag=True, help="Print the protocol's JSON Schema, and exit.")
+@click.option(
+    "--max-line-bytes",
+    type=click.IntRange(1),
+    default=MAX_BYTES,
+    metavar="N",
+    help="The longest message. [default: 64 MiB]",
+)
+async def rpc(call: Invocation, schema: bool, max_line_bytes: int) -> None:
+    """Speak JSON-RPC 2.0 on standard input and output, one message a line.
+
+    Without --agent or --model, the host defines the agent by calling agent.define.
+    """
+    if schema:
+        call.out.document(json.dumps(protocol_schema(), indent=2) + "\n")
+        return
+    stdio = Stdio(call.out.stdout.fileno())
+    # The host's own tools cannot finish once it is gone, so only tools in Python are worth waiting for.
+    grace = 5.0 if any(agent.tools for agent in call.agents) else 0.0
+    async with call.open(create=True, context=lambda run: run, grace=grace) as runtime:
+        call.farewell = "Stopped. Unfinished runs can be resumed."
+        connection = Connection(runtime, stdio, max_line_bytes=max_line_bytes)
+
+        async def stop_after(ending: Callable[[], Awaitable[None]]) -> None:
+            with contextlib.suppress(LaneworkError):
+                await ending()
+            connection.stop()
+
+        async with trio.open_nursery() as watchers:
+            watchers.start_soon(stop_after, stdio.wait_unread)
+            watchers.start_soon(stop_after, runtime.wait_closed)
+            await connection.serve()
+            watchers.cancel_scope.cancel()
+        await runtime.wait_closed()

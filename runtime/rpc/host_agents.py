@@ -1,0 +1,145 @@
+"""Agents that the host defines, whose tools, policy and keys are calls back to it."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+import anyio
+from attrs import asdict, frozen
+
+from lanework.hooks import AskApproval, Block, Hook, PlannedCall, Rewrite, RunInfo, before_tool
+from lanework.lanes import Tool
+from lanework.providers import ScriptedModel, Text, Thinking, ThinkingLevel, ToolCall, UsageError
+from lanework.runtime import Agent, Runtime, ToolContext, ToolResult, tool
+from lanework.runtime.rpc import host_calls
+from lanework.runtime.rpc.host_calls import HostCalls, HostError, UnreadableAnswer, Whose
+
+
+@frozen(kw_only=True)
+class ToolDefinition:
+    """`parameters` is a JSON Schema of type object. The options are those of a Python tool."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+    replay: Literal["safe", "unsafe"] = "unsafe"
+    approval: bool = False
+    approval_timeout: float | None = None
+    timeout: float | None = None
+    read_only: bool = False
+    sequential: bool = False
+    background: bool = False
+    label: str | None = None
+
+
+@frozen
+class Script:
+    """A model for tests, which gives these replies in turn."""
+
+    script: list[str | ToolCall | list[str | Text | Thinking | ToolCall]]
+
+
+class AgentDefinition(TypedDict):
+    name: NotRequired[str]
+    model: NotRequired[str | Script]
+    models: NotRequired[list[str]]
+    system_prompt: NotRequired[str]
+    thinking: NotRequired[ThinkingLevel]
+    max_turns: NotRequired[int]
+    sequential_tools: NotRequired[bool]
+    tools: NotRequired[list[ToolDefinition]]
+    policy: NotRequired[bool]
+    keys: NotRequired[bool]
+    answer_timeout: NotRequired[float]
+
+
+def _whose(run: RunInfo) -> Whose:
+    return Whose(session=run.session, lane=run.lane, run_id=run.run_id, metadata=run.metadata)
+
+
+class HostAgents:
+    """The runtime's `context` must be the `RunInfo` itself: the key callback gets nothing else."""
+
+    def __init__(self, runtime: Runtime, host: HostCalls) -> None:
+        self._runtime = runtime
+        self._host = host
+        self._written_in_python = runtime.agents
+        self._defined: dict[str, Agent] = {}
+        self.running: dict[str, ToolContext[Any]] = {}
+
+    def define(self, definition: AgentDefinition) -> Agent:
+        options: dict[str, Any] = dict(definition)
+        given = self._written_in_python
+        name = options.setdefault("name", "default" if "default" in given else next(iter(given), "default"))
+        if (timeout := options.pop("answer_timeout", 60.0)) <= 0:
+            raise UsageError("answer_timeout must be a number of seconds above 0.")
+        if isinstance(model := options.get("model"), Script):
+            options["model"] = ScriptedModel(model.script)
+        if name not in given and model is None:
+            raise UsageError(f'The agent {name!r} needs a model, such as "anthropic/<id>".')
+        base = given.get(name) or Agent(model=options["model"])
+        options["tools"] = [*base.tools, *map(self._tool, options.get("tools", ()))]
+        if options.pop("policy", False):
+            options["hooks"] = [*base.hooks, self._policy(timeout)]
+        if options.pop("keys", False):
+            options["api_key"] = lambda run, model: self._key(run, model, timeout)
+        agent = self._defined[name] = base.replace(**options)
+        # Setting an agent also sets its sub-agents as they were written, without what the host added.
+        while stale := [
+            each for each in self._defined.values() if self._runtime.agents.get(each.name) is not each
+        ]:
+            self._runtime.set_agent(stale[0])
+        return agent
+
+    def _tool(self, definition: ToolDefinition) -> Tool:
+        # The odd name leaves every ordinary one free for the tool's own parameters.
+        async def call(_lanework_context: ToolContext[Any], /, **args: Any) -> ToolResult:
+            return await self._call(definition.name, args, _lanework_context)
+
+        options = asdict(definition, recurse=False)
+        options["parameters"] = definition.parameters or {"type": "object", "properties": {}}
+        return tool(call, **options)
+
+    async def _call(self, name: str, args: dict[str, Any], context: ToolContext[Any]) -> ToolResult:
+        request = host_calls.ToolRequest(
+            run=_whose(context.run), call_id=context.call_id, name=name, args=args
+        )
+        self.running[context.call_id] = context
+        try:
+            answer = await self._host.ask("tool.call", request)
+        except HostError as error:
+            return ToolResult(str(error), is_error=True)
+        except UnreadableAnswer as error:
+            return ToolResult(f"The call ran, but its result is lost: {error}", is_error=True)
+        finally:
+            self.running.pop(context.call_id, None)
+        if isinstance(answer, str):
+            return ToolResult(answer)
+        if answer.terminate:
+            context.stop()
+        return ToolResult(
+            answer.content, details=answer.details, is_error=answer.is_error, usage=answer.usage
+        )
+
+    def _policy(self, timeout: float) -> Hook:
+        async def host_policy(call: PlannedCall) -> Block | AskApproval | Rewrite | None:
+            request = host_calls.CheckRequest(
+                run=_whose(call.run), call_id=call.id, name=call.name, args=call.args, fixed=call.fixed
+            )
+            with anyio.fail_after(timeout):
+                verdict = await self._host.ask("tool.check", request)
+            match verdict:
+                case host_calls.AllowVerdict():
+                    return None
+                case host_calls.AskVerdict():
+                    return AskApproval(verdict.reason, timeout=verdict.timeout)
+                case host_calls.RewriteVerdict():
+                    return Rewrite(verdict.args)
+            return Block(verdict.reason, terminate=verdict.terminate)
+
+        return before_tool(host_policy)
+
+    async def _key(self, run: RunInfo, model: str, timeout: float) -> str | None:
+        with anyio.fail_after(timeout):
+            key: str | None = await self._host.ask(
+                "key.get", host_calls.KeyRequest(run=_whose(run), model=model)
+            )
+        return key

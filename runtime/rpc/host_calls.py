@@ -1,0 +1,153 @@
+"""The calls that the server makes to its host, and the wait for their answers."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import anyio
+from attrs import Factory, define, frozen
+
+from lanework.providers import Image, LaneworkError, Text, Usage, UsageError, to_json
+from lanework.runtime.rpc.messages import Id, Json, notification
+from lanework.runtime.rpc.shapes import Reader
+
+
+@frozen(kw_only=True)
+class Whose:
+    """Whose run a call is for. `metadata` is the session's, overlaid with the input's."""
+
+    session: str
+    lane: str
+    run_id: str | None
+    metadata: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class ToolRequest:
+    """Run a tool. `call_id` is the same after a restart, so it can serve as an idempotency key."""
+
+    run: Whose
+    call_id: str
+    name: str
+    args: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class ToolAnswer:
+    """`details` is JSON for the host, which the model never sees."""
+
+    content: str | list[str | Text | Image]
+    details: Any = None
+    is_error: bool = False
+    usage: Usage | None = None
+    terminate: bool = False
+
+
+@frozen(kw_only=True)
+class CheckRequest(ToolRequest):
+    """Say whether a call may run. When `fixed`, it was approved or begun earlier and can only be blocked."""
+
+    fixed: bool
+
+
+@frozen
+class AllowVerdict:
+    type: ClassVar[str] = "allow"
+
+
+@frozen
+class BlockVerdict:
+    type: ClassVar[str] = "block"
+    reason: str
+    terminate: bool = False
+
+
+@frozen
+class AskVerdict:
+    type: ClassVar[str] = "ask"
+    reason: str = ""
+    timeout: float | None = None
+
+
+@frozen
+class RewriteVerdict:
+    type: ClassVar[str] = "rewrite"
+    args: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class KeyRequest:
+    """Give the key for one request to `model`, or null to use the environment's."""
+
+    run: Whose
+    model: str
+
+
+CALLS: dict[str, tuple[type, Any]] = {
+    "tool.call": (ToolRequest, str | ToolAnswer),
+    "tool.check": (CheckRequest, AllowVerdict | BlockVerdict | AskVerdict | RewriteVerdict),
+    "key.get": (KeyRequest, str | None),
+}
+_READERS = {name: Reader(answer, "result") for name, (_, answer) in CALLS.items()}
+
+
+class HostError(LaneworkError):
+    """The host answered with an error."""
+
+
+class UnreadableAnswer(LaneworkError):
+    """The host answered, so it did get the call, but the answer cannot be used."""
+
+
+@define
+class _Open:
+    answered: anyio.Event = Factory(anyio.Event)
+    answer: Json | LaneworkError = Factory(dict)
+
+
+class HostCalls:
+    """A call that the host can no longer answer never returns, and `on_stranded` is called.
+
+    The runtime is then closed around it, which leaves the call just as a crash would: a tool is
+    "outcome unknown" or replayed if safe, and a policy or a key is asked for again by the next host.
+    """
+
+    def __init__(self, send: Callable[[Json], None], on_stranded: Callable[[], None]) -> None:
+        self._send = send
+        self._on_stranded = on_stranded
+        self._ids = (f"call-{number}" for number in itertools.count(1))
+        self._open: dict[Id, _Open] = {}
+        self._host_gone = False
+
+    async def ask(self, method: str, request: object) -> Any:
+        if self._host_gone:
+            self._on_stranded()
+            await anyio.sleep_forever()
+        id = next(self._ids)
+        call = self._open[id] = _Open()
+        self._send({"id": id} | notification(method, to_json(request)))
+        try:
+            await call.answered.wait()
+        finally:
+            if self._open.pop(id, None):
+                self._send(notification("call.cancel", {"id": id}))
+        if isinstance(call.answer, LaneworkError):
+            raise call.answer
+        if (error := call.answer.get("error")) is not None:
+            raise HostError(str(error.get("message", error) if isinstance(error, dict) else error))
+        try:
+            return _READERS[method].read(call.answer.get("result"))
+        except UsageError as problem:
+            raise UnreadableAnswer(str(problem)) from None
+
+    def settle(self, id: Id, answer: Json | UnreadableAnswer) -> bool:
+        """Hand over an answer, and return whether a call was waiting for it."""
+        if (call := self._open.pop(id, None)) is not None:
+            call.answer = answer
+            call.answered.set()
+        return call is not None
+
+    def hang_up(self) -> None:
+        self._host_gone = True
+        if self._open:
+            self._on_stranded()
