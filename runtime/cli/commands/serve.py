@@ -1,0 +1,83 @@
+import os
+import secrets
+from urllib.parse import quote
+
+import click
+import trio
+
+from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
+from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.rpc.messages import MAX_BYTES
+
+
+@command(agent="optional", ends_on_sigterm=True)
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. [default: 127.0.0.1]")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8765, metavar="N", help="0 picks one. [default: 8765]"
+)
+@click.option(
+    "--token", metavar="TOKEN", help="What callers must send. [default: LANEWORK_TOKEN, or a new one]"
+)
+@click.option("--read-only", is_flag=True, help="Refuse every change, as without an agent.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="Another name to be reached under.")
+@click.option("--allow-origin", multiple=True, metavar="URL", help="Another site whose pages may call it.")
+@click.option(
+    "--max-body-bytes",
+    type=click.IntRange(1),
+    default=MAX_BYTES,
+    metavar="N",
+    help="The longest request body. [default: 64 MiB]",
+)
+async def serve(
+    call: Invocation,
+    host: str,
+    port: int,
+    token: str | None,
+    read_only: bool,
+    allow_host: tuple[str, ...],
+    allow_origin: tuple[str, ...],
+    max_body_bytes: int,
+) -> None:
+    """Serve the inspector and the HTTP API, and print the address to open.
+
+    Without --agent or --model it is read-only.
+    """
+    try:
+        from lanework.runtime.web import create_app, server
+        from lanework.runtime.web.app import LOOPBACK
+    except ModuleNotFoundError as error:
+        hint = 'Install Lanework with its extra "web": pip install ".[web]"'
+        raise CommandError(f"serve needs the package {error.name}.", hint, status=WRONG_USAGE) from None
+    if token is None:
+        token = os.environ.get("LANEWORK_TOKEN") or secrets.token_urlsafe(24)
+    drives = bool(call.agents) and not read_only
+    shown = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
+    async with call.open(create=drives) as runtime:
+        app = create_app(
+            runtime,
+            token=token,
+            read_only=read_only,
+            allowed_hosts=[*LOOPBACK, shown, *allow_host],
+            allowed_origins=allow_origin,
+            max_body_bytes=max_body_bytes,
+        )
+        try:
+            listener = server.listen(host, port)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise CommandError(
+                f"Cannot listen on {host}:{port}: {cause}.", "Choose another with --port or --host."
+            ) from None
+        address = f"[{shown}]" if ":" in shown else shown
+        # The token is in the fragment, which a browser sends to no server.
+        call.out.say(f"http://{address}:{listener.getsockname()[1]}/#token={quote(token, safe='')}")
+        call.out.note(f"Serving {call.db}{'' if drives else ', read-only'}. Ctrl-C stops it.")
+        if host not in LOOPBACK:
+            call.out.note("Warning: this is plain HTTP beyond loopback. Put a proxy with TLS in front of it.")
+        call.farewell = "Stopped."
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(server.serve, app, listener)
+            if drives:
+                tasks.start_soon(runtime.resume_all)
+            await runtime.wait_closed()
+            tasks.cancel_scope.cancel()

@@ -1,0 +1,5 @@
+// What is shown lives in the address's fragment, so links and the back button work.
+
+export const route = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+export const linkTo = (place) => `#${new URLSearchParams(place)}`;
