@@ -38,12 +38,13 @@ async def fork(
     id: str | None = None,
     at: str | None = None,
     lane: str | None = None,
+    agent: str | None = None,
     metadata: Metadata | None = None,
 ) -> SessionInfo:
     """Make the session `id`, which shares this one's history up to `at`, by default the tip of `lane`."""
     id = new_session_id() if id is None else id
     await caller.require(id, (await session.info()).metadata | (metadata or {}), writes=True)
-    return await (await session.fork(id, at=at, lane=lane, metadata=metadata)).info()
+    return await (await session.fork(id, at=at, lane=lane, agent=agent, metadata=metadata)).info()
 
 
 @TABLE.method("session.set_metadata", writes=True)
