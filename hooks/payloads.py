@@ -13,6 +13,7 @@ from lanework.providers.model import Purpose
 class RunInfo:
     """Whose work this is. `metadata` is the session's, overlaid with that of the input that began the run.
 
+    `session_metadata` is the session's alone, which no input can change.
     `context` is the host's object, `usage` the run's total so far and `started` a Unix time.
     """
 
@@ -20,6 +21,7 @@ class RunInfo:
     lane: str
     run_id: str | None
     metadata: dict[str, Any] = Factory(dict)
+    session_metadata: dict[str, Any] = Factory(dict)
     context: Any = None
     usage: Usage = Usage()
     started: float = 0.0

@@ -31,9 +31,18 @@ class Room:
     reserve: int
     keep: int
     automatic: bool
+    # The server has refused the request, so estimates are known to be too low.
+    overflowed: bool
 
     @staticmethod
-    def of(policy: CompactionPolicy, info: ModelInfo, state: LaneState, history: History) -> "Room":
+    def of(
+        policy: CompactionPolicy,
+        info: ModelInfo,
+        state: LaneState,
+        history: History,
+        *,
+        overflowed: bool = False,
+    ) -> "Room":
         window, reserve, keep = info.context_window, policy.reserve_tokens, policy.keep_tokens
         if state.learned_window is not None and state.learned_window[0] == info.name:
             window = min(state.learned_window[1], window or state.learned_window[1])
@@ -41,7 +50,12 @@ class Room:
             reserve = min(reserve, window // 4)
             keep = max(0, min(keep, window // 4, (window - reserve - history.overhead) // 2))
         return Room(
-            window=window, overhead=history.overhead, reserve=reserve, keep=keep, automatic=policy.automatic
+            window=window,
+            overhead=history.overhead,
+            reserve=reserve,
+            keep=keep,
+            automatic=policy.automatic,
+            overflowed=overflowed,
         )
 
     def is_crowded(self, tokens: int) -> bool:
@@ -84,12 +98,14 @@ def choose_cut(
     if affordable:
         cut = next((cut for cut in affordable if isinstance(messages[cut], UserMessage)), affordable[0])
         unheard = next((each for each in cuts if each >= _unheard_from(messages)), cut)
-        return unheard if unheard < cut and room.fits(kept[unheard] + room.reserve) else cut
+        is_safe = kept[unheard] <= kept[0] // 2 or not room.overflowed
+        return unheard if unheard < cut and is_safe and room.fits(kept[unheard] + room.reserve) else cut
     if isinstance(messages[present[-1]], UserMessage):
         # What the person just said is never summarised unheard. An old summary may still be too long.
         cuts = cuts or [cut for cut in present[1:2] if summarised and kept[0] - kept[cut] > room.reserve]
         return cuts[-1] if cuts and room.fits(kept[cuts[-1]]) else None
-    return cuts[-1] if cuts and room.fits(kept[cuts[-1]] + room.reserve) else len(messages)
+    is_safe = bool(cuts) and (kept[cuts[-1]] <= kept[0] // 2 or not room.overflowed)
+    return cuts[-1] if is_safe and room.fits(kept[cuts[-1]] + room.reserve) else len(messages)
 
 
 def _unheard_from(messages: Sequence[Message | None]) -> int:

@@ -237,7 +237,12 @@ class Engine:
         def read(view: View) -> RunInfo:
             record = view.run(run_id) if run_id else None
             info = RunInfo(
-                session=session, lane=lane, run_id=run_id, metadata=view.metadata, started=time.time()
+                session=session,
+                lane=lane,
+                run_id=run_id,
+                metadata=view.metadata,
+                session_metadata=view.metadata,
+                started=time.time(),
             )
             if record is None:
                 return info

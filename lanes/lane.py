@@ -163,7 +163,7 @@ class Lane:
         return await control.resume(*self._at)
 
     async def continue_run(self) -> Submission:
-        """Start a run without new input: after a failed or aborted one, or on a branch that lacks an answer."""
+        """Start a run without input: after a failed or aborted one, or on a branch that lacks an answer."""
         return Submission(*self._at, await self._apply(commands.continue_run, wake=True))
 
     async def wait(self) -> None:

@@ -32,6 +32,7 @@ class Setup:
         self._model = (
             agent.fallbacks[min(fallback, len(agent.fallbacks)) - 1] if fallback and agent.fallbacks else None
         )
+        self.options = settings.request_options or RequestOptions()
         active = set(settings.active_tools or ())
         self.tools = {each.name: each for each in all_tools(agent) if each.name in active}
         self.specs = tuple([each.spec for each in self.tools.values()])
@@ -83,8 +84,7 @@ class Setup:
     def request(
         self, messages: Sequence[Message], *, max_output_tokens: int | None = None, **fields: Any
     ) -> Request:
-        settings = self._settings
-        options = settings.request_options or RequestOptions()
+        settings, options = self._settings, self.options
         if max_output_tokens is not None:
             options = evolve(options, max_output_tokens=max_output_tokens)
         fields.setdefault("thinking", settings.thinking)

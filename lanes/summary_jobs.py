@@ -54,7 +54,7 @@ async def compact(job: Job) -> None:
     if operation is None or (progress := operation.summarising) is None:
         return
     reason: CompactionReason = (operation.compacting if isinstance(operation, Run) else None) or "manual"
-    room = Room.of(setup.agent.compaction, info, driver.state, history)
+    room = Room.of(setup.agent.compaction, info, driver.state, history, overflowed=reason == "overflow")
     entries, messages = list(branch.entries), list(branch.project(setup.agent.projectors, driver.report))
     cut, summary = progress.cut or driver.cut(branch, room), None
     if cut is not None and progress.cut is None and setup.pipeline.has("before_compaction"):
@@ -159,7 +159,7 @@ async def _summarise(
     await attempt.guard(planned.system_prompt, planned.messages)
     planned = await setup.pipeline.transform_context(planned)
     text = transcript(planned.messages, driver.engine.limits.result_bytes)
-    output_tokens = min(_MAX_SUMMARY_TOKENS, room.reserve * 4 // 5)
+    output_tokens = min(_MAX_SUMMARY_TOKENS, room.reserve * 4 // 5, setup.options.max_output_tokens or 2**30)
     task = "\n".join(
         filter(
             None,

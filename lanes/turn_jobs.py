@@ -94,7 +94,7 @@ def _give_up(
     learned = (info.name, error.context_window) if error.context_window else state.learned_window
     if error.kind == "context_overflow" and isinstance(run := state.operation, Run):
         policy = driver.setup.agent.compaction
-        room = Room.of(policy, info, evolve(state, learned_window=learned), history)
+        room = Room.of(policy, info, evolve(state, learned_window=learned), history, overflowed=True)
         tried = run.compacted == "overflow"
         compact = policy.automatic and not tried and driver.cut(branch, room) is not None
         failure = Failure(error.kind, overflow_message(room, history, error, tried=tried))
