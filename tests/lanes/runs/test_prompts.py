@@ -182,6 +182,18 @@ async def test_retries_obey_the_servers_wait_and_end_with_the_last_failure(db, a
     assert anyio.current_time() == pytest.approx(60, abs=5)
 
 
+async def test_an_overflow_is_cured_though_the_text_is_denser_than_estimated(db):
+    def reply(request):
+        tokens = sum(len(message.text) for message in request.messages) // 2
+        return ModelError("context_overflow", context_window=4096) if tokens > 4096 else "Fine."
+
+    async with open_lane(db, Agent(model=ScriptedModel(reply))) as lane:
+        await lane.prompt("Here come some figures.")
+        for _ in range(10):
+            await lane.append_message("1234567 " * 125)
+        assert (await lane.prompt("Any outliers?")).text == "Fine."
+
+
 async def test_a_broken_model_or_script_fails_only_its_run(db):
     async with open_lane(db, Agent(model=ScriptedModel(lambda request: 1 / 0))) as lane:
         with pytest.raises(RunFailed, match="ZeroDivisionError"):
