@@ -25,6 +25,7 @@ Database = str | os.PathLike[str]
 
 current_life: ContextVar["Life"] = ContextVar("current_life")
 _POLL_SECONDS = 0.002
+_TURNS_OF_THE_LOOP = 4
 
 
 class Killed(BaseException):
@@ -141,8 +142,19 @@ class Life:
                     await _finish_work(runtime)
 
     def _around_commit(self, when: str) -> None:
+        if when == "before" and self.crash_at == f"before commit #{self._counts['before commit'] + 1}":
+            self._let_the_loop_run()
         with as_the_engine_sees_it():
             self.reach(f"{when} commit")
+
+    def _let_the_loop_run(self) -> None:
+        """A commit may stall before the end comes. Whatever does not wait for it should get to act."""
+        if self._running is not None and threading.get_ident() != self._loop_thread:
+            for _ in range(_TURNS_OF_THE_LOOP):
+                turned = threading.Event()
+                self._running[0]._engine.post(turned.set)
+                if not turned.wait(1):
+                    return
 
     async def _watch(self, over: threading.Event, timeout: float) -> None:
         if not await _in_real_time(lambda: over.wait(timeout)):

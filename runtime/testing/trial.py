@@ -103,7 +103,7 @@ def _counted(effects: Any) -> Counter[str]:
 
 
 def _describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+    while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     frames = list(traceback.walk_tb(error.__traceback__))
     # The host's own last line says more than the place in the library that raised.
