@@ -1,0 +1,50 @@
+"""Every scenario, crashed in this process. A seeded sample by default; LANEWORK_SEED picks another.
+
+LANEWORK_LONG=1 pytest -n 2 tests/durability    every point three ways, and over 10,000 crashes in all
+"""
+
+import functools
+import math
+
+import anyio
+import pytest
+import trio.testing
+
+from lanework.runtime.testing import assert_crash_safe
+from tests.durability.scenarios import SCENARIOS
+from tests.durability.sweeping import LONG, SEED, Subject
+
+# Under a mock clock the store runs without threads, so that every change has a commit of its own.
+WAYS = {
+    "unbatched": lambda main: trio.run(main, clock=trio.testing.MockClock(rate=1)),
+    "trio": trio.run,
+    "asyncio": functools.partial(anyio.run, backend="asyncio"),
+}
+if LONG:
+    pytestmark = pytest.mark.timeout(0)
+    CASES = [(name, way) for name in SCENARIOS for way in WAYS]
+    # A scenario has over 40 points of its own on average, and pairs make up the rest.
+    EXTENT = {"twice": math.ceil(10_000 / len(CASES)) - 40}
+else:
+    CASES = [(name, [*WAYS][(number + SEED) % len(WAYS)]) for number, name in enumerate(SCENARIOS)]
+    EXTENT = {"sample": 7, "twice": 2}
+
+
+def sweep(name, way, **extent):
+    async def main():
+        subject, tasks = Subject(name), anyio.get_running_tasks()
+        seed = SEED * len(WAYS) + [*WAYS].index(way)
+        report = await assert_crash_safe(
+            subject.agents, subject.stages, seed=seed, **extent, **subject.sweep_options()
+        )
+        assert len(anyio.get_running_tasks()) == len(tasks)
+        return report.crashes
+
+    return WAYS[way](main)
+
+
+@pytest.mark.parametrize(("name", "way"), CASES)
+def test_the_promises_hold_across_crashes(name, way, tally):
+    crashes = sweep(name, way, **EXTENT)
+    assert crashes > EXTENT["twice"]
+    tally("crash points", crashes)
