@@ -148,7 +148,9 @@ class Engine:
                 branch.follow(commit.entries)
             if state.agent in self.agents:
                 self.deadlines.set(session, lane, state.wake_at)
-        for event in commit.events if self._listeners else ():
+        for event in (
+            (*commit.missed, *commit.events) if self._listeners and not commit.owned_elsewhere else ()
+        ):
             self._tell_listeners(event)
         if live is not None:
             live.event_seq = commit.event_seq

@@ -2,11 +2,12 @@
 
 from typing import Any, ClassVar, Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
 from lanework.lanes.entries import CompactionReason, Entry
 from lanework.lanes.records import Failure, InputKind, InputStatus, OperationKind, Outcome, Pending
 from lanework.providers import AssistantMessage, Delta, ToolResultMessage, Usage
+from lanework.providers.read_only import read_only
 
 
 @frozen(kw_only=True)
@@ -22,12 +23,22 @@ class Event:
 
 
 @frozen(kw_only=True)
-class RunStart(Event):
+class _RunGoes(Event):
+    """`metadata` is that of the run's input. A sub-agent's run names the run and the call it works for."""
+
+    agent: str = "default"
+    metadata: dict[str, Any] = field(default={}, converter=read_only)
+    parent_run: str | None = None
+    parent_call: str | None = None
+
+
+@frozen(kw_only=True)
+class RunStart(_RunGoes):
     type: ClassVar[str] = "run_start"
 
 
 @frozen(kw_only=True)
-class RunResume(Event):
+class RunResume(_RunGoes):
     """Text that was streamed for an unfinished reply is void."""
 
     type: ClassVar[str] = "run_resume"
@@ -226,6 +237,8 @@ class UsageRecorded(Event):
     model: str | None = None
     duration: float | None = None
     first_token: float | None = None
+    # The kind of failure that ended the try, or "cancelled".
+    error: str | None = None
 
 
 @frozen(kw_only=True)
@@ -307,7 +320,8 @@ class Error(Event):
     failure: Failure
 
 
-# Slotted attrs classes are made twice, and the first of each lingers among the subclasses.
 EVENT_TYPES: dict[str, type[Event]] = {
-    kind.type: kind for kind in Event.__subclasses__() if globals().get(kind.__name__) is kind
+    kind.type: kind
+    for kind in list(globals().values())
+    if isinstance(kind, type) and issubclass(kind, Event) and hasattr(kind, "type")
 }

@@ -5,7 +5,7 @@ of its own. Reading the state, deciding and writing are therefore one atomic ste
 that shares the store, and the engine holds no locks.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -116,6 +116,9 @@ class Commit:
     event_seq: int
     time: float
     outside: bool = False
+    # Listeners hear each event in one runtime: the session's live owner, or else the one that committed it.
+    owned_elsewhere: bool = False
+    missed: Sequence[Event] = ()
 
     @cached_property
     def events(self) -> list[Event]:

@@ -17,6 +17,7 @@ from lanework.providers import (
     Delta,
     Exchange,
     Message,
+    Model,
     ModelError,
     Request,
     Text,
@@ -54,6 +55,7 @@ class Try:
         self._exchange: Exchange | None = None
         self._began = 0.0
         self._first_token: float | None = None
+        self._error: str | None = "cancelled"
 
     def plan(
         self, system_prompt: str, messages: Sequence[Message], tools: tuple[ToolSpec, ...] = ()
@@ -106,14 +108,11 @@ class Try:
         self._engine.check_open()
         self._exchange, self._began = exchange, time.perf_counter()
         try:
-            reply = _storable(await call_host(model.generate, request, exchange))
-        except (ModelError, HookFailed):
+            reply = await _generate(model, request, exchange)
+        except ModelError as error:
+            self._error = error.kind
             raise
-        except Exception as error:
-            raise ModelError("unknown", f"{model.name} failed: {describe_error(error)}") from error
-        exchange.usage = reply.usage
-        if reply.is_fragment:
-            raise ModelError("unknown", reply.error or f"{model.name} did not finish its reply.")
+        self._error = None
         signed = any(block.opaque for block in reply.content)
         if signed or not reply.model:
             reply = evolve(
@@ -133,6 +132,7 @@ class Try:
             model=reply.model if reply else self._setup.model.name,
             duration=round(time.perf_counter() - self._began, 3),
             first_token=self._first_token,
+            error=self._error,
         )
 
     async def _api_key(self) -> str | None:
@@ -153,6 +153,19 @@ class Try:
             run=self._run, purpose=self._purpose, model=self._setup.model.name, body=body
         )
         return await self._setup.pipeline.before_payload(payload)
+
+
+async def _generate(model: Model, request: Request, exchange: Exchange) -> AssistantMessage:
+    try:
+        reply = _storable(await call_host(model.generate, request, exchange))
+    except (ModelError, HookFailed):
+        raise
+    except Exception as error:
+        raise ModelError("unknown", f"{model.name} failed: {describe_error(error)}") from error
+    exchange.usage = reply.usage
+    if reply.is_fragment:
+        raise ModelError("unknown", reply.error or f"{model.name} did not finish its reply.")
+    return reply
 
 
 def _storable(reply: object) -> AssistantMessage:

@@ -38,7 +38,7 @@ _Templates = _Folder | Mapping[str, str]
 _HostCommand = Callable[["Lane", str], str | Awaitable[str | None] | None]
 _Kind = Literal["host", "template", "skill"]
 
-_log = logging.getLogger("lanework")
+_log = logging.getLogger("lanework.resources")
 _COMMAND = re.compile(rf"/({NAME.pattern})(?:\s(.*))?", re.DOTALL)
 # $10 and $1.50 are sums of money.
 _PLACEHOLDER = re.compile(r"\$(\$?)(ARGUMENTS\b|[1-9](?![.,]?\d))")

@@ -40,7 +40,8 @@ async def open_runtime(
         durability: "full" survives power loss; "process" survives a kill and skips the fsync.
         context: Builds the host's object at each start or resume of a run. It may be async.
         grace: Seconds that running tools get to finish when the runtime closes.
-        listeners: Quick plain functions, called on the loop with each event of this process.
+        listeners: Quick plain functions, called on the loop with each event. Of several runtimes on one
+            file, the session's owner hears an event, or else the runtime that committed it.
         limits: Replaces the default `Limits`.
         busy_timeout: Seconds to wait for a database that another program has locked.
     """

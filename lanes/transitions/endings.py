@@ -222,4 +222,4 @@ def _flip_waiting(step: Step, run: Run) -> None:
     if waiting:
         step.emit(events.RunSuspend, reason="waiting")
     elif not run.aborting:
-        step.emit(events.RunResume, after="waiting")
+        step.announce(events.RunResume, after="waiting")

@@ -24,7 +24,7 @@ def take_up(step: Step, epoch: int, safe_tools: Collection[str], max_tries: int)
     run = state.operation
     if isinstance(run, Run) and run.suspended != "waiting" and (crashed or run.suspended):
         step.update_operation(suspended=None, recovered=True)
-        step.emit(events.RunResume, after="crash" if crashed else "close")
+        step.announce(events.RunResume, after="crash" if crashed else "close")
     for call in state.calls:
         if (
             call.status == "started"

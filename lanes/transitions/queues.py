@@ -68,7 +68,7 @@ def start_run(step: Step, item: Input | None, **record: Any) -> str:
         record |= {"metadata": item.metadata, "unattended": item.unattended}
     step.begin(run, **record)
     step.update(last_run=run.id)
-    step.emit(events.RunStart)
+    step.announce(events.RunStart)
     if item is not None:
         deliver(step, item)
     start_turn(step)

@@ -92,6 +92,12 @@ class Step:
         operation = self.state.operation
         self.edit.add_event(event, self.lane, run or (operation.id if operation else None), fields)
 
+    def announce(self, event: type[events.RunStart | events.RunResume], **fields: Any) -> None:
+        state = self.state
+        if state.parent is not None:
+            fields |= {"parent_run": state.parent.run_id, "parent_call": state.parent.call_id}
+        self.emit(event, agent=state.agent, metadata=self.record(self.run.id).metadata, **fields)
+
     def append(self, entry: E) -> E:
         state = self.state
         message = entry.message if isinstance(entry, MessageEntry) else None

@@ -39,6 +39,7 @@ class Spent:
     model: str
     duration: float
     first_token: float | None
+    error: str | None
 
 
 @frozen(kw_only=True)
@@ -58,6 +59,7 @@ def record_try(step: Step, spent: Spent) -> None:
         model=spent.model,
         duration=spent.duration,
         first_token=spent.first_token,
+        error=spent.error,
     )
 
 

@@ -177,7 +177,7 @@ class _Reader(ReplyReader):
         self.tier = shared.read_tier(event) or self.tier
         if event.get("usage"):
             self.usage = shared.read_usage(event["usage"], "prompt_tokens", "completion_tokens")
-        if event.get("error") or event.get("object") == "error":
+        if event.get("error") or "error" in (event.get("object"), event.get("type")):
             self.failure, self.finished = stream_failure(event), True
             return
         for choice in event.get("choices") or ():

@@ -132,6 +132,9 @@ class _Reader(ReplyReader):
             self._add(_ITEM_KINDS.get(event["item"]["type"], "thinking"), event)
         elif name == "response.output_item.done":
             self._close(event)
+        elif name == "response.function_call_arguments.done":
+            if draft := self._find("tool_call", event, event.get("item_id")):
+                self._complete(draft, event.get("arguments"))
         elif name == "response.refusal.delta":
             self._refusal += event["delta"]
             self.progress += 1
@@ -176,16 +179,32 @@ class _Reader(ReplyReader):
             draft.name, draft.id = item.get("name") or draft.name, item.get("call_id") or draft.id
             draft.opaque = {name: item[name] for name in ("id", "phase") if item.get(name)} or None
             self._refusal = "".join([part.get("refusal", "") for part in parts]) or self._refusal
+        self._complete(draft, text)
+
+    def _complete(self, draft: Draft, text: str | None) -> None:
         if text:
             streamed = "".join(draft.pieces)
             self.write(draft, text[len(streamed) :] if text.startswith(streamed) else "")
             draft.pieces = [text]
 
-    def _finish(self, name: str, response: Json) -> None:
-        if not self.drafts:  # a server may send its output only here
+    def _take_unstreamed(self, output: list[Json]) -> None:
+        """A server may send its output, or a call or its arguments, only at the end or in the added item."""
+        if not self.drafts:
             self._open.clear()
-            for item in response.get("output") or ():
+            for item in output:
                 self._close({"item": item})
+            return
+        calls = [item for item in output if item.get("type") == "function_call"]
+        for draft, added in self._open:
+            if draft.kind == "tool_call" and not draft.pieces:
+                final = next((item for item in calls if draft.id and item.get("call_id") == draft.id), None)
+                self._complete(draft, (final or added["item"]).get("arguments"))
+        if not any(draft.kind == "tool_call" for draft in self.drafts):
+            for item in calls:
+                self._close({"item": item})
+
+    def _finish(self, name: str, response: Json) -> None:
+        self._take_unstreamed(response.get("output") or [])
         if response.get("usage"):
             self.usage = shared.read_usage(response["usage"], "input_tokens", "output_tokens")
             self.tier = shared.read_tier(response)

@@ -65,9 +65,9 @@ class Connection:
         client = await self._client_for(key)
         with anyio.move_on_after(options.timeout) as whole, anyio.CancelScope() as stall:
 
-            def on_event(data: str) -> None:
+            def on_event(name: str, data: str) -> None:
                 progress = reader.progress
-                _feed(reader, data)
+                _feed(reader, name, data)
                 after_event()
                 if reader.progress != progress:
                     stall.deadline = anyio.current_time() + options.stall_timeout
@@ -124,7 +124,7 @@ class Connection:
         return response
 
     async def _read(
-        self, response: "httpx2.Response", reader: ReplyReader, on_event: Callable[[str], None]
+        self, response: "httpx2.Response", reader: ReplyReader, on_event: Callable[[str, str], None]
     ) -> None:
         # The SDKs' own streams raise from the middle of a chain of async generators and abandon the
         # rest, which trio reports as a ResourceWarning. This chain always unwinds from the socket up.
@@ -152,7 +152,7 @@ class Connection:
                         return
                     cause = _root_cause(error)
                     raise ModelError("network", f"The connection to {self._host} broke: {cause}") from None
-                on_event(event.data)
+                on_event(event.event, event.data)
         finally:
             await _unwind(events, _LINGER if reader.finished else -math.inf)
 
@@ -163,12 +163,13 @@ async def _unwind(events: AsyncIterator[object], patience: float) -> None:
             pass
 
 
-def _feed(reader: ReplyReader, data: str) -> None:
+def _feed(reader: ReplyReader, name: str, data: str) -> None:
     if data.strip() == "[DONE]":
         reader.finished = True
     elif data.strip():
         try:
-            reader.read(json.loads(data))
+            # Some servers give the type only as the event's name.
+            reader.read({"type": name, **json.loads(data)})
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
             raise ModelError("network", f"The server sent an event that cannot be read: {data}") from None
 

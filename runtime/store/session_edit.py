@@ -27,6 +27,7 @@ class Known:
 
     key: int
     version: int
+    event_seq: int
     lanes: dict[str, LaneState]
 
 
@@ -40,6 +41,9 @@ class SessionEdit(SessionView):
         self._may_claim = may_claim
         self._in_step = known is not None and (known.key, known.version) == (self.row.key, self.row.version)
         self._was_owned = known is not None
+        self._unheard = (
+            (known.event_seq, self.row.event_seq - known.event_seq) if known and self.is_mine else (0, 0)
+        )
         if known is not None and self._in_step:
             self._lanes = dict(known.lanes)
         self._before: dict[str, LaneState | None] = {}
@@ -174,7 +178,7 @@ class SessionEdit(SessionView):
                 " updated = ?7 WHERE key = ?1",
                 *(row.version, row.owner, row.epoch, row.entry_seq, row.event_seq, self.now),
             )
-        known = Known(row.key, row.version, self._lanes) if self.is_mine else None
+        known = Known(row.key, row.version, row.event_seq, self._lanes) if self.is_mine else None
         if not (self._dirty or outside):
             return None, known
         commit = Commit(
@@ -186,6 +190,8 @@ class SessionEdit(SessionView):
             time=self.now,
             event_seq=row.event_seq,
             outside=outside,
+            owned_elsewhere=not self.is_mine and self.live_epoch is not None,
+            missed=self.events(*self._unheard) if self._unheard[1] else (),
         )
         return commit, known
 
