@@ -126,7 +126,7 @@ class Agent:
 
 @frozen
 class _Delegate:
-    agent: Agent
+    _delegates_to: Agent
     timeout: float | None
 
     async def run(self, prompt: str, context: ToolContext[Any]) -> ToolResult:
@@ -135,12 +135,12 @@ class _Delegate:
         Args:
             prompt: The whole task. The agent sees nothing else of this conversation.
         """
-        result = await context.delegate(self.agent.name, prompt, timeout=self.timeout)
+        result = await context.delegate(self._delegates_to.name, prompt, timeout=self.timeout)
         details = {"run_id": result.run_id}
         if result.status == "completed":
             return ToolResult(result.text, details=details)
         why = f"failed: {result.failure.message}" if result.failure else "was aborted."
-        return ToolResult(f"The agent {self.agent.name} {why}", details=details, is_error=True)
+        return ToolResult(f"The agent {self._delegates_to.name} {why}", details=details, is_error=True)
 
 
 def all_tools(agent: Agent) -> tuple[Tool, ...]:
@@ -150,8 +150,8 @@ def all_tools(agent: Agent) -> tuple[Tool, ...]:
 def with_subagents(agent: Agent) -> Iterator[Agent]:
     yield agent
     for each in agent.tools:
-        if isinstance(delegate := getattr(each.function, "__self__", None), _Delegate):
-            yield from with_subagents(delegate.agent)
+        if each.agent is not None:
+            yield from with_subagents(each.agent)
 
 
 def default_settings(agent: Agent) -> Settings:

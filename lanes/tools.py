@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import (
+    TYPE_CHECKING,
     Any,
     Literal,
     TypedDict,
@@ -21,6 +22,9 @@ from lanework.lanes.validation import InvalidArguments, Validator
 from lanework.providers.encoding import checked_json, is_number
 from lanework.providers.errors import UsageError
 from lanework.providers.model import ToolSpec
+
+if TYPE_CHECKING:
+    from lanework.lanes.agent import Agent
 
 _Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 _Repair = Callable[[dict[str, Any]], dict[str, Any]]
@@ -66,6 +70,11 @@ class Tool:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the plain function, with no validation, hooks or approval."""
         return self.function(*args, **kwargs)
+
+    @property
+    def agent(self) -> "Agent | None":
+        """The sub-agent that this tool runs, if `Agent.as_tool` made it."""
+        return getattr(getattr(self.function, "__self__", None), "_delegates_to", None)
 
     def validate(self, args: dict[str, Any]) -> None:
         """Raise `InvalidArguments`, with text meant for the model, unless the arguments fit."""

@@ -443,9 +443,11 @@ def _fair_shares(wanted: list[int], total: int) -> list[int]:
 def _cut(result: ToolResultMessage, size: int, share: int) -> Text:
     text = result.text
     marker = f"\n[... cut here: the full result of call {result.call_id} has {size} bytes ...]\n"
-    if size <= max(share, len(marker)):
+    # Room is left for the longest id, so that the same result is cut alike in every session.
+    room = len(marker) - len(result.call_id) + 40
+    if size <= max(share, room):
         return Text(text)
-    half = max(0, share - len(marker)) // 2
+    half = max(0, share - room) // 2
     head = text[:half].encode()[:half]
     tail = text[-half:].encode()[-half:] if half else b""
     return Text(head.decode(errors="ignore") + marker + tail.decode(errors="ignore"))
