@@ -1,0 +1,201 @@
+"""Reading cases from CSV and JSONL files, as people and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from lanework.providers import UsageError
+from lanework.runtime.experiments.cases import Case, with_ids
+
+_FIELDS = ("prompt", "expected", "id", "session", "entry")
+_ALIASES = {"prompt": ("input", "question"), "expected": ("answer", "expected_output", "target")}
+_KNOWN = {*_FIELDS, *(alias for aliases in _ALIASES.values() for alias in aliases)}
+_ASKING = {"prompt", "session", *_ALIASES["prompt"]}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_TITLE_ROWS = 30
+# Splits nothing, for a file with one column: its commas are part of the prompts.
+_NO_SEPARATOR = "\x1f"
+
+_Row = tuple[int, dict[str, Any]]
+
+
+class _BadLine(Exception):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(f"line {line}: {problem}")
+
+
+def read_cases(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Case]:
+    """Read a CSV, TSV, JSONL or JSON file. Raises `UsageError` with the line and the cause.
+
+    Without `encoding`, the file is UTF-8, UTF-16 or else Windows-1252.
+    """
+    file = Path(path).expanduser()
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"The case file {file.absolute()} cannot be read: {error.strerror}.") from None
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UsageError(f"{file} is a workbook or an archive. Save the sheet as CSV.")
+    try:
+        text = re.sub("\r+\n|\r", "\n", _decode(data, encoding)).lstrip("\ufeff").removesuffix("\x1a")
+        is_json = file.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\[?\s*\{\s*"', text)
+        cases = _cases(_json_rows(text) if is_json else _table_rows(text)) if text.strip() else []
+    except _BadLine as error:
+        raise UsageError(f"{file}, {error}") from None
+    if not cases:
+        raise UsageError(f"{file} holds no cases.")
+    return list(with_ids(cases))
+
+
+def _decode(data: bytes, encoding: str | None) -> str:
+    chosen = encoding or next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+    if chosen is None and b"\0" in data[:4]:
+        chosen = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    # A file with any whole UTF-8 sequence is UTF-8. Reading it otherwise would garble it in silence.
+    if chosen is None:
+        chosen = "cp1252" if data.decode(errors="ignore").isascii() else "utf-8"
+    try:
+        text = data.decode(chosen)
+    except LookupError:
+        raise UsageError(f"There is no encoding named {chosen!r}.") from None
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(chosen, "ignore").count("\n") + 1
+        raise _BadLine(line, f"this is not {chosen} text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise _BadLine(text.count("\n", 0, text.index("\0")) + 1, "a NUL byte. This is not a text file.")
+    return text
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _cases(rows: Iterator[_Row]) -> list[Case]:
+    cases: list[Case] = []
+    lines: dict[str, int] = {}
+    for line, row in rows:
+        try:
+            case = _case(row)
+        except UsageError as error:
+            raise _BadLine(line, str(error)) from None
+        if case.id in lines:
+            raise _BadLine(line, f"the id {case.id!r} is already used on line {lines[case.id]}.")
+        if case.id:
+            lines[case.id] = line
+        cases.append(case)
+    return cases
+
+
+def _case(row: dict[str, Any]) -> Case:
+    keys = {_plain(key): key for key in row}
+    fields: dict[str, Any] = {}
+    for name in _FIELDS:
+        key = next((keys[each] for each in (name, *_ALIASES.get(name, ())) if each in keys), None)
+        if key is not None and (value := row.pop(key)) not in (None, ""):
+            fields[name] = str(value) if name != "expected" and type(value) is int else value
+    nested = row.pop("metadata") if isinstance(row.get("metadata"), dict) else {}
+    return Case(**fields, metadata=row | nested)
+
+
+def _json_rows(text: str) -> Iterator[_Row]:
+    """Objects one after another or in one list, whether or not each keeps to a line."""
+    decoder = json.JSONDecoder(object_pairs_hook=_object)
+    listed = re.match(r"\s*\[", text)
+    gap = re.compile(r"[\s,\ufeff]*")
+    position, counted, line = listed.end() if listed else 0, 0, 1
+    while True:
+        position = skipped.end() if (skipped := gap.match(text, position)) else position
+        line, counted = line + text.count("\n", counted, position), position
+        if listed and text.startswith("]", position) and not text[position + 1 :].strip():
+            return
+        if position == len(text):
+            if listed:
+                raise _BadLine(line, "the list has no closing bracket. The file may be cut short.")
+            return
+        try:
+            row, position = decoder.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            raise _BadLine(line, f"this is not valid JSON ({getattr(error, 'msg', error)}).") from None
+        if not isinstance(row, dict):
+            raise _BadLine(line, 'a case is a JSON object such as {"prompt": "..."}.')
+        yield line, row
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"the key {max(keys, key=keys.count)!r} appears twice")
+    return dict(pairs)
+
+
+def _table_rows(text: str) -> Iterator[_Row]:
+    separators = ",;\t|"
+    if declared := re.match(r'\s*"?sep=(.)"?[,;\t ]*\n', text, re.IGNORECASE):
+        separators, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
+    lines = text.split("\n")
+    start, separator, names = _find_header(lines, separators)
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise _BadLine(start + 1, f"two columns are named {twice[0]!r}.")
+    body = "\n".join(lines[start + 1 :])
+    for line, cells in _records(body, separator if len(names) > 1 else _NO_SEPARATOR, start + 2):
+        if not any(cells) or [_plain(cell) for cell in cells] == names:
+            continue
+        for column, cell in enumerate(cells):
+            # A spreadsheet or data frame may save its row numbers in a first column without a name.
+            if cell and (column >= len(names) or not (names[column] or (column == 0 and cell.isdigit()))):
+                raise _BadLine(
+                    line,
+                    f"{cell!r:.40} is in column {column + 1}, which has no name. "
+                    f"Name the column, or put quotes around text that holds {separator!r}.",
+                )
+        padded = zip(names, cells + [""] * len(names), strict=False)
+        yield line, {name: cell for name, cell in padded if name}
+
+
+def _find_header(lines: list[str], separators: str) -> tuple[int, str, list[str]]:
+    """The row that names the most known columns, since a title may be a known word too."""
+    best: tuple[int, str, list[str]] | None = None
+    most = 0
+    for number, line in islice(((n, each) for n, each in enumerate(lines) if each.strip()), _TITLE_ROWS):
+        for separator in separators:
+            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+            names = [_plain(cell) for cell in cells]
+            if _ASKING.intersection(names) and (known := len(_KNOWN.intersection(names))) > most:
+                best, most = (number, separator, names), known
+    if best is None:
+        first = next((n for n, line in enumerate(lines) if line.strip()), 0)
+        raise _BadLine(
+            first + 1,
+            f"no header names a 'prompt' column; the file begins {lines[first]!r:.60}. "
+            "Add a first row such as: prompt,expected",
+        )
+    return best
+
+
+def _records(body: str, separator: str, first_line: int) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
+    records, line = [], first_line
+    limit = csv.field_size_limit(max(len(body) + 1, csv.field_size_limit()))
+    try:
+        for cells in reader:
+            records.append((line, [cell.strip() for cell in cells]))
+            line = first_line + reader.line_num
+    except csv.Error:
+        problem = 'a quoted value does not end where it should. Write a quote inside one as "".'
+        raise _BadLine(line, problem) from None
+    finally:
+        csv.field_size_limit(limit)
+    return records

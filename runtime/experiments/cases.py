@@ -1,0 +1,66 @@
+"""What an experiment asks."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from lanework.providers import UsageError
+
+
+@frozen
+class Case:
+    """A prompt, or a point in a stored session, or a prompt that follows such a point.
+
+    Args:
+        expected: For scorers only. Changing it rescores the case without running it again.
+        id: Names the case in reports. By default it is made from the case's content.
+        metadata: JSON that tools and hooks find in `run.metadata`.
+        session: A session in the experiment's database, which is forked and left as it is.
+        entry: Where to fork. By default, the end of the session's main lane.
+    """
+
+    prompt: str = ""
+    expected: Any = None
+    id: str = field(default="", kw_only=True)
+    metadata: dict[str, Any] = field(factory=dict, kw_only=True)
+    session: str | None = field(default=None, kw_only=True)
+    entry: str | None = field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        for name in ("prompt", "id", "session", "entry"):
+            value = getattr(self, name)
+            if not (isinstance(value, str) or (value is None and name in ("session", "entry"))):
+                raise UsageError(f"A case's {name} must be text, not {value!r:.80}.")
+        if self.entry is not None and self.session is None:
+            raise UsageError("A case with an entry needs the session that holds it.")
+        if not self.prompt.strip() and self.session is None:
+            raise UsageError("A case needs a prompt, or a session to fork.")
+        if not isinstance(self.metadata, dict) or not all(isinstance(key, str) for key in self.metadata):
+            raise UsageError("A case's metadata must be a dict with text keys.")
+        try:
+            json.dumps(self.metadata, allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UsageError(f"A case's metadata must be JSON: {error}.") from None
+
+
+def digest(*parts: Any, length: int = 20) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def with_ids(cases: Iterable[Case]) -> tuple[Case, ...]:
+    """An id never comes from a position, so adding or moving a row leaves the other cells as they are."""
+    named = []
+    alike: Counter[str] = Counter()
+    for case in cases:
+        if not case.id:
+            made = digest(case.prompt, case.metadata, case.session, case.entry, length=8)
+            alike[made] += 1
+            case = evolve(case, id=f"case-{made}" + (f"-{alike[made]}" if alike[made] > 1 else ""))
+        named.append(case)
+    if twice := [id for id, count in Counter(case.id for case in named).items() if count > 1]:
+        raise UsageError(f"Two cases have the id {twice[0]!r}.")
+    return tuple(named)

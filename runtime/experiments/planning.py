@@ -1,0 +1,66 @@
+"""The cells of an experiment. A cell's session id is a digest of all that decides what happens in it."""
+
+from attrs import frozen
+
+from lanework.runtime import Runtime, SessionInfo
+from lanework.runtime.experiments.cases import Case, digest
+from lanework.runtime.experiments.definition import Experiment
+from lanework.runtime.experiments.fingerprint import fingerprint
+from lanework.runtime.experiments.forks import ForkPoint, find_fork_point
+
+
+@frozen(kw_only=True)
+class PlannedCell:
+    """`disarmed` cells get stand-ins for their unsafe tools."""
+
+    session: str
+    case: Case
+    variant: str
+    repeat: int
+    fork: ForkPoint | None
+    disarmed: bool
+
+    @property
+    def prompt(self) -> str:
+        return self.case.prompt if self.case.prompt.strip() or self.fork is None else self.fork.asked
+
+
+async def plan_cells(runtime: Runtime, experiment: Experiment, salt: str) -> list[PlannedCell]:
+    """Variants alternate, so that a sweep which stops early still has pairs to compare."""
+    marks = {
+        name: fingerprint(agents, experiment.context, experiment.approve_all)
+        for name, agents in experiment.variants.items()
+    }
+    forks = {
+        case.id: await find_fork_point(runtime, case, case.session)
+        for case in experiment.cases
+        if case.session is not None
+    }
+    cells = []
+    for repeat in range(1, experiment.repeats + 1):
+        for case in experiment.cases:
+            fork = forks.get(case.id)
+            disarmed = fork is not None and not experiment.run_unsafe_tools
+            asked = [case.id, case.prompt, case.metadata, fork and [fork.session, fork.entry, disarmed]]
+            for variant, mark in marks.items():
+                session = f"cell-{digest(experiment.name, salt, variant, mark, asked, repeat)}"
+                cells.append(
+                    PlannedCell(
+                        session=session,
+                        case=case,
+                        variant=variant,
+                        repeat=repeat,
+                        fork=fork,
+                        disarmed=disarmed,
+                    )
+                )
+    return cells
+
+
+async def stored_sessions(runtime: Runtime, experiment: Experiment) -> dict[str, SessionInfo]:
+    found: dict[str, SessionInfo] = {}
+    last = None
+    while page := await runtime.sessions(metadata={"experiment": experiment.name}, limit=1000, after=last):
+        found |= {info.id: info for info in page}
+        last = page[-1]
+    return found
