@@ -25,6 +25,10 @@ from lanework.lanes.validation import InvalidArguments
 from lanework.providers import AssistantMessage, Text, UsageError
 from lanework.providers.encoding import checked_json
 
+_OUTLIVED_RUNTIME = (
+    "Interrupted, outcome unknown: the runtime closed while this call was running. It could not be "
+    "stopped and may still be running, so check before repeating it."
+)
 _WITHHELD = "The call ran, but its result is withheld because it could not be reviewed."
 
 
@@ -258,10 +262,12 @@ class _Execution:
         elif not self._entered:
             await job.commit_call(lambda step, call: step.update_call(call, status="ready"))
             return
-        elif current is None or not current.cancelled:
-            return
-        else:
+        elif current is not None and current.cancelled:
             outcome = failed(calls.STILL_RUNNING if still_running else calls.CANCELLED)
+        elif still_running and not self._call.safe:
+            outcome = failed(_OUTLIVED_RUNTIME)
+        else:
+            return
         await job.commit_call(lambda step, call: calls.finish(step, call, outcome))
 
 

@@ -115,6 +115,8 @@ class RunResult:
     usage: Usage = Usage()
     pending: tuple[Pending, ...] = ()
     paused: int = 0
+    # The reply ran into the output token limit, so `text` is not all that the model had to say.
+    truncated: bool = False
     failure: Failure | None = None
 
 

@@ -45,6 +45,7 @@ def read_result(view: View, run_id: str) -> RunResult | None:
         output=record.output,
         usage=record.usage,
         paused=record.paused,
+        truncated=isinstance(entry, MessageEntry) and getattr(entry.message, "stop", None) == "length",
         failure=Failure(record.reason or "unknown", record.error or "")
         if record.status == "failed"
         else None,

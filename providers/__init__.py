@@ -29,6 +29,7 @@ from lanework.providers.model import (
 )
 from lanework.providers.retry import RetryPolicy
 from lanework.providers.scripted import ScriptedModel
+from lanework.providers.scripted_reply import ScriptedReply
 
 __all__ = [
     "AnthropicModel",
@@ -48,6 +49,7 @@ __all__ = [
     "RequestOptions",
     "RetryPolicy",
     "ScriptedModel",
+    "ScriptedReply",
     "Text",
     "Thinking",
     "ThinkingLevel",

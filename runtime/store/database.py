@@ -93,7 +93,7 @@ class Location:
         try:
             self._prepare(db)
         except BaseException as error:
-            db.close(force=True)
+            close_quietly(db)
             if isinstance(error, apsw.Error):
                 raise self.explain(error) from error
             raise
@@ -157,6 +157,12 @@ class Location:
                 f"{len(schema.MIGRATIONS)}. Upgrade Lanework."
             )
         return version
+
+
+def close_quietly(db: apsw.Connection) -> None:
+    """If the closing checkpoint fails, the write-ahead log stays and nothing is lost."""
+    with contextlib.suppress(apsw.Error):
+        db.close(force=True)
 
 
 def create_private(path: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import apsw
 
 from lanework.lanes.journal import Then
-from lanework.runtime.store.database import FAULTS, Location, transaction
+from lanework.runtime.store.database import FAULTS, Location, close_quietly, transaction
 
 _POLL_SECONDS = 0.04
 _MAX_BATCH = 512
@@ -73,8 +73,8 @@ class Worker:
             self._thread.join()
         with self.lock:
             if self.db is not None:
-                self.db.close(force=True)
-                self.db = None
+                db, self.db = self.db, None
+                close_quietly(db)
 
     def forget(self) -> None:
         """After a fork, the thread and the connection are the parent's."""
