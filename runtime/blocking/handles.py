@@ -1,0 +1,179 @@
+"""The blocking classes. Each method is the async one of its name, called on the runtime's loop."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from attrs import frozen
+
+from lanework import lanes
+from lanework import runtime as aio
+from lanework.runtime.blocking.loop import Loop
+from lanework.runtime.blocking.twins import Handle, block_twin, handle_twin, stream_twin, twin
+
+_T = TypeVar("_T")
+
+
+class Submission(Handle[aio.Submission]):
+    """The receipt for a committed input or decision."""
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    result = twin(aio.Submission.result)
+
+
+@frozen(kw_only=True)
+class Dispatched:
+    """What came of a command: a host command's `text`, or the `submission` of a template or skill."""
+
+    name: str
+    kind: str
+    text: str
+    submission: Submission | None
+
+
+def _dispatched(loop: Loop, done: lanes.Dispatched | None) -> Dispatched | None:
+    if done is None:
+        return None
+    submission = None if done.submission is None else Submission(loop, done.submission)
+    return Dispatched(name=done.name, kind=done.kind, text=done.text, submission=submission)
+
+
+class Lane(Handle[aio.Lane]):
+    """A named tip in a session's tree. Any thread may use it."""
+
+    @property
+    def session_id(self) -> str:
+        return self._inner.session_id
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    def submission(self, id: str) -> Submission:
+        """Return the receipt for an input's or a run's id, in any process."""
+        return Submission(self._loop, self._inner.submission(id))
+
+    prompt = twin(aio.Lane.prompt)
+    submit = handle_twin(aio.Lane.submit, Submission)
+    steer = handle_twin(aio.Lane.steer, Submission)
+    follow_up = handle_twin(aio.Lane.follow_up, Submission)
+    next_run = handle_twin(aio.Lane.next_run, Submission)
+    append_message = handle_twin(aio.Lane.append_message, Submission)
+    append_custom = twin(aio.Lane.append_custom)
+    commands = twin(aio.Lane.commands)
+    dispatch = handle_twin(aio.Lane.dispatch, _dispatched)
+    lifecycle = twin(aio.Lane.lifecycle)
+    remove_queued = twin(aio.Lane.remove_queued)
+    promote_queued = twin(aio.Lane.promote_queued)
+    clear_queue = twin(aio.Lane.clear_queue)
+    resume_queue = twin(aio.Lane.resume_queue)
+    abort = twin(aio.Lane.abort)
+    interrupt = twin(aio.Lane.interrupt)
+    resume = twin(aio.Lane.resume)
+    continue_run = handle_twin(aio.Lane.continue_run, Submission)
+    wait = twin(aio.Lane.wait)
+    lock = twin(aio.Lane.lock)
+    unlock = twin(aio.Lane.unlock)
+    hold = block_twin(aio.Lane.hold)
+    pending = twin(aio.Lane.pending)
+    approve = handle_twin(aio.Lane.approve, Submission)
+    deny = handle_twin(aio.Lane.deny, Submission)
+    answer = handle_twin(aio.Lane.answer, Submission)
+    tasks = twin(aio.Lane.tasks)
+    cancel_task = twin(aio.Lane.cancel_task)
+    configure = twin(aio.Lane.configure)
+    state = twin(aio.Lane.state)
+    models = twin(aio.Lane.models)
+    entries = twin(aio.Lane.entries)
+    context_messages = twin(aio.Lane.context_messages)
+    request_for = twin(aio.Lane.request_for)
+    tool_result = twin(aio.Lane.tool_result)
+    navigate = twin(aio.Lane.navigate)
+    compact = twin(aio.Lane.compact)
+    frames = stream_twin(aio.Lane.frames)
+    stats = twin(aio.Lane.stats)
+    record_usage = twin(aio.Lane.record_usage)
+    complete = twin(aio.Lane.complete)
+
+
+def _session(loop: Loop, inner: aio.Session) -> "Session":
+    return Session(loop, inner)
+
+
+class Session(Handle[aio.Session]):
+    """A tree of entries, with its lanes and events. Any thread may use it."""
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    lane = handle_twin(aio.Session.lane, Lane)
+    lanes = twin(aio.Session.lanes)
+    info = twin(aio.Session.info)
+    events = stream_twin(aio.Session.events)
+    past_events = twin(aio.Session.past_events)
+    ledger = twin(aio.Session.ledger)
+    entries = twin(aio.Session.entries)
+    entry = twin(aio.Session.entry)
+    fork = handle_twin(aio.Session.fork, _session)
+    set_name = twin(aio.Session.set_name)
+    set_metadata = twin(aio.Session.set_metadata)
+    set_label = twin(aio.Session.set_label)
+    labels = twin(aio.Session.labels)
+    signal = twin(aio.Session.signal)
+    policy = twin(aio.Session.policy)
+    set_policy = twin(aio.Session.set_policy)
+    forget_approval = twin(aio.Session.forget_approval)
+
+
+class Runtime(Handle[aio.Runtime]):
+    """Made by `open_runtime` or `start_runtime`. Runs belong to it, not to the threads that wait for them."""
+
+    @property
+    def quarantined(self) -> bool:
+        """Whether a storage fault has stopped this runtime. Opening a new one recovers."""
+        return self._inner.quarantined
+
+    @property
+    def agents(self) -> dict[str, aio.Agent]:
+        return self._inner.agents
+
+    def set_agent(self, agent: aio.Agent) -> None:
+        """Add an agent, or replace the one of that name. Running lanes use it from their next step."""
+
+        async def set_on_the_loop() -> None:
+            self._inner.set_agent(agent)
+
+        self._loop.call(set_on_the_loop)
+
+    def call(self, function: Callable[..., Awaitable[_T]], /, *args: Any, **kwargs: Any) -> _T:
+        """Run an async function on the runtime's loop. Handles among its arguments arrive as async ones."""
+        values, options = map(_unwrapped, args), {key: _unwrapped(each) for key, each in kwargs.items()}
+        return self._loop.call(lambda: function(*values, **options))
+
+    def close(self) -> None:
+        """Give running tools their grace, and suspend runs. Does nothing once closed, or after a fork."""
+        with contextlib.suppress(lanes.RuntimeClosed, aio.StorageError):
+            self._loop.call(self._inner.close)
+
+    def wait_closed(self) -> None:
+        """Return once the runtime has closed. Raises `StorageError` if a fault closed it."""
+        with contextlib.suppress(lanes.RuntimeClosed):
+            self._loop.call(self._inner.wait_closed)
+
+    session = handle_twin(aio.Runtime.session, Session)
+    sessions = twin(aio.Runtime.sessions)
+    runs = twin(aio.Runtime.runs)
+    search = twin(aio.Runtime.search)
+    resume_all = twin(aio.Runtime.resume_all)
+    delete_session = twin(aio.Runtime.delete_session)
+    vacuum = twin(aio.Runtime.vacuum)
+    backup = twin(aio.Runtime.backup)
+    check = twin(aio.Runtime.check)
+
+
+def _unwrapped(value: Any) -> Any:
+    return value._inner if isinstance(value, Handle) else value
