@@ -1,0 +1,125 @@
+"""Answering requests from a recording."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, overload
+
+from attrs import evolve
+
+from lanework.lanes import Agent
+from lanework.providers import (
+    AssistantMessage,
+    Exchange,
+    Model,
+    ModelError,
+    ModelInfo,
+    Request,
+    RetryPolicy,
+    ScriptedModel,
+)
+from lanework.runtime.replay.content import Content, content_of
+from lanework.runtime.replay.differences import first_difference, nearest
+from lanework.runtime.replay.lines import InvalidRecording, Lines, Take
+from lanework.runtime.replay.outcomes import read_outcome
+from lanework.runtime.replay.recorder import Path, checked_path
+from lanework.runtime.replay.rewiring import StandIn, covered, current_run
+
+
+@overload
+def replaying(subject: Agent, path: Path, /) -> Agent: ...
+@overload
+def replaying(subject: Model, path: Path, /) -> Model: ...
+@overload
+def replaying(subject: Sequence[Agent], path: Path, /) -> tuple[Agent, ...]: ...
+def replaying(subject: object, path: Path, /) -> Any:
+    """Return a copy of an agent, of several, or of a model, that takes its replies from the file `path`.
+
+    Each recorded reply is given once. A request that the file lacks fails as `invalid_request`, with
+    the first difference from the nearest one that it has. Raises `InvalidRecording`.
+    """
+    tape = _Tape(checked_path(path), os.fspath(path))
+
+    def wrap(model: Model, agent: Agent | None) -> Model:
+        return _Replayed(model, tape, agent.retry if agent else None)
+
+    return covered(subject, set(), "replayed", wrap, api_key=None)
+
+
+class _Tape:
+    def __init__(self, path: str, shown: str) -> None:
+        lines = Lines(shown)
+        try:
+            with open(path, "rb") as file:
+                self._takes = lines.read(file.read())
+        except OSError as error:
+            raise InvalidRecording(f"{shown} cannot be read: {error.strerror or error}.") from None
+        self.infos = lines.infos
+        self._shown = shown
+        self._unplayed: dict[str, list[Take]] = {}
+        self._failed_runs: dict[str, str] = {}
+        steps: dict[tuple[str, str | None], Take] = {}
+        for take in self._takes:
+            same = self._unplayed.setdefault(key := take.content.key, [])
+            # A kill came between this line and the commit, so the run went on from the repeat's reply.
+            if take.step and (lost := steps.get((key, take.step))) and lost.process != take.process:
+                same.remove(lost)
+            steps[key, take.step] = take
+            same.append(take)
+
+    def take(self, content: Content, request: Request) -> Take:
+        run, same = current_run.get(), self._unplayed.get(content.key)
+        # A run may outlive the failure of a summary or a sub-agent. What differed first is the cause.
+        if (problem := self._failed_runs.get(run or "")) is None and same:
+            lane = request.cache_key[:16]
+            take = min(
+                same, key=lambda take: (take.attempt != request.attempt, take.lane != lane, take.number)
+            )
+            same.remove(take)
+            return take
+        problem = problem or self._explain(content)
+        if run is not None:
+            self._failed_runs[run] = problem
+        # This kind is neither retried nor passed to a fallback.
+        raise ModelError("invalid_request", problem)
+
+    def put_back(self, take: Take) -> None:
+        self._unplayed[take.content.key].append(take)
+
+    def _explain(self, content: Content) -> str:
+        if not self._takes:
+            return f"The recording {self._shown} holds no request."
+        take = nearest(content, self._takes)
+        if (difference := first_difference(take.content, content)) is None:
+            return (
+                f"The request at {self._shown}, line {take.number} is made more often than it was recorded."
+            )
+        place = f"{self._shown}, line {take.number}"
+        return f"The request differs from the nearest recorded one ({place}): {difference}"
+
+
+class _Replayed(StandIn):
+    def __init__(self, model: Model, tape: _Tape, retry: RetryPolicy | None) -> None:
+        super().__init__(model)
+        self._tape = tape
+        self._retry = retry
+
+    async def describe(self) -> ModelInfo:
+        return self._tape.infos.get(self.name) or ModelInfo(self.name)
+
+    async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
+        content, ids = content_of(self.name, request, exchange)
+        take = self._tape.take(content, request)
+        outcome = read_outcome(take.line, ids.restore)
+        try:
+            speaker = ScriptedModel(lambda _: outcome.reply)
+            await speaker.generate(Request(messages=()), Exchange(on_delta=exchange.on_delta))
+        except BaseException:
+            self._tape.put_back(take)
+            raise
+        exchange.usage = outcome.reply.usage
+        if (failure := outcome.failure) is None:
+            return outcome.reply if outcome.reply.model else evolve(outcome.reply, model=self.name)
+        # There is no server to spare, but a hint so long that it ended the retries has to end them again.
+        if self._retry is not None and (failure.retry_after or 0) <= self._retry.max_retry_after:
+            failure.retry_after = 0
+        raise failure
