@@ -2,22 +2,32 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, TypeAlias, get_args
 
+import anyio
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
-from attrs import evolve
+from attrs import evolve, frozen
 
 from lanework.providers.encoding import checked_json, dumps, to_json
-from lanework.providers.errors import ModelError, UsageError
+from lanework.providers.errors import FailureKind, ModelError, UsageError
 from lanework.providers.history import estimate_request, estimate_tokens
 from lanework.providers.messages import AssistantMessage, Text, Thinking, ToolCall, Usage
 from lanework.providers.model import Delta, Exchange, Model, ModelInfo, Request, ThinkingLevel
+from lanework.providers.scripted_reply import ScriptedReply
 
 _Content: TypeAlias = "str | Text | Thinking | ToolCall | Sequence[_Content]"
-_Reply: TypeAlias = "_Content | AssistantMessage | ModelError"
+_Reply: TypeAlias = "_Content | AssistantMessage | ScriptedReply | ModelError"
 _Replier: TypeAlias = "Callable[[Request], _Reply | Awaitable[_Reply | None] | None]"
-_Outcome = AssistantMessage | ModelError
+
+
+@frozen
+class _Staged:
+    message: AssistantMessage
+    how: ScriptedReply
+
+
+_Outcome = AssistantMessage | ModelError | _Staged
 
 _DEFAULT_REPLIES = {
     "summary": AssistantMessage("A scripted summary of the conversation so far."),
@@ -33,9 +43,9 @@ class ScriptedModel(Model):
     """Replies from a list, or from a function (sync or async) of the request.
 
     A reply is a string, a `ToolCall`, `Text` or `Thinking`, a list of those, a whole `AssistantMessage`,
-    or a `ModelError` to fail with. The model remembers nothing: `request.turn` picks the reply, so a
-    script carries on in a new process. Failures belong to the reply after them and take one try each,
-    so `[failure, "ok"]` fails once; a failure at the very end keeps failing.
+    a `ScriptedReply` with timing or a cut, or a `ModelError` to fail with. The model remembers nothing:
+    `request.turn` picks the reply, so a script carries on in a new process. Failures belong to the reply
+    after them and take one try each, so `[failure, "ok"]` fails once; one at the very end keeps failing.
 
     Summary and side requests never use up a list: they get `summary`, or a default reply. A function
     gets requests of every purpose, except summaries when `summary` is given. If it has no text for a
@@ -75,12 +85,17 @@ class ScriptedModel(Model):
         reply = await self._choose(request)
         if isinstance(reply, ModelError):
             raise _fresh(reply)
+        if isinstance(reply, _Staged):
+            return self._finished(reply.message, await _perform(reply, tokens, request, exchange))
         usage = reply.usage
         if usage == _NO_USAGE:
             usage = Usage(input=tokens, output=estimate_tokens(reply))
         exchange.usage = Usage(input=usage.input, cache_read=usage.cache_read, cache_write=usage.cache_write)
         await _stream(reply, exchange)
         exchange.usage = usage
+        return self._finished(reply, usage)
+
+    def _finished(self, reply: AssistantMessage, usage: Usage) -> AssistantMessage:
         return evolve(
             reply,
             model=reply.model or self.name,
@@ -95,7 +110,11 @@ class ScriptedModel(Model):
             if purpose != "summary":
                 return _outcome(reply, "The script's reply")
             outcome = _outcome("" if reply is None else reply, "The script's summary")
-            return outcome if isinstance(outcome, ModelError) or outcome.text.strip() else _default(request)
+            return (
+                _default(request)
+                if isinstance(outcome, AssistantMessage) and not outcome.text.strip()
+                else outcome
+            )
         if purpose != "turn":
             summary = await _ask(self._summary, request) if callable(self._summary) else self._summary
             return _default(request) if summary is None else _outcome(summary, "The reply from summary=")
@@ -131,15 +150,28 @@ def _group(script: object) -> list[list[_Outcome]]:
         raise UsageError(f"A script is a list of replies or a function, not {type(script).__name__}.")
     turns: list[list[_Outcome]] = []
     for index, item in enumerate(script):
-        if not turns or isinstance(turns[-1][-1], AssistantMessage):
+        if not turns or not _fails(turns[-1][-1]):
             turns.append([])
         turns[-1].append(_outcome(item, f"Item {index} of the script"))
     return turns
 
 
+def _fails(outcome: _Outcome) -> bool:
+    return outcome.how.fail is not None if isinstance(outcome, _Staged) else isinstance(outcome, ModelError)
+
+
 def _outcome(reply: object, what: str) -> _Outcome:
     if isinstance(reply, ModelError):
+        if reply.kind not in get_args(FailureKind):
+            kinds = ", ".join(get_args(FailureKind))
+            raise UsageError(f"{what} fails with the kind {reply.kind!r:.80}. The kinds are: {kinds}.")
         return reply
+    if isinstance(reply, _Staged):
+        return reply
+    if isinstance(reply, ScriptedReply):
+        if reply.fail is not None:
+            _outcome(reply.fail, what)
+        return _Staged(AssistantMessage(_blocks(reply.content, what), stop=reply.stop), reply)
     if isinstance(reply, AssistantMessage):
         _blocks(reply.content, what)
         return reply
@@ -158,7 +190,7 @@ def _blocks(content: object, what: str) -> list[Text | Thinking | ToolCall]:
         return [content]
     raise UsageError(
         f"{what} cannot be used: {content!r:.80}. A reply is a string, a ToolCall(name, dict), a Text or "
-        "a Thinking, or a list of those; or else one AssistantMessage or one ModelError(kind)."
+        "a Thinking, or a list of those; or else one AssistantMessage, ScriptedReply or ModelError(kind)."
     )
 
 
@@ -172,13 +204,54 @@ def _fresh(failure: ModelError) -> ModelError:
 async def _stream(reply: AssistantMessage, exchange: Exchange) -> None:
     for index, block in enumerate(reply.content):
         if isinstance(block, ToolCall):
-            arguments = dumps(block.args) if block.malformed is None else block.malformed
-            exchange.on_delta(Delta("tool_call", index, arguments, block.name))
+            exchange.on_delta(_call_delta(index, block))
             continue
         for count, piece in enumerate(_pieces(block.text)):
             if count % _DELTAS_PER_CHECKPOINT == 1:
                 await checkpoint()
             exchange.on_delta(Delta("text" if isinstance(block, Text) else "thinking", index, piece))
+
+
+async def _perform(staged: _Staged, tokens: int, request: Request, exchange: Exchange) -> Usage:
+    """Play a reply in time, under the request's deadlines as a real model would be."""
+    how, options = staged.how, request.options
+    usage = how.usage or Usage(input=tokens, output=estimate_tokens(staged.message))
+
+    async def wait(seconds: float) -> None:
+        await anyio.sleep(min(seconds, options.stall_timeout))
+        if seconds > options.stall_timeout:
+            raise ModelError("timeout", f"The scripted model sent nothing for {options.stall_timeout:g} s.")
+
+    with anyio.move_on_after(options.timeout):
+        await wait(how.delay)
+        for count, delta in enumerate(_deltas(staged.message)):
+            if count:
+                await wait(how.pace)
+            exchange.usage = Usage(
+                input=usage.input, cache_read=usage.cache_read, cache_write=usage.cache_write
+            )
+            exchange.on_delta(delta)
+        if how.fail is None or how.usage or staged.message.content:
+            exchange.usage = usage
+        if how.fail is not None:
+            raise _fresh(how.fail)
+        return usage
+    raise ModelError("timeout", f"The scripted model did not finish in {options.timeout:g} s.")
+
+
+def _deltas(reply: AssistantMessage) -> Iterator[Delta]:
+    for index, block in enumerate(reply.content):
+        if isinstance(block, ToolCall):
+            yield _call_delta(index, block)
+        else:
+            for piece in _pieces(block.text):
+                yield Delta("text" if isinstance(block, Text) else "thinking", index, piece)
+
+
+def _call_delta(index: int, call: ToolCall) -> Delta:
+    return Delta(
+        "tool_call", index, dumps(call.args) if call.malformed is None else call.malformed, call.name
+    )
 
 
 def _pieces(text: str) -> list[str]:

@@ -9,7 +9,9 @@ from lanework.providers import (
     Exchange,
     ModelError,
     Request,
+    RequestOptions,
     ScriptedModel,
+    ScriptedReply,
     Thinking,
     ToolCall,
     Usage,
@@ -159,3 +161,65 @@ async def test_a_bad_reply_is_refused(item):
 def test_a_bare_string_is_not_a_script():
     with pytest.raises(UsageError, match="list of replies"):
         ScriptedModel("hello")
+
+
+def timed():
+    began, seen = trio.current_time(), []
+    return seen, Exchange(on_delta=lambda delta: seen.append((trio.current_time() - began, delta.text)))
+
+
+async def test_a_staged_reply_keeps_time_on_the_loops_clock(autojump_clock):
+    usage = Usage(input=5, output=7, cost=0.25)
+    staged = ScriptedReply(Thinking("Hm."), "One two", ToolCall("f"), delay=60, pace=2, usage=usage)
+    seen, exchange = timed()
+    reply = await ask(ScriptedModel([staged]), exchange)
+    assert seen == [(60, "Hm."), (62, "One "), (64, "two"), (66, "{}")]
+    assert (reply.stop, reply.model, reply.usage, exchange.usage) == ("tool_use", "scripted", usage, usage)
+    assert (await ask(ScriptedModel(lambda _: ScriptedReply("Cut", stop="length")))).stop == "length"
+
+
+async def test_a_cut_stream_takes_one_try_and_counts_what_it_used():
+    lost = ModelError("network")
+    model = ScriptedModel([ScriptedReply("Half a", fail=lost), ScriptedReply(fail=lost), "Whole."])
+    for attempt, streamed in ((1, ["Half ", "a"]), (2, [])):
+        seen, exchange = timed()
+        with pytest.raises(ModelError, match="network"):
+            await ask(model, exchange, attempt=attempt)
+        assert ([text for _, text in seen], exchange.usage.total > 0) == (streamed, bool(streamed))
+    assert await outcome(model, attempt=3) == "Whole."
+
+
+@pytest.mark.parametrize(
+    ("timing", "limits", "ends"),
+    [
+        ({"delay": float("inf")}, {}, 300),
+        ({"delay": 1, "pace": 6}, {"stall_timeout": 5}, 6),
+        ({"pace": 4}, {"stall_timeout": 5, "timeout": 7}, 7),
+    ],
+)
+async def test_a_slow_reply_meets_the_requests_deadlines(autojump_clock, timing, limits, ends):
+    model = ScriptedModel([ScriptedReply("a b c", **timing)])
+    assert await outcome(model, options=RequestOptions(**limits)) == "timeout"
+    assert trio.current_time() == ends
+
+
+async def test_a_summary_can_be_staged():
+    model = ScriptedModel([], summary=ScriptedReply("Half", fail=ModelError("overloaded")))
+    assert await outcome(model, purpose="summary") == "overloaded"
+
+
+@pytest.mark.parametrize(
+    ("make", "problem"),
+    [
+        (lambda: ScriptedReply("a", delay=-1), "delay must be"),
+        (lambda: ScriptedReply("a", pace="fast"), "pace must be"),
+        (lambda: ScriptedReply("a", stop="done"), "stop must be"),
+        (lambda: ScriptedReply("a", fail="network"), "fail must be"),
+        (lambda: ScriptedReply("a", usage=3), "must be a Usage"),
+        (lambda: ScriptedReply(5), "Item 0 of the script cannot be used"),
+        (lambda: ModelError("ratelimit"), "The kinds are: auth, quota, rate_limit"),
+    ],
+)
+def test_a_badly_staged_reply_is_refused_at_once(make, problem):
+    with pytest.raises(UsageError, match=problem):
+        ScriptedModel([make()])
