@@ -42,7 +42,7 @@ def score_rows(report: "Report", scorer: str) -> list[list[str]]:
 def cost_rows(report: "Report") -> list[list[str]]:
     judged = bool(report.model_judged)
     rows = [["variant", "completed", "tokens in", "cached", "out", "cost", *["judging"] * judged]]
-    rows[0] += ["median", "p95", "failures"]
+    rows[0] += ["latency", "p95", "failures"]
     for name, summary in report.variants.items():
         usage = summary.usage
         rows.append(

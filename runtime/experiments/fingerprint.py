@@ -23,7 +23,7 @@ from typing import Any, get_args, get_origin
 
 import attrs
 
-from lanework.lanes import Resources
+from lanework.lanes import Resources, Tool
 from lanework.providers import Model
 from lanework.runtime.experiments.cases import digest
 
@@ -75,6 +75,8 @@ class _Walk:
         if isinstance(thing, CodeType):
             names = thing.co_names, thing.co_varnames, thing.co_freevars
             return [thing.co_code.hex(), thing.co_exceptiontable.hex(), names, self.of(thing.co_consts)]
+        if isinstance(thing, Tool):
+            return [self.of(thing.agent), self._instance(thing)]
         if isinstance(thing, MethodType):
             return [self.of(thing.__func__), self.of(thing.__self__)]
         if isinstance(thing, functools.partial):

@@ -115,9 +115,9 @@ def _case(report: "Report", cells: list[Cell], *, opened: bool) -> str:
     for variant in report.variants:
         own = [cell for cell in cells if cell.variant == variant]
         scores = [[s for cell in own if (s := cell.scores[name]) is not None] for name in report.scorers]
-        means = " / ".join([f"{statistics.fmean(each):.3g}" if each else "-" for each in scores])
+        means = ", ".join([f"{statistics.fmean(each):.3g}" if each else "-" for each in scores])
         style = "chip bad" if any(cell.problems for cell in own) else "chip"
-        chips.append(_tag("span", f"{variant} {means}", style))
+        chips.append(_tag("span", f"{variant}: {means}" if means else variant, style))
     repeats = defaultdict(list)
     for cell in cells:
         repeats[cell.repeat].append(_cell(report, cell))

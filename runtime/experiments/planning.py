@@ -25,7 +25,7 @@ class PlannedCell:
         return self.case.prompt if self.case.prompt.strip() or self.fork is None else self.fork.asked
 
 
-async def plan_cells(runtime: Runtime, experiment: Experiment, salt: str) -> list[PlannedCell]:
+async def plan_cells(runtime: Runtime, experiment: Experiment) -> list[PlannedCell]:
     """Variants alternate, so that a sweep which stops early still has pairs to compare."""
     marks = {
         name: fingerprint(agents, experiment.context, experiment.approve_all)
@@ -43,7 +43,7 @@ async def plan_cells(runtime: Runtime, experiment: Experiment, salt: str) -> lis
             disarmed = fork is not None and not experiment.run_unsafe_tools
             asked = [case.id, case.prompt, case.metadata, fork and [fork.session, fork.entry, disarmed]]
             for variant, mark in marks.items():
-                session = f"cell-{digest(experiment.name, salt, variant, mark, asked, repeat)}"
+                session = f"cell-{digest(experiment.name, variant, mark, asked, repeat)}"
                 cells.append(
                     PlannedCell(
                         session=session,
@@ -57,10 +57,17 @@ async def plan_cells(runtime: Runtime, experiment: Experiment, salt: str) -> lis
     return cells
 
 
-async def stored_sessions(runtime: Runtime, experiment: Experiment) -> dict[str, SessionInfo]:
+async def stored_sessions(
+    runtime: Runtime, experiment: Experiment, cells: set[str] | None = None
+) -> dict[str, SessionInfo]:
+    """The sessions of these cells and of their verdicts, or else all of the experiment's."""
     found: dict[str, SessionInfo] = {}
     last = None
     while page := await runtime.sessions(metadata={"experiment": experiment.name}, limit=1000, after=last):
-        found |= {info.id: info for info in page}
+        found |= {
+            info.id: info
+            for info in page
+            if cells is None or info.id in cells or str(info.metadata.get("judges")) in cells
+        }
         last = page[-1]
     return found

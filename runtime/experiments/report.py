@@ -56,8 +56,9 @@ class Report:
         rows = [self._row(cell) for cell in self.cells]
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        for values in [list(rows[0]), *[list(row.values()) for row in rows]]:
-            writer.writerow([_as_text(value) if isinstance(value, str) else value for value in values])
+        writer.writerow([_as_text(name) for name in rows[0]])
+        for row in rows:
+            writer.writerow([_as_text(value) if isinstance(value, str) else value for value in row.values()])
         return text.getvalue()
 
     def to_html(self) -> str:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from typing import Literal
+from typing import Any, Literal
 
 import anyio
 
@@ -15,11 +15,13 @@ from lanework.runtime.experiments.definition import Experiment
 from lanework.runtime.experiments.fingerprint import fingerprint
 from lanework.runtime.experiments.forks import disarmed
 from lanework.runtime.experiments.planning import PlannedCell, plan_cells, stored_sessions
+from lanework.runtime.experiments.replays import scratch_database
 from lanework.runtime.experiments.report import Report
 from lanework.runtime.experiments.results import Cell, summarise
 from lanework.runtime.experiments.scorers import Judge
 from lanework.runtime.experiments.spending import Meter
 from lanework.runtime.experiments.sweep import AGENT_NAME, Sweep
+from lanework.runtime.replay import recording, replaying
 
 _Path = str | os.PathLike[str]
 # Closing waits this long for tools, and also for the requests that the cost cap holds back.
@@ -35,6 +37,8 @@ async def run_experiment(
     warm_cache: bool = False,
     retry_failed: bool = False,
     cell_timeout: float | None = None,
+    record: _Path | None = None,
+    replay: _Path | None = None,
     durability: Literal["full", "process"] = "full",
     progress: Callable[[int, int], object] | None = None,
 ) -> Report:
@@ -47,58 +51,67 @@ async def run_experiment(
         warm_cache: For each variant and fork point, send one request before the others.
         retry_failed: Continue the cells and verdicts that failed in an earlier sweep.
         cell_timeout: Seconds after which a cell is aborted.
+        record: A file to add every request to, the judges' included.
+        replay: A recording to answer from. All cells run, in a database that is then thrown away.
         progress: Called with the number of cells done and their total.
     """
     _check(experiment, concurrency, max_cost, cell_timeout)
-    async with open_runtime(path, durability=durability) as reader:
-        plans = await plan_cells(reader, experiment, "")
-        stored = await stored_sessions(reader, experiment)
-    meter, wanted = Meter(max_cost), {plan.session for plan in plans}
-    for info in stored.values():
-        if info.id in wanted or info.metadata.get("judges") in wanted:
-            meter.add(info.usage)
-    sweep = Sweep(
-        experiment=experiment,
-        meter=meter,
-        stored=stored,
-        warm_cache=warm_cache,
-        retry_failed=retry_failed,
-        cell_timeout=cell_timeout,
-    )
-    points = {plan.session: plan.fork for plan in plans if plan.fork is not None}
-    opened: list[Runtime] = []
+    if record is not None and replay is not None:
+        raise UsageError("An experiment is either recorded or replayed, not both.")
+    is_new_recording = record is not None and not os.path.exists(os.path.expanduser(record))
 
-    async def open_for(agents: Sequence[Agent], disarm: bool = False) -> Runtime:
-        """Variants may have sub-agents of the same name, so they cannot share a runtime."""
-        runtime = await stack.enter_async_context(
-            open_runtime(
-                path,
-                agents[0].replace(name=AGENT_NAME),
-                *[agent for agent in agents if agent.name != AGENT_NAME],
-                durability=durability,
-                context=experiment.context,
-                grace=_GRACE,
-                listeners=[sweep.on_event],
-            )
-        )
-        if disarm:
-            _change_agents(runtime, lambda agent: disarmed(agent, points))
-        if max_cost is not None:
-            cap = before_request(meter.cost_cap)
-            _change_agents(runtime, lambda agent: agent.replace(hooks=[cap, *agent.hooks]))
-        opened.append(runtime)
-        return runtime
+    def taped(agents: Sequence[Agent]) -> Sequence[Agent]:
+        if record is not None:
+            return recording(agents, record)
+        return agents if replay is None else replaying(agents, replay)
 
     async with AsyncExitStack() as stack:
+        if replay is not None:
+            path, durability = await stack.enter_async_context(scratch_database(experiment, path)), "process"
+        async with open_runtime(path, durability=durability) as reader:
+            plans = await plan_cells(reader, experiment)
+            stored = await stored_sessions(reader, experiment, {plan.session for plan in plans})
+        sweep = Sweep(
+            experiment=experiment,
+            meter=Meter(max_cost, [info.usage for info in stored.values()]),
+            stored=stored,
+            warm_cache=warm_cache,
+            retry_failed=retry_failed,
+            cell_timeout=cell_timeout,
+        )
+
+        async def open_for(agents: Sequence[Agent]) -> Runtime:
+            """Variants may have sub-agents of the same name, so they cannot share a runtime."""
+            named = [
+                agents[0].replace(name=AGENT_NAME),
+                *[each for each in agents if each.name != AGENT_NAME],
+            ]
+            options: dict[str, Any] = {"context": experiment.context, "listeners": [sweep.on_event]}
+            runtime = await stack.enter_async_context(
+                open_runtime(path, *taped(named), durability=durability, grace=_GRACE, **options)
+            )
+            if max_cost is not None:
+                cap = before_request(sweep.meter.cost_cap)
+                _change_agents(runtime, lambda agent: agent.replace(hooks=[cap, *agent.hooks]))
+            return runtime
+
+        points = {plan.session: plan.fork for plan in plans if plan.fork is not None}
         for variant, disarm in dict.fromkeys((plan.variant, plan.disarmed) for plan in plans):
-            sweep.runtimes[variant, disarm] = await open_for(experiment.variants[variant], disarm)
+            runtime = sweep.runtimes[variant, disarm] = await open_for(experiment.variants[variant])
+            if disarm:
+                _change_agents(runtime, lambda agent: disarmed(agent, points))
         for name, scorer in experiment.scorers.items():
             if isinstance(scorer, Judge):
                 sweep.judges[name] = await open_for([scorer.agent]), fingerprint(scorer.agent)
         cells = await _finish_all(sweep, plans, concurrency, progress or (lambda done, total: None))
         async with anyio.create_task_group() as closing:
-            for runtime in opened:
+            for runtime in [*sweep.runtimes.values(), *[each for each, _ in sweep.judges.values()]]:
                 closing.start_soon(runtime.close)
+    notes = _notes(sweep, cells)
+    if is_new_recording and stored:
+        notes.append("The recording lacks what earlier sweeps had done. For a whole one, use a new database.")
+    if replay is not None:
+        notes.append("Replayed: tokens and cost are the recording's, and latency is not the model's.")
     baseline = experiment.baseline or next(iter(experiment.variants))
     return Report(
         name=experiment.name,
@@ -107,7 +120,7 @@ async def run_experiment(
         model_judged=tuple(sweep.judges),
         variants=summarise(cells, list(experiment.scorers), baseline),
         cells=tuple(cells),
-        notes=tuple(_notes(sweep, cells)),
+        notes=tuple(notes),
     )
 
 
@@ -158,10 +171,12 @@ def _notes(sweep: Sweep, cells: list[Cell]) -> list[str]:
     problems: dict[str, str] = {}
     for cell in cells:
         if cell.status in ("failed", "waiting"):
-            problems.setdefault(f"{cell.variant}, {cell.failure}", f"{cell.error} ({cell.session})")
+            problems.setdefault(
+                f"{cell.failure!r} in the variant {cell.variant!r}", f"{cell.error} ({cell.session})"
+            )
         for name, error in cell.scorer_errors.items():
-            problems.setdefault(f"scorer {name}", f"{error} ({cell.session})")
-    notes += [f"First of {what}: {message}" for what, message in problems.items()]
+            problems.setdefault(f"error of the scorer {name!r}", f"{error} ({cell.session})")
+    notes += [f"First {what}: {message}" for what, message in problems.items()]
     if sweep.refused_tools:
         names = ", ".join(sorted(sweep.refused_tools))
         notes.append(f"Forked cells called unsafe tools, which were not run and gave an error: {names}.")

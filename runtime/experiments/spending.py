@@ -1,7 +1,7 @@
 """The cost cap."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import anyio
 
@@ -12,11 +12,13 @@ from lanework.providers import Usage
 class Meter:
     """Adds up what is spent, and holds every request back once the cap is reached or cannot be kept."""
 
-    def __init__(self, cap: float | None) -> None:
+    def __init__(self, cap: float | None, earlier: Iterable[Usage]) -> None:
         self.cap = cap
         self._spent = 0.0
         self._unpriced: str | None = None
         self._waiters: dict[str, anyio.CancelScope] = {}
+        for usage in earlier:
+            self.add(usage)
 
     def add(self, usage: Usage, model: str | None = None) -> None:
         if usage.cost is not None:

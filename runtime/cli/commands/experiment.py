@@ -26,6 +26,10 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option("--cell-timeout", type=float, metavar="SECONDS", help="Abort a cell that takes longer.")
 @click.option("--warm-cache", is_flag=True, help="Send one request first, so that a shared prefix is cached.")
 @click.option("--retry-failed", is_flag=True, help="Continue the cells and verdicts that failed before.")
+@click.option("--record", type=_OUTPUT, help="Add every request and reply to a recording.")
+@click.option(
+    "--replay", type=click.Path(exists=True, dir_okay=False), help="Run every cell offline from a recording."
+)
 @click.option("--html", "html_path", type=_OUTPUT, help="Write a page with charts and transcripts.")
 @click.option("--csv", "csv_path", type=_OUTPUT, help="Write one row for each cell.")
 @json_option
@@ -46,7 +50,8 @@ async def experiment(
     defined = await trio.to_thread.run_sync(_load, file, abandon_on_cancel=True)
     if repeats is not None:
         defined = defined.replace(repeats=repeats)
-    _check_outputs([html_path, csv_path], [call.db, file.partition(".py:")[0], file])
+    in_use = [call.db, *[str(options[name]) for name in ("record", "replay") if options[name]]]
+    _check_outputs([html_path, csv_path], in_use)
     call.farewell = "Interrupted. The same command goes on from here."
     with _progress_bar(call) as progress:
         report = await run_experiment(defined, call.db, progress=progress, **options)

@@ -1,10 +1,12 @@
 from collections import Counter
 
+import pytest
+
 from lanework.providers import ScriptedModel
 from lanework.runtime import Agent, open_runtime
 from lanework.runtime.experiments import Case, Experiment, exact
 from tests.runtime.experiments.scripts import run, scores
-from tests.support import Effects, die, run_in_child, run_until_killed
+from tests.support import Child, Effects, die, run_in_child, run_until_killed
 
 CASES, CONCURRENCY = 500, 32
 
@@ -27,26 +29,29 @@ async def first_life(db, effects):
     await run(sweep(effects), db, concurrency=CONCURRENCY, progress=lambda done, total: done == 500 and die())
 
 
-async def second_life(db, effects):
+async def to_the_end(db, effects):
     return await run(sweep(effects), db, concurrency=CONCURRENCY)
 
 
+@pytest.mark.timeout(300)
 async def test_a_thousand_cells_killed_half_way_repeat_no_finished_request(db, effects, tmp_path):
-    await run_until_killed(first_life, db, effects)
-    before = effects.lines
-    async with open_runtime(db) as runtime:
-        sessions = await runtime.sessions(limit=1000)
-    finished = {
-        f"{info.metadata['variant']} {info.metadata['case']}" for info in sessions if info.usage.output
-    }
-    assert 500 <= len(finished) <= len(before) <= 500 + CONCURRENCY
+    with Child(to_the_end, ":memory:", Effects(tmp_path / "other.txt")) as control:
+        await run_until_killed(first_life, db, effects)
+        before = effects.lines
+        async with open_runtime(db) as runtime:
+            sessions = await runtime.sessions(limit=1000)
+        finished = {
+            f"{info.metadata['variant']} {info.metadata['case']}" for info in sessions if info.usage.output
+        }
+        assert 500 <= len(finished) <= len(before) <= 500 + CONCURRENCY
 
-    resumed = await run_in_child(second_life, db, effects)
-    after = Counter(effects.lines[len(before) :])
-    assert finished.isdisjoint(after)
-    assert len(finished) + len(after) == len(finished) + after.total() == 1000
+        resumed = await run_in_child(to_the_end, db, effects)
+        after = Counter(effects.lines[len(before) :])
+        assert finished.isdisjoint(after)
+        assert len(finished) + len(after) == len(finished) + after.total() == 1000
 
-    unbroken = await run(sweep(Effects(tmp_path / "other.txt")), ":memory:", concurrency=CONCURRENCY)
+        unbroken = await control.result()
+
     assert scores(resumed, "exact") == scores(unbroken, "exact")
     for name, summary in resumed.variants.items():
         expected = unbroken.variants[name]
