@@ -200,7 +200,7 @@ from lanework.providers import Exchange, ModelError, Request, RequestOptions, Us
 
 async def main():
     clients = {}
-    for api in sys.argv[2:]:
+    for api in sys.argv[1:]:
         for case in ("ok", "status", "error", "garbage", "drop", "stall", "cancel", "raise", "open", "ok"):
             def on_delta(delta):
                 if case == "cancel":
@@ -223,12 +223,13 @@ async def main():
     for client in clients.values():
         await client.close()
 
-anyio.run(main, backend=sys.argv[1])
+# One process serves both, since importing the SDKs is most of the cost.
+for backend in ("trio", "asyncio"):
+    anyio.run(main, backend=backend)
 """
 
 
-@pytest.mark.parametrize("backend", ["trio", "asyncio"])
-def test_no_ending_leaves_noise_on_stderr(backend):
+def test_no_ending_leaves_noise_on_stderr():
     def script(request):
         end = {
             "anthropic": {"type": "message_stop"},
@@ -245,8 +246,8 @@ def test_no_ending_leaves_noise_on_stderr(backend):
         }.get(request.prompts[0], ["par", Silence()])
 
     with StrictServer(script) as server:
-        command = [sys.executable, "-W", "error", "-c", PROGRAM, backend, *APIS]
+        command = [sys.executable, "-W", "error", "-c", PROGRAM, *APIS]
         done = subprocess.run(command, env=server.env(), capture_output=True, text=True)
     assert done.stderr == ""
     expected = "fine quota overloaded network network timeout cancelled raised fine fine"
-    assert done.stdout.split() == expected.split() * 3
+    assert done.stdout.split() == expected.split() * len(APIS) * 2

@@ -216,3 +216,34 @@ async def test_responses_without_indexes_or_an_honest_status():
     with StrictServer([[*map(Raw, stream), Cut()]]) as server:
         reply = await ask(server.model("openai"), options=RequestOptions(max_output_tokens=20))
     assert (reply.stop, reply.content) == ("length", (ToolCall("look", id="fc_1", malformed='{"q'),))
+
+
+WHOLE_CALL = {"type": "function_call", "call_id": "c1", "name": "look", "arguments": '{"q": 1}'}
+CALL_BEGUN = {"type": "response.output_item.added", "item": {**WHOLE_CALL, "arguments": ""}}
+
+
+@pytest.mark.parametrize(
+    ("events", "output"),
+    [
+        ([{"type": "response.output_item.added", "item": WHOLE_CALL}], []),
+        ([CALL_BEGUN, {"type": "response.function_call_arguments.done", "arguments": '{"q": 1}'}], []),
+        ([CALL_BEGUN], [WHOLE_CALL]),
+        ([{"type": "response.output_text.delta", "delta": "Looking."}], [WHOLE_CALL]),
+    ],
+)
+async def test_a_responses_call_that_is_never_streamed_or_closed_keeps_its_arguments(events, output):
+    stream = [*events, {"type": "response.completed", "response": {"output": output}}]
+    with StrictServer([[*map(Raw, stream), Cut()]]) as server:
+        reply = await ask(server.model("openai"))
+    assert list(reply.tool_calls) == [ToolCall("look", {"q": 1}, id="c1")]
+
+
+async def test_an_event_may_have_its_type_only_as_its_name():
+    stream = {
+        "content_block_start": {"index": 0, "content_block": {"type": "text", "text": "Hi."}},
+        "message_stop": {},
+    }
+    events = [Raw(f"{json.dumps(data)}\nevent: {name}") for name, data in stream.items()]
+    with StrictServer([[*events, Cut()], [Raw('{"message": "Too hot."}\nevent: error'), Cut()]]) as server:
+        assert (await ask(server.model("anthropic"))).text == "Hi."
+        assert "Too hot." in str(await failure(server.model("openai-chat")))
