@@ -2,32 +2,78 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+from lanework.hooks import RunInfo
 from lanework.runtime import Agent, LaneworkError
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 
 _TOOLS = ("read", "write", "edit", "bash")
 
+Context = Callable[[RunInfo], Any]
+
 
 def load_agents(
-    *, agent: str | None = None, model: str | None = None, tools: str | None = None, cwd: str | None = None
-) -> tuple[Agent, ...]:
-    """Without `agent` or `model` there are none: a provider is never picked from the environment."""
+    specs: Sequence[str], *, model: str | None = None, tools: str | None = None, cwd: str | None = None
+) -> tuple[tuple[Agent, ...], dict[str, Context | None]]:
+    """Return the agents and, by their names, the `context` function of the module that each came from.
+
+    Without `specs` or `model` there are none: a provider is never picked from the environment.
+    """
     names = list(dict.fromkeys((tools or "").replace(",", " ").split()))
     if unknown := [name for name in names if name not in _TOOLS]:
         raise CommandError(f"--tools takes {','.join(_TOOLS)}, not {unknown[0]!r}.", status=WRONG_USAGE)
     if cwd is not None and not os.path.isdir(cwd):
         raise CommandError(f"There is no folder {cwd}.", status=WRONG_USAGE)
-    if agent is not None:
-        agents = [_with_model(each, model) for each in _import_agents(agent)]
-    else:
-        agents = [] if model is None else [Agent(model=model)]
-    return tuple([_with_tools(each if cwd is None else each.replace(cwd=cwd), names) for each in agents])
+    found: dict[Agent, Context | None] = {}
+    earlier = dict(sys.modules)
+    for spec in specs:
+        source, _, name = spec.rpartition(":")
+        if not source or not name.isidentifier():
+            source, name = spec, "agent"
+        module = _imported_since(earlier, source) or import_code(source)
+        own = _agents_in(module, source, name)
+        found |= dict.fromkeys(own, _context_in(module, source, own))
+    agents = [_with_model(each, model) for each in found] or ([] if model is None else [Agent(model=model)])
+    agents = [_with_tools(each if cwd is None else each.replace(cwd=cwd), names) for each in agents]
+    return tuple(agents), {each.name: context for each, context in found.items()}
+
+
+def _imported_since(earlier: dict[str, ModuleType], source: str) -> ModuleType | None:
+    """A file that is named twice, or that another has imported, must not make its agents twice."""
+    path = Path(os.path.realpath(os.path.expanduser(source)))
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__file__", None) if earlier.get(name) is not module else None
+        if file and os.path.realpath(file) == str(path):
+            return module
+    return None
+
+
+def _context_in(module: ModuleType, source: str, agents: tuple[Agent, ...]) -> Context | None:
+    """The name is a common one: what is no function, or is a tool, was not meant for the runtime."""
+    context: Any = getattr(module, "context", None)
+    is_tool = any(each.function is context for agent in agents for each in agent.tools)
+    if is_tool or not (
+        inspect.isfunction(context) or inspect.ismethod(context) or isinstance(context, partial)
+    ):
+        return None
+    try:
+        inspect.signature(context).bind(None)
+    except TypeError:
+        raise CommandError(
+            f"The function `context` in {source} must take one argument, the run.",
+            "It builds the object that tools and hooks get. If it is for something else, rename it.",
+            status=WRONG_USAGE,
+        ) from None
+    return context
 
 
 def _with_tools(agent: Agent, names: list[str]) -> Agent:
@@ -55,11 +101,7 @@ def _with_model(agent: Agent, name: str | None) -> Agent:
     return agent.replace(model=known.get(name, name), models=known.values())
 
 
-def _import_agents(spec: str) -> tuple[Agent, ...]:
-    source, _, name = spec.rpartition(":")
-    if not source or not name.isidentifier():
-        source, name = spec, "agent"
-    module = import_code(source)
+def _agents_in(module: ModuleType, source: str, name: str) -> tuple[Agent, ...]:
     found = getattr(module, name, None)
     agents = tuple(found) if isinstance(found, list | tuple) else (found,)
     if agents and all(isinstance(agent, Agent) for agent in agents):

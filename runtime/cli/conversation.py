@@ -181,7 +181,17 @@ class Conversation:
             self._out.say(f"Dropped {counted(len(await lane.clear_queue()), 'message')}.")
         elif name not in [info.name for info in await lane.commands()]:
             raise NotFound(f"There is no command /{name}. /help lists them.")
-        elif (done := await lane.dispatch(text)) and done.text:
+        else:
+            await self._dispatch(name, text)
+
+    async def _dispatch(self, name: str, text: str) -> None:
+        try:
+            done = await self._lane.dispatch(text)
+        except LaneworkError:
+            raise
+        except Exception as error:  # The host's own command, which fails alone.
+            raise LaneworkError(f"/{name} failed: {type(error).__name__}: {error}") from error
+        if done and done.text:
             self._out.say(done.text)
 
 

@@ -8,20 +8,23 @@ async def lanes(call: Invocation, session_id: str) -> None:
         call.out.say(*(await session.info()).lanes)
 """
 
+import contextlib
 import functools
+import inspect
 import os
 import signal
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Literal
 
 import click
-from attrs import define
+from attrs import Factory, define
 
+from lanework.hooks import RunInfo
 from lanework.lanes import Event, events
 from lanework.runtime import Agent, Lane, Runtime, Session, SessionNotFound, open_runtime
-from lanework.runtime.cli.agents import load_agents
+from lanework.runtime.cli.agents import Context, load_agents
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
+from lanework.runtime.cli.logs import showing_warnings
 from lanework.runtime.cli.options import DEFAULT_DB, shared_options, take_shared
 from lanework.runtime.cli.output import Line, Output, reserved_stdout
 from lanework.runtime.cli.running import Signalled, run_until_signalled, short_errors
@@ -32,11 +35,13 @@ _Function = Callable[..., Awaitable[int | None]]
 
 @define
 class Invocation:
-    """One call of a command. `given` has the shared options as they were typed."""
+    """One call of a command. `specs` has each --agent as it was typed, and `given` the other options."""
 
     given: dict[str, str]
     agents: tuple[Agent, ...]
     out: Output
+    specs: tuple[str, ...] = ()
+    contexts: dict[str, Context | None] = Factory(dict)
     # What to say if a signal ends the command.
     farewell: str = "Interrupted."
 
@@ -44,9 +49,10 @@ class Invocation:
     def db(self) -> str:
         return self.given.get("db", os.environ.get("LANEWORK_DB") or DEFAULT_DB)
 
-    def open(
+    @contextlib.asynccontextmanager
+    async def open(
         self, *, create: bool = False, listener: Callable[[Event], object] | None = None, **options: Any
-    ) -> AbstractAsyncContextManager[Runtime]:
+    ) -> AsyncIterator[Runtime]:
         """Open the database with this call's agents. `options` are those of `open_runtime`."""
         path = os.path.expanduser(self.db)
         if not create and (not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path))):
@@ -55,7 +61,25 @@ class Invocation:
                 "Name one with --db or LANEWORK_DB, or start one with: lanework run",
             )
         listeners = [self._warn, listener] if listener else [self._warn]
-        return open_runtime(self.db, *self.agents, listeners=listeners, **options)
+
+        async def context(run: RunInfo) -> Any:
+            build = await self._context_for(runtime, run)
+            built = build(run) if build else None
+            return await built if inspect.isawaitable(built) else built
+
+        options |= {"context": context} if any(self.contexts.values()) else {}
+        async with open_runtime(self.db, *self.agents, listeners=listeners, **options) as runtime:
+            yield runtime
+
+    async def _context_for(self, runtime: Runtime, run: RunInfo) -> Context | None:
+        """A sub-agent that no --agent names gets the context of the agent that it works for."""
+        if len(builders := set(self.contexts.values())) == 1:
+            return builders.pop()
+        session = await runtime.session(run.session, create=False)
+        state = await (await session.lane(run.lane, create=False)).state()
+        while state.agent not in self.contexts and state.parent is not None:
+            state = await (await session.lane(state.parent, create=False)).state()
+        return self.contexts.get(state.agent)
 
     async def session(self, runtime: Runtime, session_id: str) -> Session:
         try:
@@ -77,7 +101,7 @@ class Invocation:
     ) -> str:
         """A command line to paste, for this database and, if it `drives` a run, for these agents."""
         options = list(flags)
-        for key, value in self.given.items():
+        for key, value in [*[("agent", spec) for spec in self.specs], *self.given.items()]:
             if key == "db" or drives:
                 options += [f"--{key}", value]
         options += [] if lane == "main" else ["--lane", lane]
@@ -87,7 +111,7 @@ class Invocation:
 
     def resume_hint(self, *session: str, flags: Sequence[str] = (), lane: str = "main") -> str:
         hint = self.hint("resume", *session, drives=True, flags=flags, lane=lane)
-        if "agent" in self.given or "model" in self.given:
+        if self.specs or "model" in self.given:
             return hint
         return hint.replace("lanework resume", "lanework --agent FILE.py:NAME resume", 1)
 
@@ -107,11 +131,12 @@ def command(
     def decorate(function: _Function) -> click.Command:
         @functools.wraps(function)
         def invoke(**arguments: Any) -> None:
-            given = take_shared(arguments)
-            with short_errors(), reserved_stdout() as out:
+            specs, given = take_shared(arguments)
+            with short_errors(), reserved_stdout() as out, showing_warnings(out):
                 # Agent code is imported outside the loop, since it may run a loop of its own to set up.
-                agents = () if agent == "unused" else _load(given, required=agent == "required")
-                call = Invocation(given, agents, out)
+                call = Invocation(given, (), out, specs)
+                if agent != "unused":
+                    _load(call, required=agent == "required")
                 try:
                     status = run_until_signalled(
                         functools.partial(function, call, **arguments), lambda: out.note(call.farewell)
@@ -128,8 +153,9 @@ def command(
     return decorate
 
 
-def _load(given: dict[str, str], *, required: bool) -> tuple[Agent, ...]:
-    agents = load_agents(**{key: value for key, value in given.items() if key != "db"})
+def _load(call: Invocation, *, required: bool) -> None:
+    given = call.given
+    agents, call.contexts = load_agents(call.specs, **{key: given[key] for key in given if key != "db"})
     if "tools" in given and agents and all(agent.cwd is None for agent in agents):
         # A printed command must approve a change to this folder, wherever it is pasted.
         given["cwd"] = os.getcwd()
@@ -141,4 +167,4 @@ def _load(given: dict[str, str], *, required: bool) -> tuple[Agent, ...]:
             "Give --agent FILE.py:NAME, or --model anthropic/ID, openai/ID or openai-chat/ID.",
             status=WRONG_USAGE,
         )
-    return agents
+    call.agents = agents

@@ -16,7 +16,7 @@ lane_option = click.option(
 def shared_options(*, show_agent: bool) -> list[click.Parameter]:
     """Every command accepts them all, so that one shell alias serves for every command."""
     agent_options = {
-        "--agent": ("FILE.py:NAME", "The Agent to run, also as MODULE:NAME."),
+        "--agent": ("FILE.py:NAME", "The Agent to run, also as MODULE:NAME. May be repeated."),
         "--model": ("PROVIDER/ID", "Replace the agent's model, or make a plain agent."),
         "--tools": ("NAMES", "Add any of read,write,edit,bash. All but read ask for approval."),
         "--cwd": ("FOLDER", "Where the tools work. [default: the agent's folder, or this one]"),
@@ -24,20 +24,25 @@ def shared_options(*, show_agent: bool) -> list[click.Parameter]:
     return [
         click.Option(["--db"], metavar="FILE", help=f"The database. [default: LANEWORK_DB or {DEFAULT_DB}]"),
         *[
-            click.Option([name], metavar=metavar, help=text, hidden=not show_agent)
+            click.Option(
+                [name], metavar=metavar, help=text, hidden=not show_agent, multiple=name == "--agent"
+            )
             for name, (metavar, text) in agent_options.items()
         ],
     ]
 
 
-def take_shared(arguments: dict[str, Any]) -> dict[str, str]:
-    """Take the shared options out of a command's arguments. Those after its name win over those before."""
+def take_shared(arguments: dict[str, Any]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Take the shared options out of a command's arguments: each --agent, and the others by name.
+
+    Those after the command's name win over those before.
+    """
     before = click.get_current_context().find_root().params
     given = {}
-    for name in ("db", "agent", "model", "tools", "cwd"):
+    for name in ("db", "model", "tools", "cwd"):
         after = arguments.pop(name)
         if (value := before.get(name) if after is None else after) is not None:
             given[name] = value
     if given.get("db") == "":
         raise click.UsageError("--db is empty. Name a file.")
-    return given
+    return arguments.pop("agent") or before.get("agent") or (), given

@@ -1,11 +1,22 @@
 """Agents that the host defines, whose tools, policy and keys are calls back to it."""
 
+from contextvars import ContextVar
 from typing import Any, Literal, NotRequired, TypedDict
 
 import anyio
 from attrs import asdict, frozen
 
-from lanework.hooks import AskApproval, Block, Hook, PlannedCall, Rewrite, RunInfo, before_tool
+from lanework.hooks import (
+    AskApproval,
+    Block,
+    Hook,
+    PlannedCall,
+    PlannedRequest,
+    Rewrite,
+    RunInfo,
+    before_request,
+    before_tool,
+)
 from lanework.lanes import Tool
 from lanework.providers import ScriptedModel, Text, Thinking, ThinkingLevel, ToolCall, UsageError
 from lanework.runtime import Agent, Runtime, ToolContext, ToolResult, tool
@@ -56,8 +67,6 @@ def _whose(run: RunInfo) -> Whose:
 
 
 class HostAgents:
-    """The runtime's `context` must be the `RunInfo` itself: the key callback gets nothing else."""
-
     def __init__(self, runtime: Runtime, host: HostCalls) -> None:
         self._runtime = runtime
         self._host = host
@@ -77,10 +86,18 @@ class HostAgents:
             raise UsageError(f'The agent {name!r} needs a model, such as "anthropic/<id>".')
         base = given.get(name) or Agent(model=options["model"])
         options["tools"] = [*base.tools, *map(self._tool, options.get("tools", ()))]
+        options["hooks"] = list(base.hooks)
         if options.pop("policy", False):
-            options["hooks"] = [*base.hooks, self._policy(timeout)]
+            options["hooks"].append(self._policy(timeout))
         if options.pop("keys", False):
-            options["api_key"] = lambda run, model: self._key(run, model, timeout)
+            # A key callback is given only the host's context, so a hook in the same task notes the run.
+            asking = ContextVar[RunInfo]("asking")
+
+            def note_run(request: PlannedRequest) -> None:
+                asking.set(request.run)
+
+            options["hooks"].append(before_request(note_run))
+            options["api_key"] = lambda context, model: self._key(asking.get(), model, timeout)
         agent = self._defined[name] = base.replace(**options)
         # Setting an agent also sets its sub-agents as they were written, without what the host added.
         while stale := [

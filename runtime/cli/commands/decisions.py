@@ -103,6 +103,12 @@ async def _decide(
     async with call.open() as runtime:
         lane, request = await _find(call, runtime, session_id, kind, request_id)
         if call.agents:
+            if (agent := (await lane.state()).agent) not in runtime.agents:
+                raise CommandError(
+                    f"The run belongs to the agent {agent!r}, which was not given, so nothing was {done}.",
+                    "Give that --agent, or none to only store the decision.",
+                    status=WRONG_USAGE,
+                )
             return await drive(call, runtime, lane, start, as_json=as_json)
         session = await runtime.session(session_id, create=False)
         async with printing_events(call.out, session, []) if as_json else contextlib.nullcontext():

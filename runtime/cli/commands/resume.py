@@ -35,7 +35,7 @@ async def resume(
 
     async with call.open(listener=print_event if as_json and session_id is None else None) as runtime:
         if session_id is None:
-            statuses = await _resume_all(call, runtime, as_json)
+            statuses = await _resume_all(call, runtime, as_json) or await _list_waiting(call, runtime)
         else:
             session = await call.session(runtime, session_id)
             lanes = [await session.lane(lane_name, create=False)] if lane_name else await top_lanes(session)
@@ -69,6 +69,21 @@ async def _resume_all(call: Invocation, runtime: Runtime, as_json: bool) -> list
         call.out.note(Line(f"Skipped {_place(work.session, work.lane)}: {work.reason}.", "notice"))
         statuses.append(FAILED if is_stranded else COMPLETED)
     return statuses
+
+
+async def _list_waiting(call: Invocation, runtime: Runtime) -> list[int]:
+    """With nothing to take up, say what keeps the unfinished runs from their end."""
+    sessions: dict[str, None] = {}
+    after = None
+    while page := await runtime.runs(status="waiting", after=after):
+        after = page[-1]
+        sessions |= dict.fromkeys(run.session for run in page)
+    for session_id in sessions:
+        for lane in await top_lanes(await runtime.session(session_id, create=False)):
+            if pending := await lane.pending():
+                call.out.note(Line(f"In {_place(session_id, lane.name)}:", "faint"))
+                call.out.note(*pending_lines(call, session_id, pending))
+    return [WAITING] if sessions else []
 
 
 async def _resume_lanes(

@@ -33,7 +33,7 @@ async def rpc(call: Invocation, schema: bool, max_line_bytes: int) -> None:
     stdio = Stdio(call.out.stdout.fileno())
     # The host's own tools cannot finish once it is gone, so only tools in Python are worth waiting for.
     grace = 5.0 if any(agent.tools for agent in call.agents) else 0.0
-    async with call.open(create=True, context=lambda run: run, grace=grace) as runtime:
+    async with call.open(create=True, grace=grace) as runtime:
         call.farewell = "Stopped. Unfinished runs can be resumed."
         connection = Connection(runtime, stdio, max_line_bytes=max_line_bytes)
 

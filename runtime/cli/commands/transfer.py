@@ -13,7 +13,15 @@ from lanework.runtime.cli.text import counted, encodable, one_line
 from lanework.runtime.transfer import InvalidSessionFile, export_session, import_pi
 
 _Format = Literal["pi", "markdown", "html"]
-_SUFFIXES: dict[str, _Format] = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"}
+# By name or by suffix.
+_FORMATS: dict[str, _Format] = {
+    "pi": "pi",
+    "jsonl": "pi",
+    "markdown": "markdown",
+    "md": "markdown",
+    "html": "html",
+    "htm": "html",
+}
 
 
 @command(agent="optional")
@@ -51,14 +59,15 @@ async def import_(call: Invocation, source: str, session_id: str, as_json: bool)
 @click.option(
     "--format",
     "chosen",
-    type=click.Choice(["pi", "markdown", "html"]),
+    type=click.Choice(list(_FORMATS), case_sensitive=False),
+    metavar="[pi|markdown|html]",
     help="[default: by the output's suffix, or else pi]",
 )
 @click.option("--output", "-o", metavar="FILE", help="Write to FILE instead of standard output.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @lane_option
 async def export(
-    call: Invocation, session_id: str, chosen: _Format | None, output: str | None, force: bool, lane_name: str
+    call: Invocation, session_id: str, chosen: str | None, output: str | None, force: bool, lane_name: str
 ) -> None:
     """Write SESSION as a Pi session file, as Markdown or as one HTML page."""
     target = None if output is None or output == "-" else Path(os.path.expanduser(output))
@@ -69,8 +78,8 @@ async def export(
             if not force:
                 raise CommandError(f"{output} already exists.", "Name another file, or give --force.")
         session = await call.session(runtime, session_id)
-        chosen = chosen or _SUFFIXES.get(target.suffix.lower() if target else "", "pi")
-        text = await export_session(session, format=chosen, lane=lane_name)
+        chosen = chosen or (target.suffix[1:].lower() if target else "pi")
+        text = await export_session(session, format=_FORMATS.get(chosen, "pi"), lane=lane_name)
     if target is None:
         call.out.document(text)
         return

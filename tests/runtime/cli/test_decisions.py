@@ -109,7 +109,8 @@ def test_interrupting_a_waiting_run_pauses_what_was_queued():
     assert effects() == []
 
 
-def test_the_wrong_agent_is_named_and_runs_nothing():
+def test_the_wrong_agent_is_named_and_decides_nothing():
     wait_on(PAY)
-    assert "no agent named 'default'" in error_of("approve", "s", "--agent", f"{DESK}:stranger", status=2)
+    assert "agent 'default'" in error_of("approve", "s", "--agent", f"{DESK}:stranger", status=2)
+    assert "Waiting for approval" in lanework("resume", *AGENT, status=3).stderr
     assert effects() == []

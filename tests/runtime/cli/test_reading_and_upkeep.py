@@ -127,6 +127,7 @@ def test_export_goes_by_the_suffix_and_overwrites_only_when_told():
     assert "No such file" in error_of("export", "s", "-o", "absent/s.md", status=1)
     lanework("export", "s", "-o", "s.html", "--force", "--format", "markdown")
     assert Path("s.html").read_text().startswith("#")
+    assert lanework("export", "s", "--format", "md").stdout == Path("s.html").read_text()
 
 
 def test_compact():

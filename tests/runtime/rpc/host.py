@@ -114,7 +114,7 @@ async def connect(db, *agents, **options):
     async with (
         _Pipe(to_server, from_server) as ours,
         _Pipe(to_host, from_host) as theirs,
-        open_runtime(db, *agents, context=lambda run: run, grace=0, durability="process") as runtime,
+        open_runtime(db, *agents, grace=0, durability="process") as runtime,
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(Connection(runtime, theirs, **options).serve)

@@ -17,6 +17,7 @@ RPC = [sys.executable, "-m", "lanework.runtime.cli", "rpc"]
 EXAMPLE = Path(__file__).parents[3] / "examples" / "rpc_client.mjs"
 NOISY_AGENT = """
 import os, subprocess, sys
+from lanework.lanes import Resources
 from lanework.providers import ScriptedModel, ToolCall
 from lanework.runtime import Agent
 
@@ -29,7 +30,15 @@ def shout() -> str:
     subprocess.run(["sh", "-c", "echo noise from a child; cat"], check=True)
     return "shouted"
 
-agent = Agent(model=ScriptedModel([ToolCall("shout"), "Done."]), tools=[shout])
+def context(run):
+    return f"For {run.session}."
+
+agent = Agent(
+    model=ScriptedModel(lambda request: request.system_prompt if request.turn else ToolCall("shout")),
+    system_prompt=str,
+    tools=[shout],
+    resources=Resources(commands={"half": lambda lane, text: 1 / 0}),
+)
 """
 
 
@@ -53,7 +62,8 @@ def test_the_stream_survives_noise_and_a_huge_line_and_the_server_ends_with_its_
             return json.loads(server.stdout.readline())
 
         try:
-            assert exchange(line(1, "lane.prompt", session="s", content="Hi"))["result"]["text"] == "Done."
+            assert exchange(line(1, "lane.prompt", session="s", content="Hi"))["result"]["text"] == "For s."
+            assert exchange(line(9, "lane.dispatch", session="s", text="/half"))["error"]["code"] == -32603
             refusal = exchange(line(2, "lane.prompt", session="s", content="x" * 2**26))
             assert (refusal["id"], refusal["error"]["code"]) == (2, 1001)
             assert "67,108,864" in refusal["error"]["message"]
@@ -66,8 +76,9 @@ def test_the_stream_survives_noise_and_a_huge_line_and_the_server_ends_with_its_
         finally:
             server.kill()
         noise = server.stderr.read().decode()
-    assert noise.count("noise") == 5
-    assert "Traceback" not in noise
+    assert noise.count("noise ") == 5
+    assert noise.count("Traceback") == 1
+    assert "ZeroDivisionError" in noise
 
 
 @pytest.mark.skipif(shutil.which("node") is None, reason="Node.js is not installed")
