@@ -29,9 +29,8 @@ class Setup:
         self.pipeline = agent._pipeline
         self.output_type = agent._output_type
         self._settings = settings = effective_settings(agent, overrides)
-        self._model = (
-            agent.fallbacks[min(fallback, len(agent.fallbacks)) - 1] if fallback and agent.fallbacks else None
-        )
+        self._chain = [model for model in agent.fallbacks if model.name != settings.model]
+        self._model = self._chain[:fallback][-1] if fallback and self._chain else None
         self.options = settings.request_options or RequestOptions()
         active = set(settings.active_tools or ())
         self.tools = {each.name: each for each in all_tools(agent) if each.name in active}
@@ -61,7 +60,7 @@ class Setup:
     def next_model(self, error: ModelError) -> Model | None:
         """The fallback that should take over, now that retries cannot cure `error`."""
         curable = error.kind not in ("context_overflow", "invalid_request", "refusal")
-        remaining = self.agent.fallbacks[self.fallback :]
+        remaining = self._chain[self.fallback :]
         return remaining[0] if curable and remaining else None
 
     async def system_prompt(self, context: Any) -> str:

@@ -82,6 +82,9 @@ def fall_back(step: Step, spent: Spent, failure: Failure, model: str) -> None:
     endings.take_partial(step)
     endings.end_retries(step, succeeded=False)
     step.update_operation(fallback=step.operation.fallback + 1)
+    if isinstance(step.operation, Run):
+        # Its window may be smaller, so it gets a compaction of its own.
+        step.update_operation(compacted=None)
     step.emit(events.ModelFallback, failed=spent.model, model=model, failure=failure)
 
 

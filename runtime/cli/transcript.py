@@ -88,6 +88,9 @@ def ending_line(run: Json) -> Line | None:
 
 
 def retry_line(event: Event) -> Line | None:
+    if isinstance(event, events.ModelFallback):
+        cause = f"({event.failure.kind}): {one_line(event.failure.message, _PREVIEW)}"
+        return Line(one_line(f"[{event.model} takes over from {event.failed} {cause}]"), "notice")
     if not isinstance(event, events.RetryStart):
         return None
     cause = one_line(event.failure.message, _PREVIEW)

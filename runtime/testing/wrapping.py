@@ -20,6 +20,7 @@ def with_crash_points(agents: Sequence[Agent]) -> list[Agent]:
         agent.replace(
             model=_Model(agent.model),
             models=[_Model(model) for model in agent.models],
+            fallbacks=[_Model(model) for model in agent.fallbacks],
             tools=[evolve(tool, function=_tool_function(tool)) for tool in agent.tools],
             hooks=[_hook(hook) for hook in agent.hooks],
         )

@@ -59,7 +59,7 @@ class Translator:
                 yield from self._abandon(event)
             case events.RunEnd() | events.RunSuspend():
                 self._at_rest.add(event.run)
-            case events.MessageStart() | events.RetryStart():
+            case events.MessageStart() | events.RetryStart() | events.ModelFallback():
                 yield from self._abandon(event)
             case events.MessageUpdate(delta=delta) if self._id and delta.kind != "tool_call":
                 yield from (self._text if delta.kind == "text" else self._thinking).add(delta.text)
