@@ -5,7 +5,7 @@ RUN := $(UV) run --quiet --all-extras
 # The tests start many processes, each of which would otherwise compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(UV)
 	@$(RUN) python examples/crash_demo.py $(MODEL)
@@ -18,6 +18,10 @@ lint: $(UV)
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+# Needs Python 3.13 (on PATH, or BENCH_PYTHON) and, for one peer, Node 22.19 (on PATH, or BENCH_NODE).
+bench: $(UV)
+	@UV=$(UV) $(PYTHON) -m benchmarks $(ARGS)
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -1,0 +1,109 @@
+"""Runs the benchmarks, or writes the saved results into the docs."""
+
+import argparse
+import dataclasses
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from benchmarks import machine, report
+from benchmarks.contenders import CONTENDERS, HOME, ROOT, BenchError, install
+from benchmarks.results import Results
+from benchmarks.workloads import TINY, WORKLOADS, Bench, Sizes
+
+
+def _some_of(known: Iterable[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = set()
+        for word in text.split(","):
+            group = [name for name in known if name.startswith(f"{word}-")]
+            if word not in known and not group:
+                raise argparse.ArgumentTypeError(f"{word!r} is not one of {', '.join(known)}")
+            chosen.update([word] if word in known else group)
+        return [name for name in known if name in chosen]
+
+    return parse
+
+
+def _arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog='make bench ARGS="..."', description=__doc__)
+    add = parser.add_argument
+    add("--only", type=_some_of(WORKLOADS), default=[*WORKLOADS], help=f"of {', '.join(WORKLOADS)}")
+    add(
+        "--contenders",
+        type=_some_of(CONTENDERS),
+        default=[*CONTENDERS],
+        help=f"of {', '.join(CONTENDERS)}; lanework means all four",
+    )
+    add("--repeats", type=int, help="for every workload, in place of its usual number")
+    add("--cap", type=float, default=5.0, help="seconds after which a slow peer is cut off (5); 0 for never")
+    add("--tiny", action="store_true", help="try the harness out: tiny sizes, once, saved apart")
+    add("--results", type=Path, help="the JSON file of samples; the databases are made beside it")
+    add("--lanework-python", help="an interpreter that already has Lanework, in place of a new install")
+    add("--install-only", action="store_true", help="make the environments and run nothing")
+    add(
+        "--write-docs",
+        nargs="?",
+        type=Path,
+        const=ROOT / "docs" / "performance.md",
+        metavar="PAGE",
+        help="run nothing, and rewrite the figures and the chart of docs/performance.md from the results",
+    )
+    arguments = parser.parse_args(argv)
+    if (arguments.repeats is not None and arguments.repeats < 1) or arguments.cap < 0:
+        parser.error("--repeats must be at least 1, and --cap at least 0")
+    return arguments
+
+
+def _run(name: str, bench: Bench, repeats: int, results: Results) -> None:
+    results.begin(
+        name,
+        date=time.strftime("%Y-%m-%d"),
+        machine=machine.describe(bench.scratch),
+        versions={contender: each.versions for contender, each in bench.environments.items()},
+        sizes=dataclasses.asdict(bench.sizes),
+        cap=bench.cap,
+        repeats=repeats,
+    )
+    began, load = time.monotonic(), machine.OtherLoad()
+    for cell, sample in WORKLOADS[name][0](bench, repeats):
+        results.add(name, cell, sample)
+        figures = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in sample.items())
+        print(f"{name}, {cell}:", *figures, flush=True)
+    results.finish(name, seconds=(seconds := time.monotonic() - began), other_cores=(cores := load.cores()))
+    print(f"{name} took {seconds:.0f} s, while other programs used {cores:.2f} cores.\n", flush=True)
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = _arguments(argv)
+    results = Results(
+        (arguments.results or HOME / ("tiny.json" if arguments.tiny else "results.json")).resolve()
+    )
+    if arguments.write_docs:
+        report.write_page(results, arguments.write_docs)
+        print(f"Rewrote {arguments.write_docs} and its chart.")
+        return
+    if sys.platform != "linux":
+        raise BenchError("The benchmarks read memory and load from /proc, so they need Linux.")
+    environments = install([CONTENDERS[name] for name in arguments.contenders], arguments.lanework_python)
+    if arguments.install_only:
+        return
+    results.path.parent.mkdir(parents=True, exist_ok=True)
+    # Not in the system's temporary folder, which may be in memory, where an fsync is free.
+    with tempfile.TemporaryDirectory(prefix="scratch-", dir=results.path.parent) as scratch:
+        bench = Bench(environments, TINY if arguments.tiny else Sizes(), arguments.cap or None, Path(scratch))
+        for name in arguments.only:
+            _run(name, bench, arguments.repeats or (1 if arguments.tiny else WORKLOADS[name][1]), results)
+    results.workloads = {name: results.workloads[name] for name in arguments.only}
+    print(report.figures(results))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

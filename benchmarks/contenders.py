@@ -1,0 +1,207 @@
+"""Who takes part, at which versions, and how each gets an environment of its own."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+HOME = ROOT / ".bench"
+LOOPS = ("trio", "asyncio")
+DURABILITIES = ("process", "full")
+
+_SOURCES = ("runtime", "lanes", "hooks", "providers")
+_LANEWORK_VERSIONS = ("lanework", "apsw", "trio", "anyio", "anthropic", "openai")
+_OLDEST_NODE = (22, 19)
+
+
+class BenchError(Exception):
+    """Something that the person who runs the benchmarks can put right."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    label: str
+    program: str
+    packages: tuple[str, ...] = ()
+    options: dict[str, str] = field(default_factory=dict)
+    # Too slow to wait for in the loop, so it leaves no whole session to reopen.
+    slow: bool = False
+
+    @property
+    def is_lanework(self) -> bool:
+        return not self.packages
+
+    @property
+    def is_node(self) -> bool:
+        return self.program.endswith(".mjs")
+
+
+LANEWORK = [
+    Contender(
+        f"lanework-{loop}-{durability}",
+        f"Lanework, {loop}",
+        "turns_lanework",
+        options={"loop": loop, "durability": durability},
+    )
+    for durability in DURABILITIES
+    for loop in LOOPS
+]
+PEERS = [
+    Contender(
+        "pi",
+        "pi-durable (Node)",
+        "turns_pi.mjs",
+        tuple(f"@earendil-works/{name}@1.6.1" for name in ("pi-durable", "pi-ai", "pi-schema", "chord")),
+    ),
+    Contender("pi-python", "pi-durable-python", "turns_pi_python", ("pi-durable-python==1.4.0",)),
+    Contender(
+        "langgraph",
+        "LangGraph",
+        "turns_langgraph",
+        (
+            "langgraph==1.3.6",
+            "langgraph-checkpoint==4.4.2",
+            "langgraph-checkpoint-sqlite==3.1.2",
+            "langgraph-prebuilt==1.2.0",
+            "langchain-core==1.9.6",
+        ),
+    ),
+    Contender(
+        "openai-agents", "OpenAI Agents SDK", "turns_openai_agents", ("openai-agents==0.28.0",), slow=True
+    ),
+    Contender(
+        "pydantic-ai",
+        "Pydantic AI + DBOS",
+        "turns_pydantic_ai",
+        ("pydantic-ai-slim[dbos]==2.82.0", "dbos==3.9.0"),
+        slow=True,
+    ),
+]
+CONTENDERS = {each.name: each for each in (*LANEWORK, *PEERS)}
+
+
+@dataclass(frozen=True)
+class Environment:
+    interpreter: str
+    versions: dict[str, str]
+
+    def command(self, program: str) -> list[str]:
+        if program.endswith(".mjs"):
+            return [self.interpreter, str(HOME / "envs" / "pi" / program)]
+        return [self.interpreter, "-m", f"benchmarks.programs.{program}"]
+
+
+def install(contenders: list[Contender], lanework_python: str | None) -> dict[str, Environment]:
+    """Return an environment for each contender that can run here, by the contender's name."""
+    environments: dict[str, Environment] = {}
+    lanework = None
+    for contender in contenders:
+        if contender.is_lanework:
+            lanework = lanework or _describe(lanework_python or _install_lanework(), _LANEWORK_VERSIONS)
+            environments[contender.name] = lanework
+        elif not contender.is_node:
+            python = _install_python(contender.name, *contender.packages)
+            names = tuple(re.split(r"[\[=]", package)[0] for package in contender.packages)
+            environments[contender.name] = _describe(python, names)
+        elif node := _find_node():
+            environments[contender.name] = _install_node(contender, *node)
+        else:
+            print(f"Skipping {contender.label}: it needs Node 22.19 or later, on PATH or in BENCH_NODE.")
+    return environments
+
+
+def _output(*command: str | Path, env: dict[str, str] | None = None) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, env=env)
+    except OSError as error:
+        raise BenchError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    if done.returncode:
+        raise BenchError(f"{' '.join(map(str, command))} failed:\n{done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def _find_python() -> str:
+    given = os.environ.get("BENCH_PYTHON")
+    for name in [given] if given else ["python3.13", "python3"]:
+        try:
+            if _output(name, "--version").startswith("Python 3.13."):
+                return _output(name, "-c", "import sys; print(sys.executable)")
+        except BenchError:
+            continue
+    problem = f"{given} is not one" if given else "there is none on PATH"
+    raise BenchError(f"The benchmarks need Python 3.13, and {problem}. Set BENCH_PYTHON to its path.")
+
+
+def _find_node() -> tuple[str, str] | None:
+    if (node := shutil.which(os.environ.get("BENCH_NODE") or "node")) is None:
+        return None
+    version = _output(node, "--version").removeprefix("v")
+    return (
+        (os.path.abspath(node), version) if tuple(map(int, version.split(".")[:2])) >= _OLDEST_NODE else None
+    )
+
+
+def _install_python(name: str, *arguments: str) -> str:
+    uv, folder, base = os.environ.get("UV", "uv"), HOME / "envs" / name, _find_python()
+    python = folder / "bin" / "python"
+    if python.resolve() != Path(base).resolve():
+        print(f"Installing {name}", flush=True)
+        _output(uv, "venv", "--clear", "--no-project", "--python", base, folder)
+    _output(uv, "pip", "install", "--compile-bytecode", "--python", python, *arguments)
+    return str(python)
+
+
+def _install_lanework() -> str:
+    # Building in the checkout would pick up whatever an earlier build left there.
+    with tempfile.TemporaryDirectory() as copy:
+        for name in _SOURCES:
+            shutil.copytree(ROOT / name, Path(copy, name), ignore=shutil.ignore_patterns("__pycache__"))
+        for name in ("pyproject.toml", "README.md", "LICENSE"):
+            shutil.copy(ROOT / name, copy)
+        return _install_python("lanework", "--reinstall-package", "lanework", copy)
+
+
+def _install_node(contender: Contender, node: str, version: str) -> Environment:
+    folder = HOME / "envs" / contender.name
+    folder.mkdir(parents=True, exist_ok=True)
+    wanted = dict(package.rsplit("@", 1) for package in contender.packages)
+    manifests = {name: folder / "node_modules" / name / "package.json" for name in wanted}
+    found = {
+        name: json.loads(file.read_text())["version"] for name, file in manifests.items() if file.exists()
+    }
+    if found != wanted:
+        print(f"Installing {contender.name}", flush=True)
+        (folder / "package.json").write_text(json.dumps({"private": True, "dependencies": wanted}))
+        path = os.pathsep.join([os.path.dirname(node), os.environ.get("PATH", "")])
+        options = "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"
+        _output("npm", "install", "--prefix", folder, *options, env=os.environ | {"PATH": path})
+    # Node looks for packages from the script's folder upwards.
+    shutil.copy(ROOT / "benchmarks" / "programs" / contender.program, folder)
+    sqlite = _output(node, "--print", "process.versions.sqlite")
+    return Environment(node, {"Node": version, "SQLite": sqlite, "pi-durable": next(iter(wanted.values()))})
+
+
+_DESCRIBE = """
+import importlib.metadata, json, platform, sqlite3, sys
+
+versions = {"Python": platform.python_version(), "SQLite": sqlite3.sqlite_version}
+if "apsw" in sys.argv:
+    import apsw
+    versions["SQLite"] = apsw.sqlite_lib_version()
+for name in sys.argv[1:]:
+    try:
+        versions[name] = importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        versions[name] = "(not installed)"
+print(json.dumps(versions))
+"""
+
+
+def _describe(python: str, packages: tuple[str, ...]) -> Environment:
+    return Environment(python, json.loads(_output(python, "-c", _DESCRIBE, *packages)))

@@ -1,0 +1,156 @@
+"""What Lanework aims for, and whether the results reach it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from benchmarks.contenders import CONTENDERS, DURABILITIES, LOOPS, PEERS
+from benchmarks.results import Results
+
+APIS = ("anthropic", "openai", "openai-chat")
+
+
+@dataclass(frozen=True)
+class Target:
+    what: str
+    side: Literal["at least", "at most", "under"]
+    bound: float
+    unit: str
+    by_loop: dict[str, float | None]
+
+    def verdict(self, loop: str) -> str:
+        if (value := self.by_loop[loop]) is None:
+            return "not measured"
+        met = {"at least": value >= self.bound, "at most": value <= self.bound, "under": value < self.bound}
+        gap = abs(value - self.bound) / self.bound
+        margin = f"{gap:.0%}" if gap >= 0.01 else "less than 1%"
+        outcome = f"met with {margin} to spare" if met[self.side] else f"**missed** by {margin}"
+        return f"{number(value)}{self.unit}, {outcome}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+
+
+def lanework_cell(loop: str, durability: str) -> str:
+    return f"lanework-{loop}-{durability}"
+
+
+def peers_at(results: Results, workload: str, durability: str) -> list[str]:
+    ran = [peer.name for peer in PEERS if peer.name in results.cells(workload)]
+    return [name for name in ran if results.durability(workload, name) == durability]
+
+
+def _ratio(above: float | None, below: float | None) -> float | None:
+    return above / below if above is not None and below else None
+
+
+def _each_loop(measure: Callable[..., float | None], *arguments: object) -> dict[str, float | None]:
+    return {loop: measure(loop, *arguments) for loop in LOOPS}
+
+
+def targets(results: Results) -> Iterator[Target]:
+    for workload, find in _TARGETS.items():
+        if results.cells(workload):
+            yield from find(results)
+
+
+def _speed(
+    results: Results, workload: str, durability: str, peers: list[str], what: str, bound: int
+) -> Target:
+    fastest = min(peers, key=lambda name: results.median(workload, name, "turn_ms"), default="")
+    theirs = results.median(workload, fastest, "turn_ms")
+    by_loop = {
+        loop: _ratio(theirs, results.median(workload, lanework_cell(loop, durability), "turn_ms"))
+        for loop in LOOPS
+    }
+    capped = ", capped" if results.is_capped(workload, fastest) else ""
+    named = f" ({CONTENDERS[fastest].label.removesuffix(' (Node)')}{capped})" if len(peers) > 1 else ""
+    return Target(f"{what}{named}, at `{durability}`", "at least", bound, "x", by_loop)
+
+
+def _worst(loop: str, results: Results, workload: str, figure: str) -> float | None:
+    """The worse of the two durabilities."""
+    values = [results.median(workload, lanework_cell(loop, each), figure) for each in DURABILITIES]
+    return max((value for value in values if value is not None), default=None)
+
+
+def _loop(results: Results) -> Iterator[Target]:
+    for durability in DURABILITIES:
+        peers = peers_at(results, "loop", durability)
+        yield _speed(results, "loop", durability, peers, "Loop: speed against the fastest peer", 3)
+    for what, bound, unit, figure in (
+        ("time of the last 50 turns against turns 51-100", 1.2, "x", "slowdown"),
+        ("file size a turn", 1.5, " kB", "turn_kb"),
+        ("peak memory", 50, " MiB", "peak_mib"),
+    ):
+        yield Target(f"Loop: {what}", "at most", bound, unit, _each_loop(_worst, results, "loop", figure))
+
+
+def _long(results: Results) -> Iterator[Target]:
+    def growth(loop: str, figure: str) -> float | None:
+        return _ratio(*(results.median("long", f"{loop} {length}", figure) for length in ("long", "short")))
+
+    lengths = f"{results.size('long', 'long_turns'):,} turns against {results.size('long', 'turns'):,}"
+    for what, figure in (("time", "turn_ms"), ("bytes", "turn_kb")):
+        yield Target(
+            f"Linear growth: {what} a turn, {lengths}", "at most", 1.2, "x", _each_loop(growth, figure)
+        )
+
+
+def _fanout(results: Results) -> Iterator[Target]:
+    node = [name for name in peers_at(results, "fanout", "process") if CONTENDERS[name].is_node]
+    yield _speed(results, "fanout", "process", node, "Fan-out: speed against pi-durable", 4)
+    for durability in DURABILITIES:
+        peers = [name for name in peers_at(results, "fanout", durability) if not CONTENDERS[name].is_node]
+        yield _speed(results, "fanout", durability, peers, "Fan-out: speed against the best Python peer", 10)
+    yield Target(
+        "Fan-out: peak memory", "at most", 80, " MiB", _each_loop(_worst, results, "fanout", "peak_mib")
+    )
+
+
+def _resting(results: Results) -> Iterator[Target]:
+    for state in ("idle", "waiting"):
+        added = {loop: results.median("resting", f"{loop} {state}", "added_mib") for loop in LOOPS}
+        sessions = results.size("resting", "resting_sessions")
+        once = " (one run)" if results.workloads["resting"]["repeats"] == 1 else ""
+        yield Target(f"Memory added by {sessions:,} {state} sessions{once}", "under", 20, " MiB", added)
+
+
+def _reopen(results: Results) -> Iterator[Target]:
+    def against(loop: str, above: str, below: str) -> float | None:
+        cells = (cell.format(lanework_cell(loop, "full")) for cell in (above, below))
+        return _ratio(*(results.median("reopen", cell, "seconds") for cell in cells))
+
+    yield Target(
+        "Reopen: time against LangGraph", "at most", 0.5, "x", _each_loop(against, "{}", "langgraph")
+    )
+    entries = results.size("reopen", "compacted_entries")
+    what = f"Reopen: time with {entries:,} compacted entries against none"
+    yield Target(what, "at most", 1.1, "x", _each_loop(against, "{} compacted", "{}"))
+
+
+def _adapters(results: Results) -> Iterator[Target]:
+    def share(loop: str, api: str, figure: str) -> float | None:
+        return _ratio(
+            *(results.median("adapters", f"{api} {loop}", f"{way}_{figure}") for way in ("lane", "sdk"))
+        )
+
+    for what, bound, figure in (
+        ("a request against the SDK's typed call", 0.5, "request_ms"),
+        ("a delta against the SDK's stream helper", 1, "delta_us"),
+    ):
+        for api in APIS:
+            yield Target(f"`{api}`: CPU {what}", "at most", bound, "x", _each_loop(share, api, figure))
+
+
+_TARGETS = {
+    "loop": _loop,
+    "long": _long,
+    "fanout": _fanout,
+    "resting": _resting,
+    "reopen": _reopen,
+    "adapters": _adapters,
+}

@@ -1,0 +1,170 @@
+"""The workloads: which programs run, at what size, how often and in what order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contenders import CONTENDERS, BenchError, Contender, Environment
+from benchmarks.results import Sample
+from benchmarks.trials import run_trial
+
+Samples = Iterator[tuple[str, Sample]]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    turns: int = 1000
+    long_turns: int = 10_000
+    sessions: int = 200
+    session_turns: int = 10
+    compacted_entries: int = 100_000
+    resting_sessions: int = 10_000
+    messages: int = 1000
+    requests: int = 3
+    reply_deltas: int = 1000
+    lanes: int = 1000
+    lane_deltas: int = 30
+    lane_rate: int = 10
+    sampled_turns: int = 400
+
+
+TINY = Sizes(
+    turns=110,
+    long_turns=220,
+    sessions=4,
+    session_turns=3,
+    compacted_entries=100,
+    resting_sessions=10,
+    messages=10,
+    requests=1,
+    reply_deltas=50,
+    lanes=5,
+    lane_deltas=5,
+    lane_rate=50,
+    sampled_turns=20,
+)
+
+
+@dataclass(frozen=True)
+class Bench:
+    environments: dict[str, Environment]
+    sizes: Sizes
+    cap: float | None
+    scratch: Path
+
+    @property
+    def contenders(self) -> list[Contender]:
+        return [CONTENDERS[name] for name in self.environments]
+
+    @property
+    def lanework(self) -> dict[str, Contender]:
+        """One Lanework for each event loop: at "process" durability, unless that was left out."""
+        by_loop: dict[str, Contender] = {}
+        for contender in self.contenders:
+            if contender.is_lanework:
+                by_loop.setdefault(contender.options["loop"], contender)
+        return by_loop
+
+    def run(self, contender: Contender, program: str, job: dict[str, Any], **files: Any) -> list[Sample]:
+        environment = self.environments[contender.name]
+        return run_trial(environment, program, contender.options | job, self.scratch, **files)
+
+    def turns(self, contender: Contender, job: dict[str, Any], **files: Any) -> Sample:
+        return self.run(contender, contender.program, {"sessions": 1} | job, **files)[0]
+
+    def session_file(self, contender: Contender) -> Path:
+        """Where the file of the contender's whole loop is kept."""
+        return self.scratch / f"{contender.name}.db"
+
+
+def loop(bench: Bench, repeats: int) -> Samples:
+    for contender in bench.contenders * repeats:
+        job = {"turns": bench.sizes.turns, "cap": bench.cap if contender.slow else None}
+        yield contender.name, bench.turns(contender, job, keep_as=bench.session_file(contender))
+
+
+def fanout(bench: Bench, repeats: int) -> Samples:
+    job = {"sessions": bench.sizes.sessions, "turns": bench.sizes.session_turns}
+    for contender in bench.contenders * repeats:
+        cap = None if contender.is_lanework or contender.is_node else bench.cap
+        yield contender.name, bench.turns(contender, job | {"cap": cap})
+
+
+def reopen(bench: Bench, repeats: int) -> Samples:
+    turns, cells = bench.sizes.turns, []
+    compacted = bench.scratch / "compacted.db"
+    for contender in bench.contenders:
+        if contender.slow:
+            continue
+        if not (file := bench.session_file(contender)).exists():
+            bench.turns(contender, {"turns": turns}, keep_as=file)
+        cells.append((contender.name, contender, file))
+        if contender.is_lanework:
+            if not compacted.exists():
+                bench.run(
+                    contender, "history", {"messages": bench.sizes.compacted_entries}, keep_as=compacted
+                )
+                bench.turns(contender, {"turns": turns}, start_from=compacted, keep_as=compacted)
+            cells.append((f"{contender.name} compacted", contender, compacted))
+    for cell, contender, file in cells * repeats:
+        sample = bench.turns(contender, {"turns": 0, "reopen": True}, start_from=file)
+        if not 2 * turns < sample["messages"] < 2 * turns + 10:
+            raise BenchError(f"{cell} sent {sample['messages']} messages after {turns} turns.")
+        yield cell, sample
+
+
+def long_loop(bench: Bench, repeats: int) -> Samples:
+    for name, contender in [*bench.lanework.items()] * repeats:
+        yield f"{name} short", bench.turns(contender, {"turns": bench.sizes.turns})
+        yield f"{name} long", bench.turns(contender, {"turns": bench.sizes.long_turns})
+
+
+def resting(bench: Bench, repeats: int) -> Samples:
+    for name, contender in [*bench.lanework.items()] * repeats:
+        for state in ("idle", "waiting"):
+            job = {"state": state, "sessions": bench.sizes.resting_sessions}
+            yield f"{name} {state}", bench.run(contender, "resting", job)[0]
+
+
+def help_imports(bench: Bench, repeats: int) -> Samples:
+    for contender in [*bench.lanework.values()][:1] * repeats:
+        yield "help", bench.run(contender, "help_imports", {})[0]
+
+
+def adapters(bench: Bench, repeats: int) -> Samples:
+    sizes = bench.sizes
+    job = {"messages": sizes.messages, "requests": sizes.requests, "deltas": sizes.reply_deltas}
+    # One process takes every sample, because importing the SDKs costs more than a sample does.
+    for contender in [*bench.lanework.values()][:1]:
+        for sample in bench.run(
+            contender, "adapters", job | {"loops": [*bench.lanework], "repeats": repeats}
+        ):
+            yield sample.pop("cell"), sample
+
+
+def streaming(bench: Bench, repeats: int) -> Samples:
+    job = {"lanes": bench.sizes.lanes, "deltas": bench.sizes.lane_deltas, "rate": bench.sizes.lane_rate}
+    for name, contender in [*bench.lanework.items()] * repeats:
+        yield name, bench.run(contender, "streaming", job)[0]
+
+
+def breakdown(bench: Bench, repeats: int) -> Samples:
+    for name, contender in bench.lanework.items():
+        job = {"turns": bench.sizes.sampled_turns, "repeats": repeats}
+        for sample in bench.run(contender, "breakdown", job):
+            yield name, sample
+
+
+# Each with its usual number of repeats. The long ones that have no peer take fewer.
+WORKLOADS: dict[str, tuple[Callable[[Bench, int], Samples], int]] = {
+    "loop": (loop, 5),
+    "fanout": (fanout, 5),
+    "reopen": (reopen, 5),
+    "long": (long_loop, 1),
+    "resting": (resting, 1),
+    "help": (help_imports, 5),
+    "adapters": (adapters, 5),
+    "streaming": (streaming, 3),
+    "breakdown": (breakdown, 3),
+}
