@@ -52,7 +52,7 @@ class RunSuspend(Event):
 
 
 @frozen(kw_only=True)
-class RunAbort(Event):
+class RunAbort(_RunGoes):
     """An abort was asked for. `run_end` follows once the tools have stopped."""
 
     type: ClassVar[str] = "run_abort"

@@ -142,7 +142,9 @@ async def _serve(
                     finally:
                         engine.stop()
                 await _close_clients(engine)
-                await anyio.to_thread.run_sync(store.close, limiter=own_thread)
+                # At the interpreter's exit no thread can start, and the store is closed on the loop below.
+                with contextlib.suppress(RuntimeError):
+                    await anyio.to_thread.run_sync(store.close, limiter=own_thread)
                 store.mailbox.post(delivery.cancel_scope.cancel)
         finally:
             store.close()

@@ -125,7 +125,7 @@ def abort(step: Step, reason: str, *, abandon: bool = False) -> None:
         return
     if not operation.aborting:
         if isinstance(operation, Run):
-            step.emit(events.RunAbort, reason=reason)
+            step.announce(events.RunAbort, reason=reason)
         else:
             step.emit(events.OperationAbort, kind=operation.type, reason=reason)
     queues.pause(step)

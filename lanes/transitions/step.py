@@ -92,7 +92,9 @@ class Step:
         operation = self.state.operation
         self.edit.add_event(event, self.lane, run or (operation.id if operation else None), fields)
 
-    def announce(self, event: type[events.RunStart | events.RunResume], **fields: Any) -> None:
+    def announce(
+        self, event: type[events.RunStart | events.RunResume | events.RunAbort], **fields: Any
+    ) -> None:
         state = self.state
         if state.parent is not None:
             fields |= {"parent_run": state.parent.run_id, "parent_call": state.parent.call_id}
