@@ -1,5 +1,6 @@
 """A runtime's limits, and the checks on what callers hand in."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from attrs import asdict, frozen
 
 from lanework.lanes.errors import LimitExceeded
 from lanework.providers import UsageError
-from lanework.providers.encoding import checked_json, dumps
+from lanework.providers.encoding import MAX_JSON_DEPTH, checked_json, dumps
 
 MAX_NAME = 512
 
@@ -27,19 +28,40 @@ class Limits:
     crash_tries: int = 4
     tool_threads: int = 64
     agent_depth: int = 8
+    json_depth: int = MAX_JSON_DEPTH
 
     def __attrs_post_init__(self) -> None:
         for name, value in asdict(self).items():
             checked_count(value, f"The limit {name}")
+        if self.json_depth > MAX_JSON_DEPTH:
+            raise UsageError(
+                f"The limit json_depth is at most {MAX_JSON_DEPTH}, or Python's stack would run out."
+            )
 
     def check_size(self, size: int, what: str) -> None:
         if size > self.input_bytes:
             raise LimitExceeded(f"{what} has {size:,} bytes; the limit input_bytes is {self.input_bytes:,}.")
 
     def checked_value(self, value: Any, what: str) -> Any:
+        self.check_size(self._least_size(value, what, 0, {}), what)
         value = checked_json(value, what)
         self.check_size(len(dumps(value).encode()), what)
         return value
+
+    def _least_size(self, value: Any, what: str, depth: int, known: dict[tuple[int, int], int]) -> int:
+        """Measure before copying: a value whose parts are shared can be small in memory and vast as JSON."""
+        if not isinstance(value, dict | list | tuple):
+            return len(value) if isinstance(value, str) else 1
+        if depth >= self.json_depth:
+            raise LimitExceeded(
+                f"{what} is nested deeper than the limit of {self.json_depth} levels (json_depth)."
+            )
+        if (key := (id(value), depth)) not in known:
+            size = 2
+            for part in itertools.chain(value, value.values()) if isinstance(value, dict) else value:
+                size += self._least_size(part, what, depth + 1, known)
+            known[key] = size
+        return known[key]
 
     def checked_metadata(self, metadata: dict[str, Any] | None) -> dict[str, Any]:
         if metadata is not None and not isinstance(metadata, dict):
