@@ -8,7 +8,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
@@ -19,6 +19,8 @@ from lanework.providers import LaneworkError, UsageError
 
 _T = TypeVar("_T")
 _UNSET = object()
+# A signal that lands on another thread, or just ahead of a wait, does not end that wait.
+_SIGNAL_CHECK_SECONDS = 0.25
 
 
 class Loop:
@@ -55,6 +57,7 @@ class Loop:
         scope = trio.CancelScope()
         outcome = self.start(function, scope)
         try:
+            _wait_for_any(outcome)
             return outcome.result()
         finally:
             if not outcome.done():
@@ -103,7 +106,7 @@ class Loop:
     @contextlib.contextmanager
     def enter(self, make: Callable[[], AbstractAsyncContextManager[_T]]) -> Iterator[_T]:
         """Keep an async context open, in one task, for a `with` block."""
-        entered: Future[tuple[_T, contextvars.Context] | None] = Future()
+        entered: Future[tuple[_T, contextvars.Context]] = Future()
         scope, leave = trio.CancelScope(), trio.Event()
 
         async def stay() -> None:
@@ -112,10 +115,8 @@ class Loop:
                 await leave.wait()
 
         left = self.start(stay, scope)
-        left.add_done_callback(lambda _: entered.done() or entered.set_result(None))
         try:
-            # Without a value, the task has ended, and its result raises the reason.
-            value, variables = entered.result() or left.result()
+            value, variables = when_ready(entered, left)
             with _adopting(variables):
                 yield value
         finally:
@@ -131,6 +132,19 @@ class Loop:
         async with trio.open_nursery() as self._tasks:
             ready.set_result(trio.lowlevel.current_trio_token())
             await self._has_begun.wait()
+
+
+def when_ready(ready: Future[_T], task: Future[Any]) -> _T:
+    """Return what a task hands out while it goes on, or raise what ended it before that."""
+    _wait_for_any(ready, task)
+    if not ready.done():
+        task.result()
+    return ready.result()
+
+
+def _wait_for_any(*futures: Future[Any]) -> None:
+    while not wait(futures, _SIGNAL_CHECK_SECONDS, FIRST_COMPLETED).done:
+        pass
 
 
 @contextlib.contextmanager

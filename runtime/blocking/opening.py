@@ -12,7 +12,7 @@ import trio
 
 from lanework import runtime as aio
 from lanework.runtime.blocking.handles import Runtime
-from lanework.runtime.blocking.loop import Loop
+from lanework.runtime.blocking.loop import Loop, when_ready
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -51,7 +51,7 @@ def start_runtime(*args: Any, **options: Any) -> Runtime:
 
 def _start(opening: AbstractAsyncContextManager[aio.Runtime]) -> tuple[Runtime, Future[Any]]:
     loop, scope = Loop(), trio.CancelScope()
-    opened: Future[aio.Runtime | None] = Future()
+    opened: Future[aio.Runtime] = Future()
 
     async def keep_open() -> None:
         async with opening as inner:
@@ -62,10 +62,8 @@ def _start(opening: AbstractAsyncContextManager[aio.Runtime]) -> tuple[Runtime, 
                 loop.ended_by = fault
 
     ended = loop.start(keep_open, scope)
-    ended.add_done_callback(lambda _: opened.done() or opened.set_result(None))
     try:
-        # Without a runtime, the task has ended, and its result raises the reason.
-        return Runtime(loop, opened.result() or ended.result()), ended
+        return Runtime(loop, when_ready(opened, ended)), ended
     except BaseException:
         loop.post(scope.cancel)
         raise

@@ -201,7 +201,7 @@ def test_ctrl_c_ends_the_wait_and_leaves_the_run_going():
     release = threading.Event()
 
     def work() -> str:
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)  # The hard case: it lands on a thread other than the main one.
         release.wait()
         return "worked"
 
