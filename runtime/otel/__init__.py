@@ -1,0 +1,12 @@
+"""OpenTelemetry spans for runs, requests and tools. It needs the extra `otel`."""
+
+import importlib.util
+
+if not (importlib.util.find_spec("opentelemetry") and importlib.util.find_spec("opentelemetry.trace")):
+    raise ModuleNotFoundError(
+        "Tracing needs OpenTelemetry: pip install 'lanework[otel]'", name="opentelemetry"
+    )
+
+from lanework.runtime.otel.tracing import Tracing
+
+__all__ = ["Tracing"]
