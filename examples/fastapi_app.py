@@ -171,5 +171,5 @@ async def stop(lane: OwnLane, run: Field) -> dict[str, str]:
     """It names the run, so that a late click cannot stop the next one."""
     verdict = await lane.abort(run)
     if verdict == "aborted":
-        await lane.clear_queue()
+        await lane.resume_queue()  # An abort pauses the messages that were waiting their turn.
     return {"verdict": verdict}
