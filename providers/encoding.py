@@ -66,9 +66,12 @@ def to_json(record: Any) -> Any:
 
 
 def dumps(data: Any) -> str:
-    """Return compact JSON that is always valid UTF-8: lone surrogates are kept as escapes."""
-    text = _encode(data)
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+    return as_utf8(_encode(data))
+
+
+def as_utf8(json_text: str) -> str:
+    """Make JSON valid UTF-8, by keeping its lone surrogates as escapes."""
+    return json_text if json_text.isascii() else json_text.encode("utf-8", "backslashreplace").decode()
 
 
 def checked_json(value: Any, what: str, _depth: int = 0) -> Any:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import attrs
-import orjson
 
 from lanework.lanes.entries import Entry, MessageEntry
 from lanework.lanes.events import EVENT_TYPES, EntryAdded, Event, MessageEnd, ToolEnd
 from lanework.lanes.journal import EventParts
-from lanework.providers.encoding import compact_converter, converter, dumps
+from lanework.providers.encoding import as_utf8, compact_converter, converter
 from lanework.runtime.store.database import Damaged
 
 _T = TypeVar("_T")
@@ -22,16 +21,16 @@ _DEFAULTS = {
 }
 _NO_HEADER: dict[str, Any] = {"session": "", "lane": None, "run": None, "time": 0.0, "seq": None}
 
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=compact_converter.unstructure
+).encode
+
 ENTRY_COLUMNS = "session, seq, parent_session, parent_seq, time, body"
 
 
 def dump(data: Any) -> str:
     """Return JSON for data that may hold records."""
-    try:
-        return orjson.dumps(data, default=compact_converter.unstructure).decode()
-    except TypeError:
-        # orjson is several times faster, but takes neither lone surrogates nor integers past 64 bits.
-        return dumps(compact_converter.unstructure(data))
+    return as_utf8(_encode(data))
 
 
 def load(text: str) -> Any:
