@@ -1,6 +1,7 @@
 """Who takes part, at which versions, and how each gets an environment of its own."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -30,8 +31,8 @@ class Contender:
     program: str
     packages: tuple[str, ...] = ()
     options: dict[str, str] = field(default_factory=dict)
-    # Too slow to wait for in the loop, so it leaves no whole session to reopen.
-    slow: bool = False
+    # How many of its runs of the loop go to the end, whatever the cap. Reopening needs one.
+    whole_loops: float = math.inf
 
     @property
     def is_lanework(self) -> bool:
@@ -59,7 +60,9 @@ PEERS = [
         "turns_pi.mjs",
         tuple(f"@earendil-works/{name}@1.6.1" for name in ("pi-durable", "pi-ai", "pi-schema", "chord")),
     ),
-    Contender("pi-python", "pi-durable-python", "turns_pi_python", ("pi-durable-python==1.4.0",)),
+    Contender(
+        "pi-python", "pi-durable-python", "turns_pi_python", ("pi-durable-python==1.4.0",), whole_loops=1
+    ),
     Contender(
         "langgraph",
         "LangGraph",
@@ -73,14 +76,14 @@ PEERS = [
         ),
     ),
     Contender(
-        "openai-agents", "OpenAI Agents SDK", "turns_openai_agents", ("openai-agents==0.28.0",), slow=True
+        "openai-agents", "OpenAI Agents SDK", "turns_openai_agents", ("openai-agents==0.28.0",), whole_loops=0
     ),
     Contender(
         "pydantic-ai",
         "Pydantic AI + DBOS",
         "turns_pydantic_ai",
         ("pydantic-ai-slim[dbos]==2.82.0", "dbos==3.9.0"),
-        slow=True,
+        whole_loops=0,
     ),
 ]
 CONTENDERS = {each.name: each for each in (*LANEWORK, *PEERS)}

@@ -66,7 +66,7 @@ def _medians(results: Results, workload: str, cell: str, *names: str) -> list[st
 
 
 def _spread(values: list[float]) -> str:
-    return f"{number(min(values))} to {number(max(values))}"
+    return "" if len(values) == 1 else f"{number(min(values))} to {number(max(values))}"
 
 
 def _targets(results: Results) -> Blocks:
@@ -99,7 +99,7 @@ def _peer_wins(results: Results) -> Blocks:
             durability = results.durability(workload, peer.name)
             ours = [results.median(workload, lanework_cell(loop, durability), figure) for loop in LOOPS]
             if any(value is not None and theirs < value for value in ours):
-                capped = ", capped" if results.is_capped(workload, peer.name) else ""
+                capped = ", capped" if results.is_capped(workload, peer.name, figure) else ""
                 rows.append([what, peer.label + capped, number(theirs), *map(number, ours)])
     if rows:
         yield "## Where a peer wins"

@@ -11,6 +11,8 @@ Sample = dict[str, Any]
 
 # SQLite's numbers for NORMAL and FULL.
 _DURABILITY = {1: "process", 2: "full"}
+# These come from capped runs only when there is no other.
+_OF_A_WHOLE_RUN = ("turn_kb", "peak_mib")
 
 
 class Results:
@@ -37,14 +39,18 @@ class Results:
         return self.workloads.get(workload, {}).get("cells", {})
 
     def values(self, workload: str, cell: str, figure: str) -> list[Any]:
-        return [sample[figure] for sample in self.cells(workload).get(cell, ()) if figure in sample]
+        samples = self.cells(workload).get(cell, [])
+        if figure in _OF_A_WHOLE_RUN:
+            samples = [each for each in samples if not each.get("capped")] or samples
+        return [sample[figure] for sample in samples if figure in sample]
 
     def median(self, workload: str, cell: str, figure: str) -> float | None:
         values = self.values(workload, cell, figure)
         return statistics.median(values) if values else None
 
-    def is_capped(self, workload: str, cell: str) -> bool:
-        return any(self.values(workload, cell, "capped"))
+    def is_capped(self, workload: str, cell: str, figure: str = "turn_ms") -> bool:
+        capped = [each.get("capped", False) for each in self.cells(workload).get(cell, ())]
+        return all(capped) if figure in _OF_A_WHOLE_RUN else any(capped)
 
     def durability(self, workload: str, cell: str) -> str:
         """Go by the pragma that the contender's own connection reported."""

@@ -66,8 +66,9 @@ def _speed(
         loop: _ratio(theirs, results.median(workload, lanework_cell(loop, durability), "turn_ms"))
         for loop in LOOPS
     }
-    capped = ", capped" if results.is_capped(workload, fastest) else ""
-    named = f" ({CONTENDERS[fastest].label.removesuffix(' (Node)')}{capped})" if len(peers) > 1 else ""
+    notes = [CONTENDERS[fastest].label.removesuffix(" (Node)")] if fastest else []
+    notes += ["capped"] if results.is_capped(workload, fastest) else []
+    named = f" ({', '.join(notes)})" if notes and notes[0] not in what else ""
     return Target(f"{what}{named}, at `{durability}`", "at least", bound, "x", by_loop)
 
 
@@ -135,7 +136,7 @@ def _reopen(results: Results) -> Iterator[Target]:
 def _adapters(results: Results) -> Iterator[Target]:
     def share(loop: str, api: str, figure: str) -> float | None:
         return _ratio(
-            *(results.median("adapters", f"{api} {loop}", f"{way}_{figure}") for way in ("lane", "sdk"))
+            *(results.median("adapters", f"{api} {loop}", f"{way}_{figure}") for way in ("adapter", "sdk"))
         )
 
     for what, bound, figure in (
@@ -143,7 +144,9 @@ def _adapters(results: Results) -> Iterator[Target]:
         ("a delta against the SDK's stream helper", 1, "delta_us"),
     ):
         for api in APIS:
-            yield Target(f"`{api}`: CPU {what}", "at most", bound, "x", _each_loop(share, api, figure))
+            yield Target(
+                f"`{api}` adapter: CPU {what}", "at most", bound, "x", _each_loop(share, api, figure)
+            )
 
 
 _TARGETS = {

@@ -63,7 +63,7 @@ def run_trial(
                 sample["turn_kb"] = size / sample["turns"] / 1000
         if keep_as is not None:
             if Path(f"{path}-wal").exists():
-                _query(path, "PRAGMA wal_checkpoint(TRUNCATE)")
+                raise BenchError(f"{program} did not close its file.")
             path.replace(keep_as)
     return samples
 
@@ -74,12 +74,8 @@ def _size(path: Path) -> int:
 
 def _size_when_cut_off(path: Path) -> int:
     """Leave out the log, and the first page of each table and index, which a whole run would spread thin."""
-    roots = "SELECT count(*) FROM sqlite_master WHERE rootpage"
-    return _query(
-        path, f"SELECT (page_count - ({roots})) * page_size FROM pragma_page_count, pragma_page_size"
-    )
-
-
-def _query(path: Path, sql: str) -> int:
     with contextlib.closing(sqlite3.connect(path)) as db:
-        return db.execute(sql).fetchone()[0]
+        return db.execute(
+            "SELECT (page_count - (SELECT count(*) FROM sqlite_master WHERE rootpage)) * page_size"
+            " FROM pragma_page_count, pragma_page_size"
+        ).fetchone()[0]

@@ -1,6 +1,8 @@
 """The workloads: which programs run, at what size, how often and in what order."""
 
+import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,9 +81,14 @@ class Bench:
 
 
 def loop(bench: Bench, repeats: int) -> Samples:
-    for contender in bench.contenders * repeats:
-        job = {"turns": bench.sizes.turns, "cap": bench.cap if contender.slow else None}
-        yield contender.name, bench.turns(contender, job, keep_as=bench.session_file(contender))
+    for repeat, contender in itertools.product(range(repeats), bench.contenders):
+        if repeat < contender.whole_loops:
+            sample = bench.turns(
+                contender, {"turns": bench.sizes.turns}, keep_as=bench.session_file(contender)
+            )
+        else:
+            sample = bench.turns(contender, {"turns": bench.sizes.turns, "cap": bench.cap})
+        yield contender.name, sample
 
 
 def fanout(bench: Bench, repeats: int) -> Samples:
@@ -95,7 +102,7 @@ def reopen(bench: Bench, repeats: int) -> Samples:
     turns, cells = bench.sizes.turns, []
     compacted = bench.scratch / "compacted.db"
     for contender in bench.contenders:
-        if contender.slow:
+        if not contender.whole_loops:
             continue
         if not (file := bench.session_file(contender)).exists():
             bench.turns(contender, {"turns": turns}, keep_as=file)
@@ -121,10 +128,13 @@ def long_loop(bench: Bench, repeats: int) -> Samples:
 
 
 def resting(bench: Bench, repeats: int) -> Samples:
-    for name, contender in [*bench.lanework.items()] * repeats:
-        for state in ("idle", "waiting"):
-            job = {"state": state, "sessions": bench.sizes.resting_sessions}
-            yield f"{name} {state}", bench.run(contender, "resting", job)[0]
+    def measure(cell: tuple[str, str]) -> tuple[str, Sample]:
+        job = {"state": cell[1], "sessions": bench.sizes.resting_sessions}
+        return " ".join(cell), bench.run(bench.lanework[cell[0]], "resting", job)[0]
+
+    # Nothing here is timed, so the processes may run side by side.
+    with ThreadPoolExecutor() as pool:
+        yield from pool.map(measure, [*itertools.product(bench.lanework, ("idle", "waiting"))] * repeats)
 
 
 def help_imports(bench: Bench, repeats: int) -> Samples:
