@@ -1,0 +1,258 @@
+"""Playing a stored lane's turns to today's agent in a scratch runtime, and noting what it does."""
+
+import inspect
+import json
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from attrs import Factory, define, evolve
+
+from lanework.hooks import (
+    FinishedTurn,
+    PlannedCall,
+    PlannedRequest,
+    RunInfo,
+    after_turn,
+    before_request,
+    before_tool,
+)
+from lanework.lanes import Agent, CustomEntry, Event, Lane, MessageEntry, Pending, RunResult, Tool, events
+from lanework.providers import (
+    AssistantMessage,
+    Image,
+    ModelError,
+    Request,
+    ScriptedModel,
+    Text,
+    ToolCall,
+    ToolResultMessage,
+    ToolSpec,
+    UserMessage,
+)
+from lanework.runtime import RunFailed, ToolResult, open_runtime
+from lanework.runtime.replay.content import ENGINE_ID
+from lanework.runtime.replay.stored import Happenings, Said, StoredCall, StoredLane
+
+# A call's hooks and its function run in one task, and a tool need not take a ToolContext.
+_current_call: ContextVar[str] = ContextVar("current_call")
+
+
+@define
+class Seen:
+    """What today's agent did at one turn. `before` has the texts that were added ahead of its request."""
+
+    before: list[str] = Factory(list)
+    setup: tuple[str, tuple[ToolSpec, ...]] | None = None
+    call_ids: list[str] = Factory(list)
+    # Pairs of a kind of difference and what it is.
+    problems: list[tuple[str, str]] = Factory(list)
+
+
+class Rerun:
+    """`seen` has an item for each turn, and one for the end. `played` counts the replies given."""
+
+    def __init__(self, stored: StoredLane, agent: Agent, *, live: bool) -> None:
+        self.seen = [Seen() for _ in range(len(stored.turns) + 1)]
+        self.happenings = Happenings()
+        self.played = 0
+        self._stored = stored
+        self._live = live
+        self._run_began_at = 0
+        self._ids: dict[str, str] = {}
+        self._calls: dict[str, StoredCall] = {}
+        self.live_calls: set[str] = set()
+        self._agent = agent.replace(
+            model=ScriptedModel(self._reply, name=agent.model.name),
+            models=(),
+            fallbacks=(),
+            api_key=None,
+            tools=[self._stand_in(tool) for tool in agent.tools],
+            hooks=[
+                before_request(self._note_request),
+                before_tool(self._note_call),
+                # These read a provider's own format, and no provider is here.
+                *[hook for hook in agent.hooks if hook.point != "before_payload"],
+                after_turn(self._steer),
+            ],
+            steering_mode="all",
+            max_turns=stored.max_turns or agent.max_turns,
+        )
+
+    async def play(self, context: Callable[[RunInfo], Any] | None) -> None:
+        turns = self._stored.turns
+        async with open_runtime(":memory:", self._agent, context=context, listeners=[self._note]) as runtime:
+            session = await runtime.session(self._stored.session, metadata=self._stored.metadata)
+            self._lane = await session.lane(self._stored.name)
+            while self.played < len(turns):
+                result = await self._run(self._lane)
+                await self._lane.clear_queue()
+                if self._run_is_over():
+                    continue
+                if result.failure is not None:
+                    failure = f"the run now fails ({result.failure.kind}): {result.failure.message}"
+                    self.seen[self.played].problems.append(("run", failure))
+                    return
+                self.seen[self.played].problems.append(("run", "the run now ends before this reply."))
+
+    def in_todays_ids(self, data: Any) -> Any:
+        return json.loads(ENGINE_ID.sub(lambda match: self._ids.get(match[0], match[0]), json.dumps(data)))
+
+    def stored_content(self, result: ToolResultMessage) -> list[Text | Image]:
+        return [
+            Text(self.in_todays_ids(each.text)) if isinstance(each, Text) else each for each in result.content
+        ]
+
+    async def _run(self, lane: Lane) -> RunResult:
+        self._run_began_at, turn = self.played, self._stored.turns[self.played]
+        inputs, metadata = self._missing_inputs([]), turn.run.metadata if turn.run else None
+        # What the host added behind the prompt has to go in ahead of it here.
+        prompts = [each for each in inputs if isinstance(each.content, UserMessage)]
+        for each in inputs:
+            if not prompts or each is not prompts[-1]:
+                await self._add(each, lane.append_message)
+        if prompts:
+            assert isinstance(prompts[-1].content, UserMessage)
+            submission = await lane.submit(prompts[-1].content, metadata=metadata)
+        elif self.played and self._stored.turns[self.played - 1].calls:
+            submission = await lane.continue_run()
+        else:
+            turn.before.append(Said(UserMessage("Continue.")))
+            submission = await lane.submit("Continue.", metadata=metadata)
+        try:
+            while (result := await submission.result()).status == "waiting":
+                await self._decide(lane, result.pending[0])
+        except RunFailed as failed:
+            return failed.result
+        return result
+
+    async def _decide(self, lane: Lane, pending: Pending) -> None:
+        was = self._calls[pending.call_id].happened
+        answered = len(self.happenings[pending.call_id].answers)
+        if pending.kind == "approval" and was is not None and was.denial is not None:
+            await lane.deny(pending.id, reason=was.denial.reason)
+        elif pending.kind == "approval":
+            await lane.approve(pending.id)
+        elif (
+            pending.kind == "question"
+            and was
+            and answered < len(was.answers)
+            and _fits(pending, was.answers[answered])
+        ):
+            await lane.answer(pending.id, was.answers[answered])
+        else:
+            problem = (
+                f"the call of {pending.tool} waits for a {pending.kind} that the session does not supply."
+            )
+            self.seen[self.played - 1].problems.append(("waits", problem))
+            await lane.abort()
+
+    def _run_is_over(self) -> bool:
+        """Whether the stored run has no further reply."""
+        turns = self._stored.turns
+        return self.played == len(turns) or (
+            self.played > self._run_began_at and turns[self.played].starts_run
+        )
+
+    def _reply(self, request: Request) -> AssistantMessage | ModelError:
+        if request.purpose != "turn":
+            return ModelError("invalid_request", "A stored session holds no reply to a side request.")
+        if self._run_is_over():
+            last = self._stored.turns[self.played - 1]
+            if (
+                not last.calls
+                and last.reply.stop != "pause"
+                and (last.run is None or last.run.status == "completed")
+            ):
+                self.seen[self.played - 1].problems.append(("run", "the run ended here, and now goes on."))
+            return ModelError("invalid_request", "The stored run ends here.")
+        reply = self._stored.turns[self.played].reply
+        self.played += 1
+        content = [
+            evolve(block, args=self.in_todays_ids(block.args)) if isinstance(block, ToolCall) else block
+            for block in reply.content
+        ]
+        return evolve(reply, content=content, model=reply.model or self._agent.model.name)
+
+    def _missing_inputs(self, coming: list[str]) -> list[Said]:
+        """Without events to say who made a message, it is an input unless today's hooks make it."""
+        said = self._stored.turns[self.played].before
+        present = Counter[str | None](self.seen[self.played].before + coming) - Counter(
+            text_of(each) for each in said if each.made
+        )
+        missing = []
+        for each in said:
+            if not each.made and present[text_of(each)]:
+                present[text_of(each)] -= 1
+            elif not each.made:
+                missing.append(each)
+        return missing
+
+    async def _steer(self, turn: FinishedTurn) -> None:
+        if not self._run_is_over():
+            for each in self._missing_inputs([message.text for message in turn.appended]):
+                is_user = isinstance(each.content, UserMessage)
+                await self._add(each, self._lane.steer if is_user else self._lane.append_message)
+
+    async def _add(self, said: Said, verb: Callable[[Any], Any]) -> None:
+        if isinstance(said.content, CustomEntry):
+            # A tool or hook of today's may write its own, so these are not compared.
+            await self._lane.append_custom(said.content.kind, said.content.data)
+        else:
+            await verb(said.content)
+
+    def _note_request(self, request: PlannedRequest) -> None:
+        if request.purpose == "turn" and not self._run_is_over():
+            self.seen[self.played].setup = request.system_prompt, request.tools
+
+    def _note_call(self, call: PlannedCall) -> None:
+        _current_call.set(call.id)
+
+    def _note(self, event: Event) -> None:
+        self.happenings.note(event)
+        if isinstance(event, events.HandlerError) and event.handler not in self._stored.failed_handlers:
+            problem = f"the {event.handler} fails: {event.error}"
+            self.seen[max(self.played - 1, 0)].problems.append(("hook", problem))
+        if not (isinstance(event, events.EntryAdded) and isinstance(event.entry, MessageEntry)):
+            return
+        message = event.entry.message
+        if isinstance(message, AssistantMessage) and event.entry.setup is not None:
+            for call, stored in zip(
+                message.tool_calls, self._stored.turns[self.played - 1].calls, strict=False
+            ):
+                self._ids[stored.call.id], self._calls[call.id] = call.id, stored
+                self.seen[self.played - 1].call_ids.append(call.id)
+        elif not isinstance(message, ToolResultMessage):
+            self.seen[self.played].before.append(message.text)
+
+    def _stand_in(self, tool: Tool) -> Tool:
+        """Sub-agents need a model and background tasks keep no order, so those are never live."""
+        is_live = self._live and tool.agent is None and not tool.background
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            stored = self._calls[_current_call.get()]
+            # What was refused or cut off then is not done for real now.
+            if is_live and stored.ran and not stored.is_accident:
+                self.live_calls.add(_current_call.get())
+                return tool.function(*args, **kwargs)
+            if (result := stored.result) is None:
+                return ToolResult("No result was stored.", is_error=True)
+            return ToolResult(self.stored_content(result), details=result.details, is_error=result.is_error)
+
+        async def on_the_loop(*args: Any, **kwargs: Any) -> Any:
+            result = call(*args, **kwargs)
+            return await result if inspect.isawaitable(result) else result
+
+        return evolve(tool, function=call if is_live and not tool.is_async else on_the_loop, background=False)
+
+
+def text_of(said: Said) -> str | None:
+    return None if isinstance(said.content, CustomEntry) else said.content.text
+
+
+def _fits(question: Pending, answer: str | list[str]) -> bool:
+    choices = [answer] if isinstance(answer, str) else answer
+    return (question.multiple or len(choices) == 1) and (
+        question.free_text or set(choices) <= set(question.options)
+    )

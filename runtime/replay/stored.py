@@ -1,0 +1,197 @@
+"""Reading a stored lane as a list of turns, each with what came before it and what its calls met.
+
+Entries say what was said, and events say why: who made a message, whether a call ran, what a person
+decided. Imported entries have no events, so there those things stay unknown.
+"""
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import Any
+
+from attrs import Factory, define
+
+from lanework.lanes import BranchSummaryEntry, CustomEntry, Entry, Event, MessageEntry, RunRecord, events
+from lanework.providers import AssistantMessage, Request, ToolCall, ToolResultMessage, UserMessage
+from lanework.runtime import Lane, Runtime, Session, SessionNotFound
+
+# How results begin that tell of an abort, a crash or the session's policy, and not of the agent.
+_ACCIDENTS = (
+    "Not run: the run ended",
+    "Cancelled before it finished",
+    "Cancelled, but it could not be stopped",
+    "Interrupted, outcome unknown",
+    "The call ran, but its result is withheld",
+    "Blocked: this session is read-only",
+)
+
+
+@define
+class Happened:
+    """What events tell of one call. `args` are those that it ran with, if it ran."""
+
+    args: dict[str, Any] | None = None
+    asked: bool = False
+    denial: events.ApprovalResolved | None = None
+    answers: list[Any] = Factory(list)
+    result: ToolResultMessage | None = None
+
+
+class Happenings(defaultdict[str, Happened]):
+    """By call id."""
+
+    def __init__(self) -> None:
+        super().__init__(Happened)
+
+    def note(self, event: Event) -> None:
+        match event:
+            case events.ToolStart():
+                self[event.call_id].args = event.args
+            case events.ToolEnd():
+                self[event.result.call_id].result = event.result
+            case events.ApprovalRequested():
+                self[event.request.call_id].asked = True
+            case events.ApprovalResolved():
+                self[event.call_id].asked = True
+                self[event.call_id].denial = None if event.approved else event
+            case events.QuestionAnswered() if event.rule is None:
+                self[event.call_id].answers.append(event.answer)
+
+
+@define
+class StoredCall:
+    call: ToolCall
+    happened: Happened | None
+    result: ToolResultMessage | None = None
+
+    @property
+    def is_accident(self) -> bool:
+        return self.result is None or (self.result.is_error and self.result.text.startswith(_ACCIDENTS))
+
+    @property
+    def ran(self) -> bool | None:
+        if self.happened is not None:
+            return self.happened.args is not None
+        return True if self.result is not None and not self.result.is_error else None
+
+
+@define
+class Said:
+    """Something between two replies. What a hook or the engine `made` is today's agent's to make again."""
+
+    content: UserMessage | AssistantMessage | CustomEntry
+    made: bool = False
+
+
+@define
+class Turn:
+    entry: MessageEntry
+    reply: AssistantMessage
+    before: list[Said]
+    calls: list[StoredCall]
+    starts_run: bool
+    run: RunRecord | None
+    # One that had this turn's system prompt and tools. Imported turns have none.
+    request: Request | None = None
+
+
+@define(kw_only=True)
+class StoredLane:
+    session: str
+    name: str
+    metadata: dict[str, Any]
+    max_turns: int | None
+    chose_tools: bool
+    failed_handlers: set[str]
+    turns: list[Turn] = Factory(list)
+    last_words: list[Said] = Factory(list)
+
+
+async def read_lane(runtime: Runtime, session_id: str, name: str) -> StoredLane:
+    session = await runtime.session(session_id, create=False)
+    lane = await session.lane(name, create=False)
+    entries, overrides = await lane.entries(), (await lane.state()).overrides
+    past, runs = await _past(runtime, session)
+    stored = StoredLane(
+        session=session_id,
+        name=name,
+        metadata=(await session.info()).metadata,
+        max_turns=overrides.get("max_turns"),
+        chose_tools=any(
+            isinstance(each, events.ConfigUpdate) and "active_tools" in each.changed for each in past
+        ),
+        failed_handlers={each.handler for each in past if isinstance(each, events.HandlerError)},
+    )
+    happenings, run_of, made, replied = Happenings(), {}, set(), set()
+    for event, following in pairwise([*past, None]):
+        assert event is not None
+        happenings.note(event)
+        if isinstance(event, events.MessageEnd):
+            replied.add(event.run)
+        elif isinstance(event, events.EntryAdded):
+            run_of[event.entry.id] = runs.get(event.run or "")
+            is_input = isinstance(following, events.QueueUpdate) and following.status == "delivered"
+            if event.run is not None and event.run in replied and not is_input:
+                made.add(event.entry.id)
+    _split(stored, entries, happenings, run_of, made)
+    await _add_requests(lane, stored.turns)
+    return stored
+
+
+async def _past(runtime: Runtime, session: Session) -> tuple[list[Event], dict[str, RunRecord]]:
+    """The events and runs of a session and of those that it was forked from."""
+    past: list[Event] = []
+    runs: dict[str, RunRecord] = {}
+    seen = set()
+    while session.id not in seen:
+        seen.add(session.id)
+        past[:0], after = await session.past_events(), None
+        while page := await runtime.runs(session=session.id, after=after):
+            runs.update({run.id: run for run in page})
+            after = page[-1]
+        try:
+            session = await runtime.session((await session.info()).forked_from or session.id, create=False)
+        except SessionNotFound:
+            break
+    return past, runs
+
+
+def _split(
+    stored: StoredLane,
+    entries: list[Entry],
+    happenings: Happenings,
+    run_of: dict[str, RunRecord | None],
+    made: set[str],
+) -> None:
+    turns, goes_on = stored.turns, False
+    for entry in entries:
+        if isinstance(entry, CustomEntry | BranchSummaryEntry):
+            stored.last_words.append(
+                Said(entry if isinstance(entry, CustomEntry) else UserMessage(entry.summary))
+            )
+        if not isinstance(entry, MessageEntry):
+            continue
+        message = entry.message
+        if isinstance(message, ToolResultMessage):
+            waiting = [each for each in turns[-1].calls if each.result is None] if turns else []
+            # Imported calls may share an id.
+            if own := [each for each in waiting if each.call.id == message.call_id]:
+                next((each for each in own if each.call.name == message.name), own[0]).result = message
+        elif isinstance(message, AssistantMessage) and message.is_fragment:
+            goes_on = False
+        elif isinstance(message, AssistantMessage) and (entry.setup or message.model or message.tool_calls):
+            run, known = run_of.get(entry.id), entry.id in run_of
+            calls = [StoredCall(call, happenings[call.id] if known else None) for call in message.tool_calls]
+            starts_run = not turns or (run is not turns[-1].run if run or turns[-1].run else not goes_on)
+            turns.append(Turn(entry, message, stored.last_words, calls, starts_run, run))
+            stored.last_words, goes_on = [], bool(calls) or message.stop == "pause"
+        elif any(getattr(block, "text", "an image").strip() for block in message.content):
+            stored.last_words.append(Said(message, made=entry.id in made))
+
+
+async def _add_requests(lane: Lane, turns: list[Turn]) -> None:
+    requests: dict[str, Request] = {}
+    for turn in turns:
+        if (setup := turn.entry.setup) is not None:
+            if setup not in requests:
+                requests[setup] = await lane.request_for(turn.entry.id)
+            turn.request = requests[setup]
