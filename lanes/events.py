@@ -10,7 +10,8 @@ from lanework.providers import AssistantMessage, Delta, ToolResultMessage, Usage
 from lanework.providers.read_only import read_only
 
 
-@frozen(kw_only=True)
+# No slots: attrs builds a slotted class twice, and every program waits for these to be built.
+@frozen(kw_only=True, slots=False)
 class Event:
     """`seq` counts a session's stored events from 1, without gaps. It is None on live-only events."""
 
@@ -22,7 +23,7 @@ class Event:
     seq: int | None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class _RunGoes(Event):
     """`metadata` is that of the run's input. A sub-agent's run names the run and the call it works for."""
 
@@ -32,12 +33,12 @@ class _RunGoes(Event):
     parent_call: str | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RunStart(_RunGoes):
     type: ClassVar[str] = "run_start"
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RunResume(_RunGoes):
     """Text that was streamed for an unfinished reply is void."""
 
@@ -45,13 +46,13 @@ class RunResume(_RunGoes):
     after: Literal["crash", "close", "waiting"]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RunSuspend(Event):
     type: ClassVar[str] = "run_suspend"
     reason: Literal["close", "waiting"]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RunAbort(_RunGoes):
     """An abort was asked for. `run_end` follows once the tools have stopped."""
 
@@ -59,7 +60,7 @@ class RunAbort(_RunGoes):
     reason: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RunEnd(Event):
     type: ClassVar[str] = "run_end"
     status: Outcome
@@ -67,14 +68,14 @@ class RunEnd(Event):
     failure: Failure | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class OperationAbort(Event):
     type: ClassVar[str] = "operation_abort"
     kind: OperationKind
     reason: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TurnStart(Event):
     """`turn` counts within the run, from 1."""
 
@@ -82,20 +83,20 @@ class TurnStart(Event):
     turn: int
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TurnEnd(Event):
     type: ClassVar[str] = "turn_end"
     turn: int
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class MessageStart(Event):
     """The model's reply is about to be requested. Other messages show as `entry_added` alone."""
 
     type: ClassVar[str] = "message_start"
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class MessageUpdate(Event):
     """Live only."""
 
@@ -103,7 +104,7 @@ class MessageUpdate(Event):
     delta: Delta
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class MessageEnd(Event):
     """`message` is None when the run ended before the model said anything."""
 
@@ -111,7 +112,7 @@ class MessageEnd(Event):
     message: AssistantMessage | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ToolStart(Event):
     """Comes again each time that a woken or replayed call runs. A refused call has only `tool_end`."""
 
@@ -121,7 +122,7 @@ class ToolStart(Event):
     args: dict[str, Any]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ToolUpdate(Event):
     """Live only."""
 
@@ -131,19 +132,19 @@ class ToolUpdate(Event):
     progress: Any
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ToolEnd(Event):
     type: ClassVar[str] = "tool_end"
     result: ToolResultMessage
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class EntryAdded(Event):
     type: ClassVar[str] = "entry_added"
     entry: Entry
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class QueueUpdate(Event):
     """An input entered the queue, changed in it or left it."""
 
@@ -153,7 +154,7 @@ class QueueUpdate(Event):
     status: InputStatus
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RetryStart(Event):
     """Try number `attempt` failed, and the text streamed for it is void. The next is `delay` seconds off."""
 
@@ -163,13 +164,13 @@ class RetryStart(Event):
     failure: Failure
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RetryEnd(Event):
     type: ClassVar[str] = "retry_end"
     succeeded: bool
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ModelFallback(Event):
     """`model` takes over from `failed` for the rest of the run. Text streamed for the failed try is void."""
 
@@ -179,13 +180,13 @@ class ModelFallback(Event):
     failure: Failure
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class CompactionStart(Event):
     type: ClassVar[str] = "compaction_start"
     reason: CompactionReason
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class CompactionEnd(Event):
     """`entry_id` is None unless a summary was added."""
 
@@ -196,13 +197,13 @@ class CompactionEnd(Event):
     failure: Failure | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class NavigationStart(Event):
     type: ClassVar[str] = "navigation_start"
     target: str | None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class NavigationEnd(Event):
     type: ClassVar[str] = "navigation_end"
     status: Outcome
@@ -210,7 +211,7 @@ class NavigationEnd(Event):
     failure: Failure | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ConfigUpdate(Event):
     """The stored settings named in `changed` were set or reset."""
 
@@ -218,7 +219,7 @@ class ConfigUpdate(Event):
     changed: tuple[str, ...]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ValueUpdate(Event):
     """`key` is "name", "metadata", "label", "policy", "lock" or "hold"."""
 
@@ -227,7 +228,7 @@ class ValueUpdate(Event):
     value: Any = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class UsageRecorded(Event):
     """One line of the ledger: a try of a request, a tool's own usage, or the host's. Times are seconds."""
 
@@ -241,13 +242,13 @@ class UsageRecorded(Event):
     error: str | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ApprovalRequested(Event):
     type: ClassVar[str] = "approval_requested"
     request: Pending
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ApprovalResolved(Event):
     """Decided `by` a person, or by a `rule`: always_allow, approve_all, read_only, deadline or abort."""
 
@@ -260,13 +261,13 @@ class ApprovalResolved(Event):
     reason: str | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class QuestionRequested(Event):
     type: ClassVar[str] = "question_requested"
     request: Pending
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class QuestionAnswered(Event):
     """With `rule` "deadline" or "abort", the question was closed without an answer."""
 
@@ -278,14 +279,14 @@ class QuestionAnswered(Event):
     rule: str | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TaskStart(Event):
     type: ClassVar[str] = "task_start"
     task_id: str
     name: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TaskUpdate(Event):
     """Live only."""
 
@@ -295,7 +296,7 @@ class TaskUpdate(Event):
     progress: Any
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TaskEnd(Event):
     type: ClassVar[str] = "task_end"
     task_id: str
@@ -303,7 +304,7 @@ class TaskEnd(Event):
     status: Literal["completed", "failed", "cancelled"]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class HandlerError(Event):
     """A hook, listener or projector raised."""
 
@@ -312,7 +313,7 @@ class HandlerError(Event):
     error: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Error(Event):
     """An operation failed; the event that ends it follows."""
 

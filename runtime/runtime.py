@@ -15,7 +15,6 @@ from lanework.lanes.limits import checked_count, checked_name, checked_path
 from lanework.lanes.records import RunRecord, RunStatus
 from lanework.lanes.transitions.step import new_id
 from lanework.providers import UsageError
-from lanework.runtime.checking import check_store
 from lanework.runtime.recovery import ResumeReport, resume_all
 from lanework.runtime.session import Session
 from lanework.runtime.store import search, sessions, upkeep
@@ -159,6 +158,8 @@ class Runtime:
 
     async def check(self) -> list[str]:
         """Verify the file and every session's invariants on one snapshot. Return what is wrong."""
+        from lanework.runtime.checking import check_store
+
         return await check_store(self._store)
 
     async def close(self) -> None:
