@@ -132,6 +132,8 @@ def command(
         @functools.wraps(function)
         def invoke(**arguments: Any) -> None:
             specs, given = take_shared(arguments)
+            # A command may declare a shared option itself, to be handed its value.
+            arguments |= {name: given.get(name) for name in own & {"record", "replay"} if name}
             with short_errors(), reserved_stdout() as out, showing_warnings(out):
                 # Agent code is imported outside the loop, since it may run a loop of its own to set up.
                 call = Invocation(given, (), out, specs)
@@ -147,7 +149,8 @@ def command(
             click.get_current_context().exit(status or 0)
 
         made = click.command(function.__name__.rstrip("_"))(invoke)
-        made.params += shared_options(show_agent=agent != "unused")
+        own = {option.name for option in made.params}
+        made.params += [each for each in shared_options(show_agent=agent != "unused") if each.name not in own]
         return made
 
     return decorate
@@ -155,7 +158,8 @@ def command(
 
 def _load(call: Invocation, *, required: bool) -> None:
     given = call.given
-    agents, call.contexts = load_agents(call.specs, **{key: given[key] for key in given if key != "db"})
+    options = {key: given[key] for key in ("model", "tools", "cwd") if key in given}
+    agents, call.contexts = load_agents(call.specs, **options)
     if "tools" in given and agents and all(agent.cwd is None for agent in agents):
         # A printed command must approve a change to this folder, wherever it is pasted.
         given["cwd"] = os.getcwd()
@@ -166,5 +170,11 @@ def _load(call: Invocation, *, required: bool) -> None:
             "This command needs an agent.",
             "Give --agent FILE.py:NAME, or --model anthropic/ID, openai/ID or openai-chat/ID.",
             status=WRONG_USAGE,
+        )
+    if agents and given.keys() & {"record", "replay"}:
+        from lanework.runtime.replay import recording, replaying
+
+        agents = (
+            recording(agents, given["record"]) if "record" in given else replaying(agents, given["replay"])
         )
     call.agents = agents

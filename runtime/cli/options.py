@@ -20,6 +20,8 @@ def shared_options(*, show_agent: bool) -> list[click.Parameter]:
         "--model": ("PROVIDER/ID", "Replace the agent's model, or make a plain agent."),
         "--tools": ("NAMES", "Add any of read,write,edit,bash. All but read ask for approval."),
         "--cwd": ("FOLDER", "Where the tools work. [default: the agent's folder, or this one]"),
+        "--record": ("FILE", "Add every model request and its reply to this file."),
+        "--replay": ("FILE", "Take the replies from a recording, and ask no model."),
     }
     return [
         click.Option(["--db"], metavar="FILE", help=f"The database. [default: LANEWORK_DB or {DEFAULT_DB}]"),
@@ -39,10 +41,12 @@ def take_shared(arguments: dict[str, Any]) -> tuple[tuple[str, ...], dict[str, s
     """
     before = click.get_current_context().find_root().params
     given = {}
-    for name in ("db", "model", "tools", "cwd"):
+    for name in ("db", "model", "tools", "cwd", "record", "replay"):
         after = arguments.pop(name)
         if (value := before.get(name) if after is None else after) is not None:
             given[name] = value
     if given.get("db") == "":
         raise click.UsageError("--db is empty. Name a file.")
+    if "record" in given and "replay" in given:
+        raise click.UsageError("Give --record or --replay, not both.")
     return arguments.pop("agent") or before.get("agent") or (), given

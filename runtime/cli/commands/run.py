@@ -23,8 +23,6 @@ from lanework.runtime.cli.output import Line
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Send an image with the prompt. May be repeated.",
 )
-@click.option("--record", metavar="FILE", help="Add every model request and its reply to this file.")
-@click.option("--replay", metavar="FILE", help="Take the replies from a recording, and ask no model.")
 @events_option
 async def run(
     call: Invocation,
@@ -33,8 +31,6 @@ async def run(
     request_id: str | None,
     lane_name: str,
     image_paths: tuple[Path, ...],
-    record: str | None,
-    replay: str | None,
     as_json: bool,
 ) -> int:
     """Run PROMPT to its answer. With - or no PROMPT, it is read from standard input.
@@ -44,13 +40,6 @@ async def run(
     images = [read_image(path) for path in image_paths]
     if not prompt.strip() and not images:
         raise click.UsageError("The prompt is empty. Give it as an argument, or pipe it in.")
-    if record is not None and replay is not None:
-        raise click.UsageError("Give --record or --replay, not both.")
-    if record is not None or replay is not None:
-        from lanework.runtime.replay import recording, replaying
-
-        wrap = recording if replay is None else replaying
-        call.agents = wrap(call.agents, record or replay or "")
     if session_id is None and request_id is not None:
         # A request id counts within its session, so a repeat has to land in the same one.
         session_id = f"request-{request_id}"
