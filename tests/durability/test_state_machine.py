@@ -67,11 +67,9 @@ def step(*, when=None, **strategies):
         def run(self, **arguments):
             async def act():
                 await method(self, **arguments)
-                await trio.testing.wait_all_tasks_blocked()
-                await self.compare()
+                await self.end_step()
 
             self.rig.do(act)
-            self.count()
 
         made = rule(**strategies)(run)
         return made if when is None else precondition(when)(made)
@@ -97,6 +95,7 @@ class LaneMachine(RuleBasedStateMachine):
     def __init__(self, count):
         super().__init__()
         self.count, self.rig, self.model = count, Rig(), Reference()
+        self.steps = self.restarts = 0
         self.inputs, self.numbers = [], itertools.count()
         # Each entry that can be navigated to, with the branch that ends there.
         self.places = {None: []}
@@ -122,9 +121,10 @@ class LaneMachine(RuleBasedStateMachine):
 
     @step(verbs=st.lists(st.sampled_from(sorted(VERBS)), min_size=2, max_size=3))
     async def send_several(self, verbs):
-        for verb in verbs:
+        for verb in verbs[:-1]:
             await self.send_one(verb)
-            await trio.testing.wait_all_tasks_blocked()
+            await self.end_step()
+        await self.send_one(verbs[-1])
 
     @step(
         when=lambda self: self.inputs,
@@ -177,8 +177,10 @@ class LaneMachine(RuleBasedStateMachine):
         await self.rig.lane.unlock()
         self.model.locked = False
 
-    @step(crash=st.booleans())
+    # A restart costs as much as five other steps, so they are rationed.
+    @step(when=lambda self: self.restarts * 16 < self.steps, crash=st.booleans())
     async def restart(self, crash):
+        self.restarts += 1
         await self.rig.restart(crash=crash)
         self.model.restart()
 
@@ -267,6 +269,11 @@ class LaneMachine(RuleBasedStateMachine):
 
     # Comparing
 
+    async def end_step(self):
+        await trio.testing.wait_all_tasks_blocked()
+        await self.compare()
+        self.steps += 1
+
     async def compare(self):
         self.sound = False
         rig, model, lifecycle = self.rig, self.model, await self.rig.lane.lifecycle()
@@ -319,6 +326,7 @@ class LaneMachine(RuleBasedStateMachine):
                 assert status == expected
 
     def teardown(self):
+        self.count(self.steps)
         try:
             if self.sound:
                 self.rig.do(self.compare_fates)
@@ -331,8 +339,8 @@ class LaneMachine(RuleBasedStateMachine):
 def test_a_lane_agrees_with_the_reference_whatever_happens_to_it(share, tally):
     steps, rounds = [], itertools.count()
     options = settings(
-        max_examples=100 if LONG else 10,
-        stateful_step_count=80,
+        max_examples=25 if LONG else 10,
+        stateful_step_count=70,
         deadline=None,
         database=None,
         phases=[Phase.generate, Phase.shrink]
@@ -341,7 +349,7 @@ def test_a_lane_agrees_with_the_reference_whatever_happens_to_it(share, tally):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    while len(steps) < STEPS_EACH:
-        machine = seed(f"{SEED} {share} {next(rounds)}")(lambda: LaneMachine(lambda: steps.append(None)))
+    while sum(steps) < STEPS_EACH:
+        machine = seed(f"{SEED} {share} {next(rounds)}")(lambda: LaneMachine(steps.append))
         run_state_machine_as_test(machine, settings=options)
-    tally("state-machine steps", len(steps))
+    tally("state-machine steps", sum(steps))
