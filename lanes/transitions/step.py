@@ -75,6 +75,14 @@ class Step:
         return call
 
     def begin(self, operation: Operation, **record: Any) -> None:
+        state = self.state
+        if (
+            state.driver is not None
+            and not self.is_driven
+            and all(call.status != "started" for call in state.calls)
+        ):
+            # Nothing is left of what the dead driver did, so the new operation has seen no crash.
+            self.update(driver=None)
         self.revise(operation=operation, crashes=0)
         edit = self.edit
         edit.put_run(

@@ -353,3 +353,16 @@ def test_a_lane_agrees_with_the_reference_whatever_happens_to_it(share, tally):
         machine = seed(f"{SEED} {share} {next(rounds)}")(lambda: LaneMachine(steps.append))
         run_state_machine_as_test(machine, settings=options)
     tally("state-machine steps", sum(steps))
+
+
+def test_a_run_that_replaces_a_crashed_one_is_not_itself_taken_for_crashed():
+    machine = LaneMachine(lambda steps: None)
+    try:
+        machine.send(verb="submit")
+        machine.restart(crash=True)
+        machine.send(verb="submit to interrupt")
+        machine.send(verb="submit")
+        assert len(machine.inputs) == 2
+        assert "run_resume" not in [event.type for event in machine.rig.do(machine.rig.session.past_events)]
+    finally:
+        machine.teardown()
