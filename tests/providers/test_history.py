@@ -212,7 +212,8 @@ def test_the_prefix_is_the_same_in_another_process():
 def test_a_huge_result_keeps_its_head_and_tail_in_whole_characters():
     text = "HEAD" + "€" * 1_000_000 + "TAIL"
     cut = legal(HELLO, calls("a1"), result("a1", text))[2]
-    assert 50 * 1024 - 8 <= size(cut) <= 50 * 1024
+    # The marker leaves room for an id of 40 characters, and this one has 2.
+    assert 50 * 1024 - 38 - 8 <= size(cut) <= 50 * 1024 - 38
     assert re.fullmatch(r"HEAD€+\n\[.*cut.* a1 .*3000008 bytes.*\]\n€+TAIL", cut.text)
 
 
