@@ -6,19 +6,32 @@ closures, defaults, and the globals that the user's own functions name. Whatever
 it out. Keys are left out too, so that a new key does not pay for an experiment again.
 """
 
+import argparse
 import contextlib
 import dataclasses
 import datetime
 import decimal
 import dis
 import enum
+import fractions
 import functools
 import re
+import string
 import sys
 import sysconfig
+import uuid
+from collections import ChainMap, deque
 from collections.abc import Iterator
 from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, get_args, get_origin
 
 import attrs
@@ -27,7 +40,8 @@ from lanework.lanes import Resources, Tool
 from lanework.providers import Model
 from lanework.runtime.experiments.cases import digest
 
-_VALUES = (type(None), int, float, complex, str, bytes, range, PurePath, decimal.Decimal)
+_VALUES = (type(None), int, float, complex, str, bytes, range, PurePath, uuid.UUID)
+_NUMBERS = (decimal.Decimal, fractions.Fraction)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 _SECRET = re.compile(r"(api[_-]?key|secret|password|authorization|cookie|(^|[_-])token)$", re.IGNORECASE)
 _WRITES = {"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_ATTR"}
@@ -52,7 +66,7 @@ class _Walk:
         self._depth = 0
 
     def of(self, thing: object) -> str:
-        if isinstance(thing, _VALUES + _TIMES):
+        if isinstance(thing, _VALUES + _NUMBERS + _TIMES):
             return repr(thing)
         if id(thing) not in self._seen:
             self._seen[id(thing)] = thing, "cycle"
@@ -63,13 +77,17 @@ class _Walk:
         return self._seen[id(thing)][1]
 
     def _parts(self, thing: Any) -> list[Any]:
-        if isinstance(thing, list | tuple):
+        if isinstance(thing, list | tuple | deque):
             return [self.of(item) for item in thing]
         if isinstance(thing, set | frozenset):
             return sorted([self.of(item) for item in thing])
-        if isinstance(thing, dict):
+        if isinstance(thing, dict | MappingProxyType):
             # Sorted, since a dict that was built from a set has another order in each process.
             return sorted([[self.of(key), self._named(key, value)] for key, value in thing.items()])
+        if isinstance(thing, ChainMap):
+            return [self.of(thing.maps)]
+        if isinstance(thing, SimpleNamespace | argparse.Namespace | string.Template):
+            return [self.of(type(thing)), self._attributes(vars(thing))]
         if isinstance(thing, FunctionType):
             return self._function(thing)
         if isinstance(thing, CodeType):
@@ -87,7 +105,11 @@ class _Walk:
             return [repr(thing.pattern), thing.flags]
         if isinstance(thing, enum.Enum):
             return [thing.name, self.of(thing.value)]
-        if isinstance(thing, ModuleType | BuiltinFunctionType):
+        if isinstance(thing, BuiltinFunctionType):
+            # `PROMPT.format` stands for its text. `lines.append` does not, since that list is state.
+            owner = None if _CHANGERS.fullmatch(thing.__name__) else thing.__self__
+            return [thing.__name__, self._named(None, owner)]
+        if isinstance(thing, ModuleType):
             return [thing.__name__]
         if get_origin(thing) is not None:
             return [self.of(get_origin(thing)), self.of(get_args(thing))]
@@ -124,7 +146,7 @@ class _Walk:
         assigned, changed, attributes = _writes(code)
         self._state |= {variables[name][0] for name in assigned if name in variables}
         for value in [variables[name][1] for name in changed if name in variables]:
-            if isinstance(value, list | dict | set):
+            if isinstance(value, list | dict | set | deque):
                 self._state.add(id(value))
         if code.co_name not in ("__init__", "__post_init__", "__attrs_post_init__"):
             self._state |= attributes

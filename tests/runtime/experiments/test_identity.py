@@ -106,6 +106,46 @@ async def test_an_edit_that_can_change_the_outcome_makes_a_new_cell(tmp_path, ol
     assert await session_of(SOURCE, file) != await session_of(SOURCE.replace(old, new), file)
 
 
+WORDED = """
+import argparse, collections, string, types
+from lanework.providers import ScriptedModel
+from lanework.runtime import Agent
+from lanework.runtime.experiments import Experiment
+
+wording, asked = HOLDER, collections.deque()
+
+def system_prompt(context):
+    asked.append(context)
+    return str(wording)
+
+def build():
+    agent = Agent(model=ScriptedModel(["Done."]), system_prompt=system_prompt)
+    return Experiment(cases=["Go."], variants={"v": agent})
+"""
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        "string.Template('Be brief, $name.')",
+        "'Be brief, {}.'.format",
+        "{'tone': 'brief'}.get",
+        "types.SimpleNamespace(tone='brief')",
+        "argparse.Namespace(tone='brief')",
+        "types.MappingProxyType({'tone': 'brief'})",
+        "collections.ChainMap({'tone': 'brief'})",
+        "collections.deque(['brief'])",
+    ],
+)
+async def test_wording_counts_in_the_standard_librarys_holders_too(tmp_path, db, holder):
+    (file := tmp_path / "trial.py").write_text(source := WORDED.replace("HOLDER", holder))
+    build = runpy.run_path(str(file))["build"]
+    [cell] = (await run(build(), db)).cells
+    assert (await run(build(), db)).cells[0].reused
+    assert await session_of(source, file) == cell.session
+    assert await session_of(source.replace("brief", "kind"), file) != cell.session
+
+
 async def test_comments_moves_and_a_new_key_change_nothing(tmp_path):
     edited = "# A note.\n" + SOURCE.replace('"old"', '"new"').replace(
         "    with lock", "\n    # Why.\n    with lock"
