@@ -100,11 +100,13 @@ def _cases(rows: Iterator[_Row]) -> list[Case]:
 
 
 def _case(row: dict[str, Any]) -> Case:
-    keys = {_plain(key): key for key in row}
     fields: dict[str, Any] = {}
     for name in _FIELDS:
-        key = next((keys[each] for each in (name, *_ALIASES.get(name, ())) if each in keys), None)
-        if key is not None and (value := row.pop(key)) not in (None, ""):
+        keys = [key for key in row if _plain(key) == name]
+        keys = keys or [key for key in row if _plain(key) in _ALIASES.get(name, ())]
+        if len(keys) > 1:
+            raise UsageError(f"both {keys[0]!r} and {keys[1]!r} could be {name!r}. Give just one that name.")
+        if keys and (value := row.pop(keys[0])) not in (None, ""):
             fields[name] = str(value) if name != "expected" and type(value) is int else value
     nested = row.pop("metadata") if isinstance(row.get("metadata"), dict) else {}
     return Case(**fields, metadata=row | nested)

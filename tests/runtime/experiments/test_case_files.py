@@ -51,6 +51,12 @@ def test_one_column_keeps_its_commas_and_may_be_long(tmp_path):
     assert [case.prompt for case in read_cases(file)] == ["One, two; three", "Four, five", "x" * 200_000]
 
 
+def test_beside_a_prompt_column_its_other_names_are_metadata(tmp_path):
+    (file := tmp_path / "cases.csv").write_text("question,input,prompt\na,b,c\n")
+    [case] = read_cases(file)
+    assert (case.prompt, case.metadata) == ("c", {"question": "a", "input": "b"})
+
+
 def test_another_encoding_can_be_named(tmp_path):
     (file := tmp_path / "cases.csv").write_bytes("prompt\nПривет".encode("cp1251"))  # noqa: RUF001
     assert read_cases(file, encoding="cp1251")[0].prompt == "Привет"
@@ -68,6 +74,9 @@ def test_another_encoding_can_be_named(tmp_path):
         ("a.csv", b"id,prompt\n1,a\n2,\n", "line 3: A case needs a prompt"),
         ("a.csv", b"id,prompt\n1,a\n1,b\n", "line 3: the id '1' is already used on line 2"),
         ("a.csv", "prompt\né\n".encode() + b"caf\xe9\n", "line 3: this is not utf-8 text"),
+        ("a.csv", b"Question,Input\nWhy?,a text\n", "both 'question' and 'input' could be 'prompt'"),
+        ("a.csv", b"prompt,answer,target\na,b,c\n", "both 'answer' and 'target' could be 'expected'"),
+        ("a.jsonl", b'{"prompt": "a", "Prompt": "b"}', "line 1: both 'prompt' and 'Prompt'"),
         ("a.xlsx", b"PK\x03\x04rest", "Save the sheet as CSV"),
         ("a.jsonl", b'{"prompt": "a"}\n\n{"prompt": "b', "line 3: this is not valid JSON"),
         ("a.jsonl", b'{"prompt": "a"}\n["b"]', "line 2: a case is a JSON object"),
