@@ -14,8 +14,10 @@ from lanework.providers import (
     ModelError,
     ModelInfo,
     Request,
+    RequestOptions,
     RetryPolicy,
     ScriptedModel,
+    UsageError,
 )
 from lanework.runtime.replay.content import Content, content_of
 from lanework.runtime.replay.differences import first_difference, nearest
@@ -26,7 +28,7 @@ from lanework.runtime.replay.rewiring import StandIn, covered, current_run
 
 
 @overload
-def replaying(subject: Agent, path: Path, /) -> Agent: ...
+def replaying(subject: Agent | None, path: Path, /) -> Agent: ...
 @overload
 def replaying(subject: Model, path: Path, /) -> Model: ...
 @overload
@@ -36,12 +38,15 @@ def replaying(subject: object, path: Path, /) -> Any:
 
     Each recorded reply is given once. A request that the file lacks fails as `invalid_request`, with
     the first difference from the nearest one that it has. Raises `InvalidRecording`.
+
+    `None` stands for an agent without tools that is set up as the recording's first request was.
     """
     tape = _Tape(checked_path(path), os.fspath(path))
 
     def wrap(model: Model, agent: Agent | None) -> Model:
         return _Replayed(model, tape, agent.retry if agent else None)
 
+    subject = tape.plain_agent() if subject is None else subject
     return covered(subject, set(), "replayed", wrap, api_key=None)
 
 
@@ -65,6 +70,21 @@ class _Tape:
                 same.remove(lost)
             steps[key, take.step] = take
             same.append(take)
+
+    def plain_agent(self) -> Agent:
+        if not self._takes:
+            raise InvalidRecording(f"The recording {self._shown} holds no request.")
+        first = self._takes[0].content
+        if first.tools:
+            names = ", ".join([spec["name"] for spec in first.tools])
+            raise UsageError(f"{self._shown} was recorded with tools ({names}), so it needs their agent.")
+        return Agent(
+            model=ScriptedModel([], name=first.model),
+            system_prompt=first.system_prompt,
+            thinking=first.settings.get("thinking"),
+            fast=first.settings.get("fast", False),
+            request_options=RequestOptions(max_output_tokens=first.settings.get("max_output_tokens")),
+        )
 
     def take(self, content: Content, request: Request) -> Take:
         run, same = current_run.get(), self._unplayed.get(content.key)
