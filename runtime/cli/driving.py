@@ -117,7 +117,9 @@ async def report(call: Invocation, runtime: Runtime, lane: Lane, result: RunResu
     if result.failure is not None:
         cause = one_line(f"Error: The run failed ({result.failure.kind}): {result.failure.message}")
         retry = call.resume_hint(session, flags=["--retry"], lane=lane.name)
-        out.note(Line(cause, "error"), f"Try it again with: {retry}")
+        # A recording answers the same way each time.
+        advice = "Record it again with --record." if "replay" in call.given else f"Try it again with: {retry}"
+        out.note(Line(cause, "error"), advice)
         return FAILED
     aborted = await runtime.runs(session=session, status="aborted")
     reason = next((f" ({run.reason})" for run in aborted if run.id == result.run_id), "")

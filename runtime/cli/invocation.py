@@ -111,7 +111,7 @@ class Invocation:
 
     def resume_hint(self, *session: str, flags: Sequence[str] = (), lane: str = "main") -> str:
         hint = self.hint("resume", *session, drives=True, flags=flags, lane=lane)
-        if self.specs or "model" in self.given:
+        if self.specs or self.given.keys() & {"model", "replay"}:
             return hint
         return hint.replace("lanework resume", "lanework --agent FILE.py:NAME resume", 1)
 
@@ -165,6 +165,11 @@ def _load(call: Invocation, *, required: bool) -> None:
         given["cwd"] = os.getcwd()
     elif "cwd" in given:
         given["cwd"] = os.path.abspath(given["cwd"])
+    if required and not agents and "replay" in given:
+        from lanework.runtime.replay import replaying
+
+        call.agents = (replaying(None, given["replay"]),)
+        return
     if required and not agents:
         raise CommandError(
             "This command needs an agent.",

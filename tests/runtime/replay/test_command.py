@@ -12,6 +12,7 @@ def test_run_records_and_replays_and_exits_1_on_a_difference(monkeypatch):
         assert lanework(*run, "The capital?", "--record", "tape").stdout == "Paris.\n"
         monkeypatch.delenv("ANTHROPIC_API_KEY")
         assert lanework(*run, "The capital?", "--replay", "tape").stdout == "Paris.\n"
+        assert lanework("run", "The capital?", "--replay", "tape").stdout == "Paris.\n"
         error = error_of(*run, "The  capital?", "--replay", "tape", status=1)
         assert '(tape, line 4): message 1 (user) was "The·capital?", now "The··capital?".' in error
 
