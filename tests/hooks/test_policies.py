@@ -39,12 +39,14 @@ async def test_a_budget_refuses_the_request_after_the_one_that_spent_it(db, effe
             assert len(effects.lines) == turns * runs
 
 
+@both_loops
 async def test_an_unknown_price_is_not_free(db, effects):
     async with open_lane(db, spender(effects, budget(cost=100), cost=None)) as lane:
         assert "price of scripted is unknown" in await refusal(lane.prompt("Go."))
     assert len(effects.lines) == 1
 
 
+@both_loops
 async def test_a_time_budget_counts_waits(db, effects, monkeypatch):
     async with open_lane(db, spender(effects, budget(seconds=3600), approval=True)) as lane:
         [request] = (await lane.prompt("Go.")).pending
@@ -54,6 +56,7 @@ async def test_a_time_budget_counts_waits(db, effects, monkeypatch):
         assert "3600 seconds" in await refusal((await lane.approve(request.id)).result())
 
 
+@both_loops
 async def test_a_budget_binds_subagents(db, effects):
     child = spender(effects, name="child").as_tool("Spends.")
     call = AssistantMessage(ToolCall("child", {"prompt": "Go."}), usage=Usage(input=100))
@@ -68,6 +71,7 @@ async def spend_and_die(db, effects):
         await lane.prompt("Go.")
 
 
+@both_loops
 async def test_a_kill_does_not_renew_the_budget(db, effects):
     await run_until_killed(spend_and_die, db, effects)
     async with open_lane(db, spender(effects, budget(tokens=200))) as lane:
@@ -94,6 +98,7 @@ def filer(effects, policy):
         ({"allow": ["*"], "ask": ["*"], "deny": ["bash"]}, set(), {"read_file", "write_file"}),
     ],
 )
+@both_loops
 async def test_deny_outranks_ask_and_ask_outranks_allow(db, effects, lists, ran, asked):
     async with open_lane(db, filer(effects, tool_policy(**lists))) as lane:
         result = await lane.prompt("Go.")
@@ -106,6 +111,7 @@ async def test_deny_outranks_ask_and_ask_outranks_allow(db, effects, lists, ran,
     assert blocked["bash"] == "Blocked: The tool bash is not allowed here."
 
 
+@both_loops
 async def test_the_switch_does_not_lift_a_denial(db, effects):
     async with open_runtime(db, filer(effects, tool_policy(deny=["bash"], ask=["*"]))) as runtime:
         session = await runtime.session()

@@ -41,6 +41,7 @@ def texts(request):
 @pytest.mark.parametrize(
     "function", [explode, lambda request: False, lambda request: "", lambda request: [3]]
 )
+@both_loops
 async def test_a_failing_request_hook_fails_the_run_and_sends_nothing(db, point, function):
     with StrictServer() as server:
         async with open_lane(db, Agent(model=server.model("anthropic"), hooks=[point(function)])) as lane:
@@ -61,6 +62,7 @@ async def test_a_refusal_comes_before_the_key_is_asked_for(db):
 
 
 @pytest.mark.parametrize("point", REQUEST_POINTS)
+@both_loops
 async def test_request_hooks_see_every_try_and_summaries_and_side_requests(db, point):
     seen = []
     model = Recording([ModelError("overloaded"), "One. " * 50, "Two."])
@@ -74,6 +76,7 @@ async def test_request_hooks_see_every_try_and_summaries_and_side_requests(db, p
     assert (seen[0].run.session, seen[0].run.lane, seen[0].run.run_id) == ("s", "main", first.run_id)
 
 
+@both_loops
 async def test_a_transformed_context_holds_for_one_request_and_history_stays(db):
     hooks = [
         transform_context(lambda request: [*request.messages, UserMessage("Reminder.")]),
@@ -101,6 +104,7 @@ MANGLINGS = [
 
 
 @every_api
+@both_loops
 async def test_whatever_a_hook_makes_of_the_context_the_request_is_legal(db, effects, api):
     mangle = list
     with StrictServer([[Think("Hm."), Call("charge"), Call("charge")], *["Fine."] * 20]) as server:
@@ -113,6 +117,7 @@ async def test_whatever_a_hook_makes_of_the_context_the_request_is_legal(db, eff
                 assert (await lane.prompt("Go on.")).text == "Fine."
 
 
+@both_loops
 async def test_a_hook_cannot_change_history_in_place_but_may_change_a_copy(db, effects):
     def redact(messages):
         for message in messages:
@@ -134,6 +139,7 @@ async def test_a_hook_cannot_change_history_in_place_but_may_change_a_copy(db, e
 
 
 @every_api
+@both_loops
 async def test_a_payload_hook_changes_the_body_of_one_request(db, api):
     field = "input" if api == "openai" else "messages"
 
@@ -165,6 +171,7 @@ async def test_a_turns_reviewer_sees_its_results_and_appends_after_them(db):
     assert texts(agent.model.requests[-1])[2:] == ["1", "2", "Noted."]
 
 
+@both_loops
 async def test_a_turns_reviewer_can_keep_the_run_going_up_to_the_turn_limit(db):
     hook = after_turn(
         lambda turn: None if turn.message.text == "Good." else Append("Again.", keep_going=True)
@@ -180,6 +187,7 @@ async def test_a_turns_reviewer_can_keep_the_run_going_up_to_the_turn_limit(db):
 
 
 @pytest.mark.parametrize("function", [explode, lambda turn: "More.", lambda turn: Append(UserMessage([3]))])
+@both_loops
 async def test_a_failing_turn_reviewer_is_reported_and_the_run_goes_on(db, function):
     later, events = [], []
     agent = Agent(model=Recording(["Hi."]), hooks=[after_turn(function), after_turn(later.append)])

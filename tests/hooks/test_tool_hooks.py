@@ -37,6 +37,7 @@ async def test_guards_run_in_order_and_the_start_is_committed_with_their_final_a
     assert agent.model.requests[-1].messages[1].tool_calls[0].args == {"what": "asked"}
 
 
+@both_loops
 async def test_a_guard_sees_only_valid_arguments_and_its_rewrite_is_validated_again(effects):
     seen = []
     [invalid] = await results_of(
@@ -49,6 +50,7 @@ async def test_a_guard_sees_only_valid_arguments_and_its_rewrite_is_validated_ag
     assert seen == effects.lines == []
 
 
+@both_loops
 async def test_changing_arguments_in_place_changes_nothing(effects):
     hook = before_tool(lambda call: call.args.update(what=1))
     await results_of(calling(effects.charge(), args={"what": "asked"}, hooks=[hook]))
@@ -56,6 +58,7 @@ async def test_changing_arguments_in_place_changes_nothing(effects):
 
 
 @pytest.mark.parametrize("terminate", [False, True])
+@both_loops
 async def test_a_block_tells_the_model_why_and_may_end_the_run(db, effects, terminate):
     later = []
     hooks = [before_tool(lambda call: Block("Too much.", terminate=terminate)), before_tool(later.append)]
@@ -81,6 +84,7 @@ async def test_a_guard_that_raises_or_returns_something_unknown_blocks_the_call(
     assert [handler for handler, _ in reported(events)] == [f"before_tool hook {guard.__name__}"]
 
 
+@both_loops
 async def test_each_reviewer_sees_the_result_of_the_one_before(db):
     hooks = [
         after_tool(
@@ -97,6 +101,7 @@ async def test_each_reviewer_sees_the_result_of_the_one_before(db):
     assert (result.text, result.details, result.is_error, run.usage.cost) == ("RAW None", None, True, 2.0)
 
 
+@both_loops
 async def test_a_reviewer_sees_errors_too_and_may_end_the_run():
     hook = after_tool(lambda call: ReplaceResult(content="Hidden.", terminate=call.is_error))
     agent = calling(tool(lambda: 1 / 0, name="broken"), hooks=[hook])
@@ -114,6 +119,7 @@ async def test_a_reviewer_sees_errors_too_and_may_end_the_run():
         lambda call: ReplaceResult(usage=Usage(cost=float("nan"))),
     ],
 )
+@both_loops
 async def test_a_failing_reviewer_withholds_the_result_from_model_and_store(db, reviewer):
     events = []
     leak = tool(lambda: ToolResult("card 4242", details="card 4242"), name="leak")

@@ -45,6 +45,7 @@ async def test_everything_spent_is_in_the_ledger_and_the_totals(db):
         assert (await session.info()).usage == Usage(input=54_321, output=3, cost=2.25)
 
 
+@both_loops
 async def test_an_unknown_cost_makes_the_total_unknown(db):
     agent = Agent(model=ScriptedModel([costing("a", 1), costing("b", 1, cost=None), costing("c", 1)]))
     async with open_lane(db, agent) as lane:
@@ -66,6 +67,7 @@ async def test_what_the_host_spends_during_a_run_counts_towards_it(db):
         assert (await run.result()).usage.cache_read == 77
 
 
+@both_loops
 async def test_stats_show_how_full_the_context_is(db):
     async with open_lane(db, Agent(model=ScriptedModel([], context_window=8000))) as lane:
         assert ((await lane.stats()).context_tokens, (await lane.stats()).context_window) == (0, 8000)
@@ -170,6 +172,7 @@ async def test_every_past_request_can_be_shown_as_it_was(db):
                 await lane.request_for(entry_id)
 
 
+@both_loops
 async def test_an_aborted_reply_keeps_its_usage_and_its_request(db):
     gate = Gate()
 
@@ -197,6 +200,7 @@ async def spend_and_die(db, effects):
         await lane.prompt("Pay.")
 
 
+@both_loops
 async def test_usage_is_neither_lost_nor_doubled_by_a_kill(db, effects):
     await run_until_killed(spend_and_die, db, effects)
     async with open_session(db, billed(effects)) as (runtime, session, lane):

@@ -258,6 +258,7 @@ async def dictate(db):
         await lane.prompt("Tell.")
 
 
+@both_loops
 async def test_a_screen_in_another_process_sees_the_saved_text_and_then_the_kill(db):
     async with open_lane(db) as lane, open_screen(lane) as screen:
         with Child(dictate, db) as child:

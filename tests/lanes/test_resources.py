@@ -13,7 +13,7 @@ from lanework.hooks import after_tool
 from lanework.lanes import CommandInfo, NotFound, Resources
 from lanework.providers import ScriptedModel, ToolCall
 from lanework.runtime import Agent, UsageError, open_runtime, tool
-from tests.support import die, open_lane, run_until_killed, tool_results
+from tests.support import both_loops, die, open_lane, run_until_killed, tool_results
 
 SKILL = "---\nname: menu\ndescription: >\n  Write a café\n  menu.\n---\n\n# Menu\nStart with the crème.\n"
 QUICK = settings(
@@ -49,6 +49,7 @@ async def dispatched_prompt(resources, text):
         return (await (await resources.dispatch(lane, text)).submission.result()).text
 
 
+@both_loops
 async def test_a_skill_is_listed_and_loaded_on_demand(tmp_path):
     put(tmp_path / "menu" / "SKILL.md", SKILL)
     put(tmp_path / "menu" / "lists" / "wines.md", "Rioja\r\n")
@@ -201,10 +202,12 @@ def test_what_yaml_writes_reads_back(tmp_path, name, description, body, encoding
         ("Review.", "a.py", "Review.\n\na.py"),
     ],
 )
+@both_loops
 async def test_template_arguments(template, arguments, expected):
     assert await dispatched_prompt(Resources(templates={"t": template}), f"/t {arguments}") == expected
 
 
+@both_loops
 async def test_templates_from_folders_and_clashing_names(tmp_path):
     put(tmp_path / "t" / "fix.md", "---\r\ndescription: Fix it.\r\n---\r\nFix\r\n$1".encode("utf-16"))
     put(tmp_path / "t" / "plain.md", "First line\nsecond")
@@ -223,6 +226,7 @@ async def test_templates_from_folders_and_clashing_names(tmp_path):
     assert await dispatched_prompt(resources, "/fix a") == "Fix\na"
 
 
+@both_loops
 async def test_a_skill_may_be_for_people_only(tmp_path):
     put(tmp_path / "ship" / "SKILL.md", "---\ndescription: x\ndisable-model-invocation: true\n---\nShip $1.")
     resources = Resources(skills=tmp_path)
@@ -319,6 +323,7 @@ async def die_while_loading_a_skill(db, folder):
         await (await lane.dispatch("/plan lunch", request_id="r")).submission.result()
 
 
+@both_loops
 async def test_a_dispatched_run_goes_on_after_a_kill_with_the_same_prompt(db, tmp_path):
     put(tmp_path / "skills" / "menu" / "SKILL.md", SKILL)
     await run_until_killed(die_while_loading_a_skill, db, tmp_path / "skills")

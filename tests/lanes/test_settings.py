@@ -39,6 +39,7 @@ async def test_settings_outlive_a_kill_and_reach_the_request(db):
     assert [spec.name for spec in request.tools] == ["ask"]
 
 
+@both_loops
 async def test_a_deploy_reaches_old_sessions_except_where_they_were_set(db):
     async with open_lane(db, Desk(system_prompt="Old.", thinking="low").agent) as lane:
         await lane.configure(fast=False, active_tools=[])
@@ -73,6 +74,7 @@ async def test_a_deploy_reaches_old_sessions_except_where_they_were_set(db):
         ({"request_options": RequestOptions(headers={"a": "b\r\nc: d"})}, "header"),
     ],
 )
+@both_loops
 async def test_a_bad_setting_is_refused_with_all_that_came_with_it(change, why):
     async with open_lane(":memory:", Desk().agent) as lane:
         with pytest.raises(UsageError, match=why):
@@ -95,6 +97,7 @@ async def test_a_model_chosen_during_a_run_answers_its_next_turn(db):
     await say_hello(db, desk.agent)
 
 
+@both_loops
 async def test_a_stored_model_or_tool_that_a_deploy_removed_does_not_brick_the_lane(db):
     async with open_lane(db, Desk(models=[ScriptedModel([], name="gone")]).agent) as lane:
         await lane.configure(model="gone", active_tools=["work"])
@@ -106,6 +109,7 @@ async def test_a_stored_model_or_tool_that_a_deploy_removed_does_not_brick_the_l
         assert (await (await lane.continue_run()).result()).text == "re: hi"
 
 
+@both_loops
 async def test_a_tool_that_is_not_active_does_not_run(db, effects):
     agent = Agent(model=ScriptedModel([ToolCall("charge"), "Oh."]), tools=[effects.charge()])
     async with open_lane(db, agent) as lane:

@@ -44,12 +44,14 @@ def answering(*replies, output=Ticket, **options):
         (Ticket | None, "null", None),
     ],
 )
+@both_loops
 async def test_the_answer_comes_back_as_its_type(db, output, reply, expected):
     async with open_lane(db, answering(reply, output=output)) as lane:
         result = await lane.prompt("Go.")
     assert (result.output, type(result.output), result.text) == (expected, type(expected), reply)
 
 
+@both_loops
 async def test_the_model_is_shown_the_schema_and_may_use_tools_first(db, effects):
     agent = answering(ToolCall("charge"), VALID, system_prompt="Be brief.", tools=[effects.charge()])
     async with open_lane(db, agent) as lane:
@@ -79,6 +81,7 @@ async def test_a_wrong_answer_is_sent_back_with_its_problem(db, wrong, hint):
     assert hint.lower() in correction.text.lower()
 
 
+@both_loops
 async def test_corrections_are_bounded_and_the_lane_stays_usable(db):
     async with open_lane(db, answering("one", "two", "three", VALID)) as lane:
         with pytest.raises(RunFailed, match="not valid JSON") as caught:
@@ -87,6 +90,7 @@ async def test_corrections_are_bounded_and_the_lane_stays_usable(db):
         assert (await lane.prompt("Again.")).output == Ticket("high")
 
 
+@both_loops
 async def test_corrections_count_against_the_turn_limit(db):
     async with open_lane(db, answering("one", VALID, max_turns=1)) as lane:
         with pytest.raises(RunFailed) as caught:
@@ -94,6 +98,7 @@ async def test_corrections_count_against_the_turn_limit(db):
     assert caught.value.kind == "turn_limit"
 
 
+@both_loops
 async def test_each_follow_up_has_its_own_corrections_and_the_last_answer_counts(db):
     async with open_lane(db, answering("no", "1", "no", "2", "no", "3", output=int)) as lane:
         async with lane.hold():
@@ -103,6 +108,7 @@ async def test_each_follow_up_has_its_own_corrections_and_the_last_answer_counts
         assert (await submission.result()).output == 3
 
 
+@both_loops
 async def test_a_run_that_a_tool_stops_has_no_output(db):
     @tool
     async def give_up(context: ToolContext) -> None:
@@ -113,6 +119,7 @@ async def test_a_run_that_a_tool_stops_has_no_output(db):
     assert (result.status, result.output) == ("completed", None)
 
 
+@both_loops
 async def test_a_stored_output_is_typed_for_its_agent_and_plain_json_for_anyone_else(db):
     async with open_lane(db, answering(VALID)) as lane:
         run_id = (await lane.prompt("Go.")).run_id
@@ -146,6 +153,7 @@ async def test_a_correction_goes_on_after_a_kill(db):
     await say_hello(db, answering())
 
 
+@both_loops
 async def test_a_kill_does_not_renew_the_corrections(db):
     await run_until_killed(die_before_the_last_correction, db, ["one", "two"])
     async with open_lane(db, answering("one", "two", "three", VALID)) as lane:

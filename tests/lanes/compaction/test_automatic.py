@@ -56,6 +56,7 @@ async def test_a_long_tool_loop_is_compacted_and_goes_on_unprompted(db):
 
 
 @pytest.mark.parametrize("last_round", [[2000] * 40, [6000], [100_000]], ids=["wide", "large", "huge"])
+@both_loops
 async def test_a_last_round_larger_than_the_kept_tail_is_survived(db, last_round):
     script = [[ToolCall("read", {"tokens": size}) for size in last_round], "All read."]
     model = Summariser().model(lambda request: script[request.turn - 6], context_window=20_000)
@@ -69,6 +70,7 @@ async def test_a_last_round_larger_than_the_kept_tail_is_survived(db, last_round
 
 
 @pytest.mark.parametrize("api", APIS)
+@both_loops
 async def test_a_window_that_only_the_server_knows_is_survived(db, api):
     calls = iter(range(12))
 
@@ -83,6 +85,7 @@ async def test_a_window_that_only_the_server_knows_is_survived(db, api):
             assert (await summaries(lane))[0].reason == "overflow"
 
 
+@both_loops
 async def test_input_that_the_model_has_not_heard_is_kept_whole_if_it_fits(db):
     async with open_lane(db, Agent(model=Summariser().model(context_window=10_000))) as lane:
         await tell(lane, 5, tokens=500)
@@ -91,6 +94,7 @@ async def test_input_that_the_model_has_not_heard_is_kept_whole_if_it_fits(db):
         assert (len(await summaries(lane)), "<document>" in await context_text(lane)) == (1, True)
 
 
+@both_loops
 async def test_the_servers_own_count_can_cross_the_threshold(db):
     dense = AssistantMessage("Dense.", usage=Usage(input=3500, output=10))
     agent = Agent(model=Summariser().model(lambda request: dense, context_window=4000))
@@ -121,6 +125,7 @@ async def test_an_overflow_is_compacted_and_tried_once_more(db):
         ({"hooks": [before_compaction(lambda plan: Decline())]}, "does not fit"),
     ],
 )
+@both_loops
 async def test_an_overflow_that_may_not_be_compacted_fails(db, options, why):
     async with open_lane(db, Agent(model=Summariser().model(context_window=1000), **options)) as lane:
         await tell(lane, 6)
@@ -129,6 +134,7 @@ async def test_an_overflow_that_may_not_be_compacted_fails(db, options, why):
         assert await summaries(lane) == []
 
 
+@both_loops
 async def test_a_prompt_larger_than_the_window_fails_once_and_the_lane_goes_on(db):
     agent = Agent(model=Summariser().model(context_window=4000))
     async with open_lane(db, agent) as lane:
@@ -175,6 +181,7 @@ async def overflow_and_die(db, effects):
         await lane.prompt("hi")
 
 
+@both_loops
 async def test_the_one_compaction_for_an_overflow_is_counted_across_a_kill(db, effects):
     await run_until_killed(overflow_and_die, db, effects)
     async with open_lane(db, always_overflowing(effects, False)) as lane:
@@ -206,6 +213,7 @@ async def test_history_too_long_for_a_smaller_model_is_summarised_in_pieces(db):
 
 
 @pytest.mark.parametrize("failure", [ModelError("quota"), ModelError("refusal")])
+@both_loops
 async def test_a_failed_piece_leaves_history_whole(db, failure):
     async def fail_later(number):
         return failure if number > 1 else None
@@ -223,6 +231,7 @@ async def test_a_failed_piece_leaves_history_whole(db, failure):
     await say_hello(db, agent)
 
 
+@both_loops
 async def test_a_failed_summary_does_not_stop_a_request_that_still_fits(db):
     async def refuse(number):
         return ModelError("refusal")
@@ -238,6 +247,7 @@ async def test_a_failed_summary_does_not_stop_a_request_that_still_fits(db):
 @pytest.mark.parametrize(
     "text", ["語" * 30_000, "🎉" * 20_000, "x" * 100_000], ids=["cjk", "emoji", "one word"]
 )
+@both_loops
 async def test_one_message_larger_than_the_window_is_summarised_without_losing_a_character(db, text):
     summariser = Summariser()
     async with open_lane(db, Agent(model=summariser.model(context_window=4000))) as lane:
@@ -249,6 +259,7 @@ async def test_one_message_larger_than_the_window_is_summarised_without_losing_a
     assert "".join(pieces) == f"[User] {text}"
 
 
+@both_loops
 async def test_a_piece_that_overflows_is_halved(db):
     def summarise(request):
         return ModelError("context_overflow") if len(request.messages[-1].text) > 5000 else "In short."

@@ -89,6 +89,7 @@ async def test_a_kill_costs_only_the_piece_in_hand(db, effects, verb):
     await say_hello(db, agent, context_window=2000)
 
 
+@both_loops
 async def test_a_prompt_after_a_kill_runs_once_the_compaction_is_done(db, effects):
     await run_until_killed(die_at_piece, db, effects, 1, "compact")
     async with open_lane(db, Agent(model=Summariser().model(context_window=2000))) as lane:

@@ -96,6 +96,7 @@ def two_rounds(request):
     return "Done." if request.turn % 3 == 2 else calls
 
 
+@both_loops
 async def test_no_amount_kept_parts_a_result_from_its_call(db):
     agent, cuts = Agent(model=Summariser().model(two_rounds), tools=[look]), set()
     async with open_session(db, agent) as (runtime, session, lane):
@@ -110,6 +111,7 @@ async def test_no_amount_kept_parts_a_result_from_its_call(db):
         assert len(cuts) >= 4
 
 
+@both_loops
 async def test_no_cut_that_a_hook_asks_for_parts_a_result_from_its_call(db):
     positions = []
 
@@ -157,6 +159,7 @@ async def test_a_hook_may_decline_or_write_the_summary(db):
 @pytest.mark.parametrize(
     "answer", [lambda: 1 / 0, lambda: Summary(" "), lambda: Summary("x", first_kept_id="unknown"), lambda: 5]
 )
+@both_loops
 async def test_a_broken_hook_is_reported_and_the_model_summarises(db, answer):
     agent = Agent(model=Summariser().model(), hooks=[before_compaction(lambda plan: answer())])
     async with open_session(db, agent) as (_, session, lane):
@@ -165,6 +168,7 @@ async def test_a_broken_hook_is_reported_and_the_model_summarises(db, answer):
         assert "before_compaction" in (await stored_event(session, "handler_error")).handler
 
 
+@both_loops
 async def test_a_summary_request_passes_the_request_hooks(db):
     refusals, summariser = [Refuse("No money.", kind="budget"), None], Summariser()
 

@@ -76,6 +76,7 @@ async def test_promote_turns_queued_input_into_steering_for_the_named_run(db):
         assert (await said(lane))[2:] == ["worked", "sooner", "re: sooner"]
 
 
+@both_loops
 async def test_paused_input_can_be_promoted_into_a_later_run(db):
     desk = Desk()
     async with open_lane(db, desk.agent) as lane:
@@ -88,6 +89,7 @@ async def test_paused_input_can_be_promoted_into_a_later_run(db):
         assert (await run.result()).text == "re: still wanted"
 
 
+@both_loops
 async def test_an_appended_reply_cannot_become_steering(db):
     desk = Desk()
     async with open_lane(db, desk.agent, grace=0) as lane:

@@ -81,6 +81,7 @@ async def test_input_queued_at_any_moment_is_delivered_once(db, moment, autojump
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
+@both_loops
 async def test_input_queued_at_any_moment_is_paused_by_an_abort(db, moment):
     gate = Gate()
     async with open_session(db, agent_that_stops(moment, gate)) as (_, session, lane):
@@ -138,6 +139,7 @@ async def test_input_to_a_crashed_lane_resumes_its_run(db, verb, answers_first, 
         assert (result.run_id == crashed.id) == joins
 
 
+@both_loops
 async def test_a_prompt_to_a_crashed_lane_runs_even_if_the_old_run_fails(db):
     await run_until_killed(die_in_a_tool, db)
     model = ScriptedModel(lambda request: "Hi." if request.messages[-1].text == "new" else ModelError("auth"))
@@ -154,6 +156,7 @@ async def die_with_two_busy_lanes(db):
         die()
 
 
+@both_loops
 async def test_a_crashed_lane_takes_a_prompt_after_its_neighbour_has_resumed_the_session(db):
     await run_until_killed(die_with_two_busy_lanes, db)
     desk = Desk()

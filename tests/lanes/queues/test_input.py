@@ -24,6 +24,7 @@ async def test_input_starts_a_run_on_an_idle_lane(db, verb):
 
 
 @pytest.mark.parametrize("verb", ["submit", "steer", "follow_up", "next_run", "append_message"])
+@both_loops
 async def test_every_verb_takes_text_images_or_a_message(db, verb):
     whole = UserMessage([Text("look"), PICTURE])
     async with open_lane(db, Desk().agent) as lane:
@@ -250,6 +251,7 @@ async def test_a_repeated_request_id_finds_its_queued_input(db):
         assert await heard(lane) == ["work", "more"]
 
 
+@both_loops
 async def test_a_full_queue_refuses_input_and_aborts_nothing(db):
     desk = Desk()
     async with open_lane(db, desk.agent, limits=Limits(queue_length=1)) as lane:
@@ -261,6 +263,7 @@ async def test_a_full_queue_refuses_input_and_aborts_nothing(db):
         assert (await run.result()).text == "re: a"
 
 
+@both_loops
 async def test_input_that_would_pass_the_turn_limit_is_paused(db):
     desk = Desk(max_turns=1)
     async with open_lane(db, desk.agent) as lane:

@@ -130,6 +130,7 @@ async def lock_and_die(db):
         die()
 
 
+@both_loops
 async def test_a_lock_outlives_a_kill(db):
     await run_until_killed(lock_and_die, db)
     async with open_lane(db, Desk().agent) as lane:
@@ -210,6 +211,7 @@ async def die_in_a_hold(db):
 
 
 @pytest.mark.parametrize("then", ["prompt", "hold", "compact"])
+@both_loops
 async def test_a_hold_ends_with_its_process(db, then):
     await run_until_killed(die_in_a_hold, db)
     async with open_lane(db, Desk().agent) as lane:

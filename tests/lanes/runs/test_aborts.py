@@ -56,6 +56,7 @@ async def test_each_call_of_an_aborted_round_says_how_far_it_got(db, effects, re
 
 
 @every_api
+@both_loops
 async def test_an_aborted_reply_of_only_reasoning_is_shown_and_never_sent(db, api):
     with StrictServer([[Think("Let me see"), Silence()], "1", "2", "3"]) as server:
         agent = Agent(model=server.model(api))
@@ -73,6 +74,7 @@ async def test_an_aborted_reply_of_only_reasoning_is_shown_and_never_sent(db, ap
     await say_hello(db, agent, apis=[api])
 
 
+@both_loops
 async def test_an_aborted_reply_with_an_empty_text_block_is_never_sent(db):
     opened = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
     blank = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": " "}}
@@ -224,6 +226,7 @@ async def test_an_abort_during_a_guard_stops_what_it_guards(db, effects, point):
     assert len(agent.model.requests) == (point is before_tool)
 
 
+@both_loops
 async def test_an_abort_ends_the_wait_for_a_retry(db):
     model = Recording([ModelError("rate_limit", retry_after=500), "Later."])
     async with open_runtime(db, Agent(model=model)) as runtime:
@@ -237,6 +240,7 @@ async def test_an_abort_ends_the_wait_for_a_retry(db):
         assert (await lane.prompt("Now.")).text == "Later."
 
 
+@both_loops
 async def test_an_abort_meant_for_an_earlier_run_stops_nothing(db):
     model = ScriptedModel(lambda request: anyio.sleep_forever() if request.turn else "First.")
     async with open_lane(db, Agent(model=model)) as lane:

@@ -27,6 +27,7 @@ def charging_over_http(model, effects, dying_in):
 
 
 @every_api
+@both_loops
 async def test_a_kill_in_a_tool_and_another_in_recovery_leave_one_unknown_outcome(db, effects, api):
     with StrictServer(lambda request: Call("charge") if request.number == 0 else "Fine.") as server:
         model = server.model(api)
@@ -47,6 +48,7 @@ async def test_a_kill_in_a_tool_and_another_in_recovery_leave_one_unknown_outcom
 @pytest.mark.parametrize(
     ("was", "now", "runs"), [("safe", "safe", 2), ("safe", "unsafe", 1), ("unsafe", "safe", 1)]
 )
+@both_loops
 async def test_a_started_call_runs_again_only_if_it_was_and_is_safe(db, effects, was, now, runs):
     await run_until_killed(live, db, charging, effects, True, was)
     result, [outcome] = await live(db, charging, effects, False, now)
@@ -55,6 +57,7 @@ async def test_a_started_call_runs_again_only_if_it_was_and_is_safe(db, effects,
     assert ("outcome unknown" in outcome.text) == (runs == 1)
 
 
+@both_loops
 async def test_a_started_call_whose_tool_is_gone_has_an_unknown_outcome(db, effects):
     await run_until_killed(live, db, charging, effects, True, "safe")
     _, [outcome] = await live(db, lambda: charging(effects).replace(tools=[]))
@@ -83,6 +86,7 @@ async def die_after_two_results(db, effects, model):
 
 
 @every_api
+@both_loops
 async def test_only_the_unfinished_call_of_a_round_is_recovered(db, effects, api):
     names = ["first", "second", "third"]
     with StrictServer([[Call("work", {"name": name}) for name in names], "Done."]) as server:
@@ -93,6 +97,7 @@ async def test_only_the_unfinished_call_of_a_round_is_recovered(db, effects, api
     await say_hello(db, three_calls(effects, server.model(api)), apis=[api])
 
 
+@both_loops
 async def test_a_safe_tool_that_always_kills_its_process_ends_after_a_few_tries(db, effects):
     tries = Limits().crash_tries
     for _ in range(tries):
@@ -116,6 +121,7 @@ def dying_once_per_turn(effects):
     return Agent(model=ScriptedModel([*steps, "Done."]), tools=[step])
 
 
+@both_loops
 async def test_progress_resets_the_count_of_crashes(db, effects):
     for _ in range(Limits().crash_tries + 1):
         await run_until_killed(live, db, dying_once_per_turn, effects)
@@ -133,6 +139,7 @@ def dying_in_hook(effects, point):
     ("point", "before", "text"),
     [("before_tool", 0, "charged"), ("after_tool", 1, "outcome unknown"), ("after_turn", 1, "charged")],
 )
+@both_loops
 async def test_a_kill_in_a_hook_leaves_exactly_one_effect(db, effects, point, before, text):
     await run_until_killed(live, db, dying_in_hook, effects, point)
     assert len(effects.lines) == before
@@ -146,6 +153,7 @@ def rewriting(effects, what, kill):
     return calling(effects.charge(kill=kill, replay="safe"), hooks=[hook])
 
 
+@both_loops
 async def test_a_replayed_call_keeps_the_arguments_that_it_started_with(db, effects):
     await run_until_killed(live, db, rewriting, effects, "original", True)
     await live(db, rewriting, effects, "changed", False)
@@ -185,6 +193,7 @@ async def die_once_acknowledged(db, effects, durability):
 
 
 @pytest.mark.parametrize("durability", ["full", "process"])
+@both_loops
 async def test_what_was_acknowledged_survives_a_kill(db, effects, durability):
     await run_until_killed(die_once_acknowledged, db, effects, durability)
     model = Recording(["Paid.", "Here."])
@@ -203,6 +212,7 @@ def always_overloaded(effects, kill):
     return Agent(model=ScriptedModel(reply), retry=RetryPolicy(attempts=4, initial_delay=0))
 
 
+@both_loops
 async def test_retries_are_counted_across_a_kill(db, effects):
     await run_until_killed(live, db, always_overloaded, effects, True)
     with pytest.raises(RunFailed) as failure:
@@ -211,6 +221,7 @@ async def test_retries_are_counted_across_a_kill(db, effects):
     assert effects.lines == ["1", "2", "3", "3", "4"]
 
 
+@both_loops
 async def test_events_go_on_without_a_gap_after_a_kill(db, effects):
     await run_until_killed(live, db, charging, effects, True)
     await live(db, charging, effects)

@@ -7,6 +7,7 @@ from lanework.runtime import Agent
 from tests.support import both_loops, open_lane, tool_results
 
 
+@both_loops
 async def test_an_answer_cut_by_the_output_limit_says_so(db):
     agent = Agent(model=ScriptedModel([AssistantMessage("Once upon", stop="length"), "The end."]))
     async with open_lane(db, agent) as lane:

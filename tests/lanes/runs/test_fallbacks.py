@@ -50,6 +50,7 @@ def tries(seen):
 
 
 @pytest.mark.parametrize("kind", get_args(FailureKind))
+@both_loops
 async def test_only_what_another_model_may_cure_is_handed_on(kind):
     seen = []
     async with open_lane(
@@ -81,6 +82,7 @@ async def test_each_model_gets_its_retries_and_keeps_the_run_but_not_the_next():
     assert switches(seen) == [("main", "spare", "overloaded"), ("spare", "last", "overloaded")] * 2
 
 
+@both_loops
 async def test_a_fallback_that_is_the_lanes_own_model_is_passed_over():
     seen = []
     agent = chain(saying("main"), down("spare"), saying("last"))
@@ -90,6 +92,7 @@ async def test_a_fallback_that_is_the_lanes_own_model_is_passed_over():
     assert switches(seen) == [("spare", "last", "overloaded")]
 
 
+@both_loops
 async def test_guards_and_the_key_callback_see_the_fallback_and_a_refusal_is_final():
     keys, seen = [], []
     guard = before_request(lambda request: Refuse("Too dear.") if request.model == "dear" else None)
@@ -128,6 +131,7 @@ async def test_frames_drop_the_void_text_and_the_ledger_keeps_its_cost(autojump_
     assert shown[-1] == ("main", "")
 
 
+@both_loops
 async def test_summaries_and_side_completions_fall_back_too():
     main = ScriptedModel(
         lambda request: "Long. " * 50 if request.purpose == "turn" else ModelError("quota"), name="main"
@@ -150,6 +154,7 @@ async def test_summaries_and_side_completions_fall_back_too():
 
 
 @pytest.mark.parametrize("overflows_first", [False, True])
+@both_loops
 async def test_a_fallback_with_a_smaller_window_gets_its_own_compaction(overflows_first):
     def script(request):
         if request.purpose != "turn" or request.turn < 8:
@@ -165,6 +170,7 @@ async def test_a_fallback_with_a_smaller_window_gets_its_own_compaction(overflow
 @pytest.mark.parametrize(
     ("first", "second"), [("anthropic", "openai"), ("openai", "openai-chat"), ("anthropic", "anthropic")]
 )
+@both_loops
 async def test_signed_thinking_goes_only_to_its_own_model_across_a_switch_and_back(first, second):
     script = [
         [Think("First's plan."), Call("look")],
@@ -206,6 +212,7 @@ async def first_life(db, effects):
 
 
 @pytest.mark.parametrize("still_listed", [True, False])
+@both_loops
 async def test_after_a_kill_the_fallback_carries_on(db, effects, still_listed):
     await run_until_killed(first_life, db, effects)
     agent = survivor(effects, dying=False)

@@ -43,6 +43,7 @@ async def test_a_repeated_request_id_attaches_to_its_run_and_later_gets_the_stor
     assert (effects.lines, len(agent.model.requests)) == (["charge"], 2)
 
 
+@both_loops
 async def test_a_request_id_is_scoped_to_its_session_and_bound_to_its_content(db):
     async with open_runtime(db, Agent(model=ScriptedModel(["Hi."]))) as runtime:
         one, two = await runtime.session("one"), await runtime.session("two")
@@ -55,6 +56,7 @@ async def test_a_request_id_is_scoped_to_its_session_and_bound_to_its_content(db
         assert len(await one.entries()) == 2
 
 
+@both_loops
 async def test_a_repeated_request_id_gets_the_stored_failure(db):
     model = Recording([ModelError("quota", "No credit."), "Unreached."])
     async with open_lane(db, Agent(model=model)) as lane:
@@ -108,6 +110,7 @@ async def test_the_hosts_context_is_built_from_metadata_and_reaches_all_host_cod
     assert agent.model.requests[0].system_prompt == "You serve u1."
 
 
+@both_loops
 async def test_queued_runs_each_get_their_own_context(db):
     agent = Agent(model=ScriptedModel(lambda request: request.system_prompt), system_prompt=lambda user: user)
     async with open_lane(db, agent, context=lambda run: run.metadata["user"]) as lane:
@@ -118,6 +121,7 @@ async def test_queued_runs_each_get_their_own_context(db):
 
 
 @pytest.mark.parametrize("broken", ["context", "system_prompt"])
+@both_loops
 async def test_a_raising_context_or_system_prompt_fails_the_run_and_sends_nothing(db, broken):
     def fail(_):
         raise LookupError("no such user")
@@ -149,6 +153,7 @@ async def test_a_run_never_inherits_the_context_variables_of_its_submitter(db):
     assert seen == [None] * 5
 
 
+@both_loops
 async def test_a_deploy_reaches_old_sessions_but_for_what_was_set_on_the_lane(db):
     async with open_lane(db, Agent(model=ScriptedModel(["1"]), system_prompt="Old.", thinking="low")) as lane:
         await lane.configure(fast=True)
@@ -161,6 +166,7 @@ async def test_a_deploy_reaches_old_sessions_but_for_what_was_set_on_the_lane(db
     assert (request.system_prompt, request.thinking, request.fast) == ("New.", "high", True)
 
 
+@both_loops
 async def test_the_turn_limit_ends_a_run_with_its_calls_answered(db, effects):
     agent = Agent(model=Recording(lambda request: ToolCall("charge")), tools=[effects.charge()], max_turns=3)
     async with open_lane(db, agent) as lane:
@@ -182,6 +188,7 @@ async def test_retries_obey_the_servers_wait_and_end_with_the_last_failure(db, a
     assert anyio.current_time() == pytest.approx(60, abs=5)
 
 
+@both_loops
 async def test_an_overflow_is_cured_though_the_text_is_denser_than_estimated(db):
     def reply(request):
         tokens = sum(len(message.text) for message in request.messages) // 2
@@ -194,6 +201,7 @@ async def test_an_overflow_is_cured_though_the_text_is_denser_than_estimated(db)
         assert (await lane.prompt("Any outliers?")).text == "Fine."
 
 
+@both_loops
 async def test_a_broken_model_or_script_fails_only_its_run(db):
     async with open_lane(db, Agent(model=ScriptedModel(lambda request: 1 / 0))) as lane:
         with pytest.raises(RunFailed, match="ZeroDivisionError"):
@@ -203,6 +211,7 @@ async def test_a_broken_model_or_script_fails_only_its_run(db):
             await lane.prompt("Go.")
 
 
+@both_loops
 async def test_bad_input_is_refused_with_its_cause_and_changes_nothing(db):
     deep = {}
     for _ in range(200):
@@ -352,6 +361,7 @@ async def test_opening_a_lane_reads_back_only_to_its_last_compaction(tmp_path, a
     assert 0 < counts[2] < counts[1] * 1.1
 
 
+@both_loops
 async def test_idle_sessions_leave_memory(db):
     class User:
         pass

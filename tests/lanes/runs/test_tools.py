@@ -35,6 +35,7 @@ async def test_arguments_arrive_as_their_types_and_results_leave_as_json():
     assert (result.text, result.is_error) == ('{"size":"small","count":2}', False)
 
 
+@both_loops
 async def test_the_model_can_act_on_a_validation_error(db):
     ran = []
 
@@ -51,6 +52,7 @@ async def test_the_model_can_act_on_a_validation_error(db):
     assert (good.text, ran) == ("3", [(1, 2)])
 
 
+@both_loops
 async def test_arguments_are_repaired_before_they_are_validated():
     double = tool(
         lambda n: n * 2,
@@ -130,6 +132,7 @@ async def test_a_raising_tool_fails_alone(is_async):
     assert all(result.is_error and name in result.text for name, result in by_name.items())
 
 
+@both_loops
 async def test_a_result_that_cannot_be_stored_fails_its_own_call(db):
     cycle = []
     cycle.append(cycle)
@@ -206,6 +209,7 @@ async def test_a_plain_function_can_use_memos_and_each_call_has_its_own():
     assert [result.text for result in await results_of(agent)] == ["[1,1]", "[2,2]"]
 
 
+@both_loops
 async def test_a_memo_that_cannot_be_stored_fails_its_own_call():
     async def remember(ctx: ToolContext) -> None:
         await ctx.memo("n", object)
@@ -214,6 +218,7 @@ async def test_a_memo_that_cannot_be_stored_fails_its_own_call():
     assert result.is_error and "memo is not JSON" in result.text
 
 
+@both_loops
 async def test_a_tool_can_end_the_run_once_its_round_is_in(db, effects):
     async def finish(ctx: ToolContext) -> str:
         ctx.stop()
@@ -226,6 +231,7 @@ async def test_a_tool_can_end_the_run_once_its_round_is_in(db, effects):
     await say_hello(db, agent)
 
 
+@both_loops
 async def test_details_usage_and_files_are_for_the_host(db):
     async def edit(ctx: ToolContext) -> ToolResult:
         ctx.note_read("a.txt")
@@ -242,6 +248,7 @@ async def test_details_usage_and_files_are_for_the_host(db):
     assert (result.usage.cache_write, result.usage.cost) == (9, 0.5)
 
 
+@both_loops
 async def test_a_tool_that_changes_its_arguments_does_not_change_history(db):
     async def consume(items: list[int]) -> int:
         return items.pop()
@@ -251,6 +258,7 @@ async def test_a_tool_that_changes_its_arguments_does_not_change_history(db):
     assert agent.model.requests[-1].messages[1].tool_calls[0].args == {"items": [1, 2]}
 
 
+@both_loops
 async def test_images_go_in_with_a_prompt_and_come_back_from_a_tool(db):
     agent = calling(tool(lambda: ["A pixel:", PIXEL], name="screenshot"))
     async with open_lane(db, agent) as lane:
@@ -259,6 +267,7 @@ async def test_images_go_in_with_a_prompt_and_come_back_from_a_tool(db):
         assert len((await say_hello(db, agent, apis=[api])).texts("image")) == 2
 
 
+@both_loops
 async def test_a_huge_result_reaches_the_model_bounded_and_stays_whole_in_the_store(db):
     whole = "start" + "x" * 20_000_000 + "end"
     agent = calling(tool(lambda: whole, name="dump"))
@@ -272,6 +281,7 @@ async def test_a_huge_result_reaches_the_model_bounded_and_stays_whole_in_the_st
     assert (await say_hello(db, agent, apis=["anthropic"])).results == [shown.text]
 
 
+@both_loops
 async def test_a_round_of_large_results_is_bounded_as_a_whole(db):
     limits = Limits()
     agent = calling(*[tool(lambda: "x" * (limits.result_bytes - 1), name=f"t{n}") for n in range(20)])
@@ -283,6 +293,7 @@ async def test_a_round_of_large_results_is_bounded_as_a_whole(db):
     assert limits.round_bytes * 0.9 < sum(map(len, shown)) <= limits.round_bytes
 
 
+@both_loops
 async def test_a_tool_can_fetch_a_result_that_was_cut(db):
     async def measure(call_id: str, ctx: ToolContext) -> int:
         return len((await ctx.tool_result(call_id)).text)

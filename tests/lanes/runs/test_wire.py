@@ -57,6 +57,7 @@ async def test_a_conversation_can_switch_provider_at_every_turn(db, effects):
 
 
 @every_api
+@both_loops
 async def test_calls_with_repeated_or_missing_ids_each_run_once(db, effects, api):
     def call(what, id):
         return Call("charge", {"what": what}, id=id)
@@ -70,6 +71,7 @@ async def test_calls_with_repeated_or_missing_ids_each_run_once(db, effects, api
 
 
 @every_api
+@both_loops
 async def test_arguments_that_are_no_object_never_run_and_none_at_all_are_an_empty_one(db, effects, api):
     broken = [Call("charge", text) for text in ('{"q": "x", ]', "null", "[]")]
     with StrictServer([[*broken, Call("ping", "")], "Done."]) as server:
@@ -81,6 +83,7 @@ async def test_arguments_that_are_no_object_never_run_and_none_at_all_are_an_emp
 
 @every_api
 @pytest.mark.parametrize("ending", ["eof", "finish", "limit"])
+@both_loops
 async def test_a_call_whose_arguments_are_cut_off_never_runs(db, effects, api, ending):
     half = Call("charge", '{"what":"half')
     first = {"eof": Reply(half, Cut()), "finish": Reply(half), "limit": Reply(half, stop="length")}[ending]
@@ -94,6 +97,7 @@ async def test_a_call_whose_arguments_are_cut_off_never_runs(db, effects, api, e
 
 
 @every_api
+@both_loops
 async def test_an_error_in_the_stream_is_retried_and_its_text_is_void(db, api):
     with StrictServer([["Lost words", Failure("overloaded")], "Kept."]) as server:
         result, _, events = await converse(db, server, api)
@@ -111,6 +115,7 @@ async def test_an_error_in_the_stream_is_retried_and_its_text_is_void(db, api):
 
 
 @every_api
+@both_loops
 async def test_stalls_are_retried_and_a_slow_stream_is_not(db, api):
     slow = Reply("one", "two", "three", "four", "five", "six", pace=0.04)
     with StrictServer(["Warm.", NoHeaders(), ["One delta", Silence()], Pings(), slow]) as server:
@@ -126,6 +131,7 @@ async def test_stalls_are_retried_and_a_slow_stream_is_not(db, api):
 
 
 @every_api
+@both_loops
 async def test_a_lasting_failure_is_not_retried_and_leaves_the_session_usable(db, api):
     with StrictServer([Failure("quota")]) as server:
         agent = Agent(model=server.model(api), retry=QUICK)
@@ -136,6 +142,7 @@ async def test_a_lasting_failure_is_not_retried_and_leaves_the_session_usable(db
     await say_hello(db, agent, apis=[api])
 
 
+@both_loops
 async def test_usage_counts_each_token_once_with_retries_and_summaries(db):
     tokens = Tokens(input=10, cache_read=1000, output=50)
     script = [Reply("Lost", Failure("overloaded"), usage=tokens), *[Reply("Words. " * 40, usage=tokens)] * 4]
@@ -176,6 +183,7 @@ async def die_in_the_second_request(db, model, effects):
 
 
 @every_api
+@both_loops
 async def test_a_kill_changes_no_byte_of_the_next_request(db, effects, api):
     args = '{"z": 1.0, "a": {"é": [1e22, null, 12345678901234567890]}}'
 
@@ -201,6 +209,7 @@ async def die_after_the_result(db, model, effects):
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai"])
+@both_loops
 async def test_signed_and_redacted_thinking_goes_back_in_order_after_a_kill(db, effects, api):
     with StrictServer([[Think(""), Redacted(), Call("charge")], "Done."]) as server:
         await run_until_killed(die_after_the_result, db, server.model(api), effects)
@@ -214,6 +223,7 @@ async def test_signed_and_redacted_thinking_goes_back_in_order_after_a_kill(db, 
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai"])
+@both_loops
 async def test_signed_thinking_is_left_out_once_a_deploy_changes_what_came_before_it(db, effects, api):
     with StrictServer([[Think("Why."), Call("charge")], "Done."]) as server:
         await run_until_killed(die_after_the_result, db, server.model(api), effects)
@@ -230,6 +240,7 @@ def without_cache_markers(value):
 
 
 @every_api
+@both_loops
 async def test_each_request_extends_the_last_across_restarts(db, effects, api):
     with StrictServer([[Think("Hm."), Call("charge"), Call("odd")], "Paid."] * 3) as server:
         for _ in range(3):
@@ -242,6 +253,7 @@ async def test_each_request_extends_the_last_across_restarts(db, effects, api):
 
 
 @every_api
+@both_loops
 async def test_blank_replies_and_odd_text_do_not_brick_a_session(db, api):
     with StrictServer([[], " \n", Think("Only thought."), "Fine \ud83d."]) as server:
         agent = Agent(model=server.model(api), retry=RetryPolicy(attempts=1))
@@ -252,6 +264,7 @@ async def test_blank_replies_and_odd_text_do_not_brick_a_session(db, api):
 
 
 @every_api
+@both_loops
 async def test_a_missing_key_fails_clearly_and_the_input_is_kept(db, api):
     with StrictServer(["Hello."]) as server:
         async with open_lane(db, Agent(model=server.model(api, api_key=None))) as lane:
@@ -265,6 +278,7 @@ async def test_a_missing_key_fails_clearly_and_the_input_is_kept(db, api):
 
 @every_api
 @pytest.mark.parametrize("source", ["variable", "callback", "raising callback"])
+@both_loops
 async def test_a_key_reaches_neither_the_store_nor_an_event_nor_a_log(db, monkeypatch, caplog, api, source):
     secret, events = "dummy-" + "5ecre7" * 5, []
 

@@ -41,6 +41,7 @@ async def test_a_fork_shares_the_past_and_has_its_own_future(db):
             await session.entry((await copy.state()).tip)
 
 
+@both_loops
 async def test_a_fork_that_cannot_be_made_leaves_nothing(db):
     async with open_session(db, Desk().agent) as (runtime, session, lane):
         entry = await lane.append_custom("note")
@@ -52,6 +53,7 @@ async def test_a_fork_that_cannot_be_made_leaves_nothing(db):
         assert [info.id for info in await runtime.sessions()] == ["s"]
 
 
+@both_loops
 async def test_a_sessions_only_lane_is_forked_whatever_its_name(db):
     async with open_session(db, Desk().agent) as (runtime, _, _):
         session = await runtime.session("other")
@@ -73,6 +75,7 @@ async def test_a_fork_of_a_running_lane_takes_neither_its_run_nor_its_queue(db):
     await say_hello(db, desk.agent, session="f")
 
 
+@both_loops
 async def test_a_fork_can_compact_and_go_back_within_shared_history(db):
     async with open_session(db, Desk().agent) as (_, session, lane):
         await tell(lane, 4)
@@ -94,6 +97,7 @@ async def fork_and_die(db):
         die()
 
 
+@both_loops
 async def test_a_fork_outlives_a_kill(db):
     await run_until_killed(fork_and_die, db)
     request = await say_hello(db, Desk().agent, session="f")

@@ -55,6 +55,7 @@ async def test_lanes_that_grow_from_one_tip_at_once_never_see_each_other(db):
         assert texts(request.messages)[2:] == [name, f"re: {name}"] * (request.turn - 1) + [name]
 
 
+@both_loops
 async def test_a_lane_is_created_once_at_a_known_entry_for_one_agent(db):
     other = Agent(name="other", model=ScriptedModel(["From the other."]))
     async with open_session(db, Desk().agent, other) as (_, session, main):
@@ -72,6 +73,7 @@ async def test_a_lane_is_created_once_at_a_known_entry_for_one_agent(db):
             await session.lane("side", agent="default")
 
 
+@both_loops
 async def test_entries_come_in_pages(db):
     async with open_session(db, Desk().agent) as (_, session, lane):
         entries = [await lane.append_custom("n", number) for number in range(5)]
@@ -84,6 +86,7 @@ async def test_entries_come_in_pages(db):
             await session.entries(after=entries[1].id)
 
 
+@both_loops
 async def test_labels_and_the_name_can_be_set_changed_and_removed(db):
     async with open_session(db, Desk().agent) as (_, session, lane):
         one, two = await lane.append_custom("n"), await lane.append_custom("n")

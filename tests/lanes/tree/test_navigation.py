@@ -29,6 +29,7 @@ async def test_navigation_changes_the_context_and_deletes_nothing(db):
         assert (await stored_event(session, "navigation_end")).tip == first[1].id
 
 
+@both_loops
 async def test_navigation_needs_an_idle_lane_and_an_entry_of_its_session(db):
     desk = Desk()
     async with open_session(db, desk.agent) as (runtime, _, lane):
@@ -46,6 +47,7 @@ async def test_navigation_needs_an_idle_lane_and_an_entry_of_its_session(db):
                     await verb()
 
 
+@both_loops
 async def test_a_lane_moved_into_the_middle_of_a_round_goes_on(db, effects):
     script = [[ToolCall("charge", {"what": "a"}), ToolCall("charge", {"what": "b"})], "Done."]
     agent = Agent(model=ScriptedModel(script), tools=[effects.charge()])
@@ -95,6 +97,7 @@ async def test_a_summary_covers_only_the_branch_that_is_left(db):
     await say_hello(db, agent)
 
 
+@both_loops
 async def test_leaving_a_compacted_branch_summarises_its_summary(db):
     summariser = Summariser()
     async with open_lane(db, Agent(model=summariser.model())) as lane:

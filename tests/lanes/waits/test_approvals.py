@@ -83,6 +83,7 @@ async def is_large(args):
 
 
 @pytest.mark.parametrize("approval", [is_large, lambda args: args["what"] == "large"], ids=["async", "plain"])
+@both_loops
 async def test_a_function_of_the_arguments_picks_the_calls_to_gate(db, effects, approval):
     agent = calling([gated(effects, approval=approval)], refund("small"), refund("large"))
     async with open_lane(db, agent) as lane:
@@ -91,6 +92,7 @@ async def test_a_function_of_the_arguments_picks_the_calls_to_gate(db, effects, 
     assert effects.lines == ["small"]
 
 
+@both_loops
 async def test_a_raising_approval_function_asks(db, effects):
     agent = calling([gated(effects, approval=lambda args: args["missing"])])
     async with open_session(db, agent) as (session, lane):
@@ -99,6 +101,7 @@ async def test_a_raising_approval_function_asks(db, effects):
     assert effects.lines == []
 
 
+@both_loops
 async def test_nobody_is_asked_about_invalid_arguments(db, effects):
     async with open_session(db, calling([gated(effects)], refund(3))) as (session, lane):
         assert (await lane.prompt("Go.")).status == "completed"
@@ -125,6 +128,7 @@ async def test_an_approval_is_bound_to_the_arguments_that_were_shown(db, effects
     assert effects.lines == ["refund!"]
 
 
+@both_loops
 async def test_a_guard_deployed_during_the_wait_blocks_an_approved_call(db, effects):
     async with open_lane(db, refunder(effects)) as lane:
         request = await ask(lane)
@@ -134,6 +138,7 @@ async def test_a_guard_deployed_during_the_wait_blocks_an_approved_call(db, effe
     assert effects.lines == []
 
 
+@both_loops
 async def test_approving_a_tool_that_a_deploy_removed_gives_an_error_result(db, effects):
     async with open_lane(db, refunder(effects)) as lane:
         request = await ask(lane)
@@ -143,6 +148,7 @@ async def test_approving_a_tool_that_a_deploy_removed_gives_an_error_result(db, 
     await say_hello(db, calling([]))
 
 
+@both_loops
 async def test_always_lasts_for_the_session_until_it_is_forgotten(db, effects):
     async with open_lane(db, refunder(effects)) as lane:
         await outcome(lane.approve((await ask(lane)).id, always=True))
@@ -157,6 +163,7 @@ async def test_always_lasts_for_the_session_until_it_is_forgotten(db, effects):
     assert effects.lines == ["refund"] * 2
 
 
+@both_loops
 async def test_the_switch_approves_later_calls_and_leaves_those_already_asked(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         request = await ask(lane)
@@ -170,6 +177,7 @@ async def test_the_switch_approves_later_calls_and_leaves_those_already_asked(db
     assert effects.lines == ["refund"]
 
 
+@both_loops
 async def test_an_unattended_run_ignores_the_switch_and_the_grants(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         await outcome(lane.approve((await ask(lane)).id, always=True))
@@ -180,6 +188,7 @@ async def test_an_unattended_run_ignores_the_switch_and_the_grants(db, effects):
     assert effects.lines == ["refund"] * 2
 
 
+@both_loops
 async def test_the_switch_does_not_lift_read_only(db, effects):
     tools = [gated(effects), effects.charge(), effects.charge(name="look", read_only=True)]
     agent = calling(tools, refund(), ToolCall("charge"), ToolCall("look", {"what": "look"}))
@@ -191,6 +200,7 @@ async def test_the_switch_does_not_lift_read_only(db, effects):
     assert (decision.approved, decision.rule, effects.lines) == (False, "read_only", ["look"])
 
 
+@both_loops
 async def test_a_person_does_not_lift_read_only(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         request = await ask(lane)
@@ -275,6 +285,7 @@ async def test_a_waiting_lane_is_busy_and_keeps_input_for_later(db, effects):
         ]
 
 
+@both_loops
 async def test_an_interrupting_prompt_replaces_a_waiting_run(db, effects):
     async with open_lane(db, refunder(effects)) as lane:
         await ask(lane)
@@ -282,6 +293,7 @@ async def test_an_interrupting_prompt_replaces_a_waiting_run(db, effects):
         assert (await lane.pending(), effects.lines) == ([], [])
 
 
+@both_loops
 async def test_a_fork_of_a_waiting_session_has_neither_its_request_nor_its_grants(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         request = await ask(lane)
@@ -398,6 +410,7 @@ async def approve_and_stay(db, effects, point):
 
 
 @pytest.mark.parametrize(("point", "text"), [("guard", "charged"), ("tool", "Interrupted, outcome unknown")])
+@both_loops
 async def test_a_kill_after_an_approval_neither_asks_again_nor_repeats_the_call(db, effects, point, text):
     await run_until_killed(approve_and_stay, db, effects, point)
     async with open_lane(db, refunder(effects)) as lane:

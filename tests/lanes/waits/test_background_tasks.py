@@ -208,6 +208,7 @@ async def test_aborting_a_run_stops_the_tasks_that_it_started_and_no_others(db, 
         assert len(await task_reports(lane)) == 2
 
 
+@both_loops
 async def test_a_gated_task_is_accepted_only_after_its_approval(db, effects):
     async with open_lane(db, calling([gated(effects, background=True)])) as lane:
         [request] = (await lane.prompt("Go.")).pending
@@ -239,6 +240,7 @@ async def test_a_task_that_asks_leaves_its_lane_free(db, ending):
         assert report.endswith("arm") == (ending == "completed")
 
 
+@both_loops
 async def test_an_outcome_is_reviewed_and_bounded_and_kept_whole(db, effects):
     enlarge = after_tool(lambda call: ReplaceResult(content="x" * 100_000))
     async with open_lane(db, calling([effects.charge(background=True)], hooks=[enlarge])) as lane:
@@ -249,6 +251,7 @@ async def test_an_outcome_is_reviewed_and_bounded_and_kept_whole(db, effects):
         assert len((await lane.tool_result(task.id)).text) == 100_000
 
 
+@both_loops
 async def test_the_run_that_an_outcome_starts_belongs_to_whoever_began_the_task(db):
     work, users = Work(background=True), []
     agent = calling([work.tool], hooks=[before_request(lambda request: users.append(request.run.context))])
@@ -312,6 +315,7 @@ def dying_on_the_news(effects):
     return charger(effects, "safe").replace(hooks=[hook])
 
 
+@both_loops
 async def test_a_kill_after_the_outcome_does_not_repeat_it(db, effects):
     await run_until_killed(prompt_and_stay, db, dying_on_the_news, effects)
     async with open_lane(db, charger(effects, "safe")) as lane:
@@ -353,6 +357,7 @@ async def test_a_safe_task_that_keeps_killing_its_process_is_given_up(db, effect
     assert effects.lines == ["idle", "charge"]
 
 
+@both_loops
 async def test_a_killed_task_can_be_cancelled_before_it_runs_again(db, effects):
     await run_until_killed(go_idle_and_die, db, effects)
     async with open_lane(db, charger(effects, "safe")) as lane:

@@ -33,6 +33,7 @@ async def answer_next(lane, answer):
         ({"options": ["a", "b"], "multiple": True}, [], "[]"),
     ],
 )
+@both_loops
 async def test_the_answer_reaches_the_tool(db, options, answer, got):
     async with open_session(db, asker(**options)) as (session, lane):
         [question] = (await lane.prompt("Go.")).pending
@@ -43,6 +44,7 @@ async def test_the_answer_reaches_the_tool(db, options, answer, got):
         assert [event.by for event in await past(session, "question_answered")] == ["admin"]
 
 
+@both_loops
 async def test_an_answer_that_does_not_fit_is_refused_and_the_question_stays(db):
     async with open_lane(db, asker(options=["a", "b"])) as lane:
         [question] = (await lane.prompt("Go.")).pending
@@ -54,6 +56,7 @@ async def test_an_answer_that_does_not_fit_is_refused_and_the_question_stays(db)
         assert await lane.pending() == [question]
 
 
+@both_loops
 async def test_an_answer_may_be_repeated_but_not_changed(db):
     async with open_lane(db, asker()) as lane:
         [question] = (await lane.prompt("Go.")).pending
@@ -67,12 +70,14 @@ async def test_an_answer_may_be_repeated_but_not_changed(db):
 @pytest.mark.parametrize(
     "options", [{"question": " "}, {"options": "ab"}, {"free_text": False}, {"timeout": -1}]
 )
+@both_loops
 async def test_a_malformed_question_fails_its_call(db, options):
     async with open_lane(db, asker(**options)) as lane:
         assert (await lane.prompt("Go.")).status == "completed"
         assert (await result_texts(lane))[0].startswith("UsageError")
 
 
+@both_loops
 async def test_the_switch_answers_no_question(db):
     async with open_session(db, asker()) as (session, lane):
         await session.set_policy(approve_all=True)
@@ -131,6 +136,7 @@ async def answer_and_stay(db, effects, replay):
 
 
 @pytest.mark.parametrize(("replay", "runs", "text"), [("safe", 2, "paid"), ("unsafe", 1, "outcome unknown")])
+@both_loops
 async def test_a_kill_inside_a_woken_tool_follows_its_replay_rule(db, effects, replay, runs, text):
     await run_until_killed(answer_and_stay, db, effects, replay)
     async with open_lane(db, payer(effects, replay)) as lane:
@@ -160,6 +166,7 @@ async def test_questions_from_a_task_group_are_asked_one_by_one(db):
         assert await result_texts(lane) == ['["Aa","Bb"]']
 
 
+@both_loops
 async def test_a_gated_tool_that_asks_is_approved_once(db):
     [choose] = asker().tools
     async with open_lane(db, calling([tool(choose.function, approval=True)])) as lane:
@@ -196,6 +203,7 @@ async def test_an_abort_cancels_the_question(db):
 
 
 @pytest.mark.parametrize("change", ["guard", "read_only", "removed"])
+@both_loops
 async def test_a_call_refused_on_waking_is_reported_as_begun(db, change):
     async with open_lane(db, asker()) as lane:
         await lane.prompt("Go.")

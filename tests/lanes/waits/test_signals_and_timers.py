@@ -65,6 +65,7 @@ async def test_early_signals_are_kept_in_order_and_each_is_used_once(db):
         assert await result_texts(lane) == ["[null,0]", '["third","fourth"]']
 
 
+@both_loops
 async def test_a_signal_sent_again_under_its_request_id_counts_once(db):
     async with open_session(db, listener(count=2)) as (session, lane):
         await lane.prompt("Go.")
@@ -76,6 +77,7 @@ async def test_a_signal_sent_again_under_its_request_id_counts_once(db):
         assert len(await lane.pending()) == 1
 
 
+@both_loops
 async def test_a_signal_wakes_every_waiter_of_its_session(db):
     [listen] = listener().tools
     agent = calling([listen], ToolCall("listen"), ToolCall("listen"))
@@ -93,6 +95,7 @@ async def test_a_signal_wakes_every_waiter_of_its_session(db):
         assert len(await stranger.pending()) == 2
 
 
+@both_loops
 async def test_bad_signals_are_refused(db):
     async with open_session(db, limits=Limits(queue_length=1)) as (session, _):
         for name, value in [("", 1), ("paid", object())]:
@@ -184,6 +187,7 @@ def overdue_agent(effects, wait):
 
 @pytest.mark.parametrize("wait", ["timer", "approval", "sub-agent"])
 @pytest.mark.parametrize("verb", ["prompt", "resume", "wait", "resume_all"])
+@both_loops
 async def test_a_deadline_that_passed_while_nothing_ran_holds_on_restart(
     db, effects, two_hours_on, wait, verb
 ):
@@ -199,6 +203,7 @@ async def test_a_deadline_that_passed_while_nothing_ran_holds_on_restart(
     assert effects.lines == []
 
 
+@both_loops
 async def test_an_approval_after_the_deadline_is_late_even_if_nothing_ran(db, effects, two_hours_on):
     async with open_lane(db, overdue_agent(effects, "approval")) as lane:
         [request] = (await lane.prompt("Go.")).pending
@@ -209,6 +214,7 @@ async def test_an_approval_after_the_deadline_is_late_even_if_nothing_ran(db, ef
         assert await lane.pending() == []
 
 
+@both_loops
 async def test_a_signal_after_the_deadline_is_late_even_if_nothing_ran(db, two_hours_on):
     async with open_lane(db, listener(timeout=3600)) as lane:
         await lane.prompt("Go.")

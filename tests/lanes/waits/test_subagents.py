@@ -67,6 +67,7 @@ async def test_subagents_of_one_round_run_side_by_side(db):
 
 
 @pytest.mark.parametrize("background", [False, True])
+@both_loops
 async def test_usage_counts_once_towards_every_run_above(db, background):
     model = ScriptedModel([AssistantMessage("Done.", usage=Usage(input=1_000_000, cost=2.0))])
     agent = delegating(delegating(Agent(name="child", model=model), name="middle"), background=background)
@@ -82,6 +83,7 @@ async def test_usage_counts_once_towards_every_run_above(db, background):
         assert background or result.usage == total
 
 
+@both_loops
 async def test_a_subagent_runs_for_the_same_user_and_as_unattended(db, effects):
     users = set()
     hook = before_request(lambda request: users.add(request.run.context))
@@ -92,6 +94,7 @@ async def test_a_subagent_runs_for_the_same_user_and_as_unattended(db, effects):
     assert (users, effects.lines) == ({"u1"}, [])
 
 
+@both_loops
 async def test_read_only_holds_inside_a_subagent(db, effects):
     async with open_session(db, nested(effects.charge())) as (session, lane):
         await session.set_policy(read_only=True)
@@ -186,6 +189,7 @@ async def test_an_abort_from_a_runtime_without_agents_closes_a_nested_request(db
         assert (await lane.pending(), await endings(session)) == ([], ["aborted"] * 3)
 
 
+@both_loops
 async def test_aborting_the_subagent_alone_lets_its_parent_go_on(db, effects):
     async with open_session(db, delegating(child(gated(effects)))) as (session, lane):
         [request] = (await lane.prompt("Go.")).pending
@@ -279,6 +283,7 @@ async def test_a_restart_reattaches_to_the_subagent(db, effects, background):
     await say_hello(db, killed_inside(effects, background))
 
 
+@both_loops
 async def test_a_run_killed_inside_its_subagent_counts_as_interrupted(db, effects):
     await run_until_killed(prompt_and_stay, db, killed_inside, effects, False, True)
     async with open_lane(db, killed_inside(effects, False)) as lane:
@@ -299,6 +304,7 @@ async def test_a_close_suspends_the_subagent(db):
         assert await endings(session) == ["completed"] * 3
 
 
+@both_loops
 async def test_a_subagent_that_a_deploy_removed_is_named_and_can_be_aborted(db, effects):
     async with open_lane(db, delegating(child(gated(effects)))) as lane:
         [request] = (await lane.prompt("Go.")).pending
@@ -330,6 +336,7 @@ async def test_a_tool_can_chain_subagents_and_read_typed_output(db):
 @pytest.mark.parametrize(
     ("agent", "problem"), [("unknown", "no agent named 'unknown'"), ("default", "limit")]
 )
+@both_loops
 async def test_delegating_to_nobody_or_without_end_fails_the_call(db, agent, problem):
     @tool
     async def hand_over(context: ToolContext) -> None:
