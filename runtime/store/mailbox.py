@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable
 
@@ -15,14 +16,17 @@ class Mailbox:
         self._receiver.setblocking(False)
         self._sender.setblocking(False)
         self._signalled = False
+        self._signalling = threading.Lock()
 
     def post(self, function: Callable[[], None]) -> None:
         """Have `function` called on the loop, in the order posted. Once closed, this does nothing."""
         self._letters.append(function)
-        if not self._signalled:
-            self._signalled = True
-            with contextlib.suppress(OSError):
-                self._sender.send(b"!")
+        # Nobody may see the flag before the byte is sent: a mock clock would jump while the loop idles.
+        with self._signalling:
+            if not self._signalled:
+                self._signalled = True
+                with contextlib.suppress(OSError):
+                    self._sender.send(b"!")
 
     async def deliver(self) -> None:
         """Run until cancelled."""
