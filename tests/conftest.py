@@ -3,22 +3,36 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+pytest_plugins = ["tests.support.postgres"]
 
-PROVIDER_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_")
+OUTSIDE_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_", "PG")
 
 
-@pytest.fixture(autouse=True)
-def no_provider_variables(monkeypatch):
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store",
+        choices=["sqlite", "postgres"],
+        default="sqlite",
+        help="the store behind the `db` fixture; postgres is meant for tests/lanes and tests/hooks",
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_outside_variables():
     """No test may reach a real provider or database through the developer's environment."""
-    # Every HTTP client would spend 80 ms on loading this bundle, and no test uses TLS.
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    for name in list(os.environ):
-        if name.startswith(PROVIDER_PREFIXES) or name == "LANEWORK_DB":
-            monkeypatch.delenv(name)
+    with pytest.MonkeyPatch.context() as patch:
+        # Every HTTP client would spend 80 ms on loading this bundle, and no test uses TLS.
+        patch.delenv("SSL_CERT_FILE", raising=False)
+        for name in list(os.environ):
+            if name.startswith(OUTSIDE_PREFIXES) or name == "LANEWORK_DB":
+                patch.delenv(name)
+        yield
 
 
 @pytest.fixture
-def db(tmp_path):
+def db(request, tmp_path):
+    if request.config.getoption("store") == "postgres":
+        return request.getfixturevalue("postgres_url")
     return tmp_path / "agents.db"
 
 
