@@ -51,13 +51,13 @@ class PlannedPayload:
 
 @frozen(kw_only=True)
 class PlannedCall:
-    """For `before_tool`. When `fixed`, the call was approved or begun earlier and can only be blocked."""
+    """For `before_tool`. On a `recheck`, the call was approved or begun earlier and can only be blocked."""
 
     run: RunInfo
     id: str
     name: str
     args: dict[str, Any]
-    fixed: bool = False
+    recheck: bool = False
 
 
 @frozen(kw_only=True)

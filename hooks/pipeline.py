@@ -122,10 +122,10 @@ class Pipeline:
                 result = await _ask(hook, own, Block, Rewrite, AskApproval)
                 if isinstance(result, Block):
                     return args, result
-                if isinstance(result, Rewrite) and not call.fixed:
+                if isinstance(result, Rewrite) and not call.recheck:
                     args = checked_json(result.args, "The rewritten arguments")
                     validate(args)
-                elif isinstance(result, AskApproval) and not call.fixed:
+                elif isinstance(result, AskApproval) and not call.recheck:
                     verdict = verdict or result
         return args, verdict
 

@@ -29,7 +29,6 @@ from lanework.lanes.records import (
     Failure,
     Input,
     Lifecycle,
-    OperationInfo,
     Pending,
     RunRecord,
     RunResult,
@@ -37,7 +36,6 @@ from lanework.lanes.records import (
     Task,
 )
 from lanework.lanes.resources import CommandInfo, Dispatched, Resources
-from lanework.lanes.skills import ResourceProblem
 from lanework.lanes.submissions import Submission
 from lanework.lanes.tool_context import ToolContext
 from lanework.lanes.tool_results import ToolResult
@@ -67,10 +65,8 @@ __all__ = [
     "MessageEntry",
     "NotFound",
     "OperationAborted",
-    "OperationInfo",
     "Pending",
     "RequestConflict",
-    "ResourceProblem",
     "Resources",
     "RunFailed",
     "RunRecord",

@@ -141,7 +141,7 @@ class _Execution:
             return refused(call, str(error))
         except Exception as error:
             return refused(call, f"Not run: its arguments could not be checked. {describe_error(error)}")
-        planned = PlannedCall(run=run, id=call.id, name=call.name, args=args, fixed=call.fixed)
+        planned = PlannedCall(run=run, id=call.id, name=call.name, args=args, recheck=call.fixed)
         try:
             args, verdict = await self._setup.pipeline.before_tool(planned, tool.validate)
         except HookFailed as error:
@@ -169,7 +169,7 @@ class _Execution:
         await checkpoint_if_cancelled()
         self._job.driver.engine.check_open()
         try:
-            function = tool.bind(self._call.args, context)
+            function = tool._bind(self._call.args, context)
             if tool.timeout is None:
                 return _outcome_of(await self._enter(tool, function))
             with anyio.move_on_after(tool.timeout) as self._timeout:

@@ -135,7 +135,7 @@ async def hold(engine: Engine, session: str, lane: str, *, wait: bool) -> AsyncI
                 yield
                 return
         engine.check_open()
-        raise OperationAborted(f"The hold on the lane {lane!r} was aborted.")
+        raise OperationAborted(f"The exclusive block on the lane {lane!r} was aborted.")
     finally:
         with anyio.CancelScope(shield=True), contextlib.suppress(LaneworkError):
             await engine.apply(session, lane, lambda step: operations.end_hold(step, hold_id))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from attrs import frozen
 
 from lanework.providers import Message
+from lanework.providers.encoding import internal
 
 CompactionReason = Literal["manual", "threshold", "overflow"]
 
@@ -26,7 +27,7 @@ class MessageEntry(_Node):
     # On a reply: names the system prompt and tools of its request, and counts the custom entries just
     # above it that landed after that request was made.
     setup: str | None = None
-    unseen: int = 0
+    unseen: int = internal(0)
     # On a tool result: the files that the call noted, which compaction carries forward.
     files_read: tuple[str, ...] = ()
     files_changed: tuple[str, ...] = ()

@@ -49,7 +49,7 @@ class InputRemoved(LaneworkError):
 
 
 class OperationAborted(LaneworkError):
-    """A compaction, a navigation or a hold was aborted before it finished."""
+    """A compaction, a navigation or a `Lane.exclusive` block was aborted before it finished."""
 
 
 class WaitExpired(LaneworkError, TimeoutError):

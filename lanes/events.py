@@ -221,7 +221,7 @@ class ConfigUpdate(Event):
 
 @frozen(kw_only=True, slots=False)
 class ValueUpdate(Event):
-    """`key` is "name", "metadata", "label", "policy", "lock" or "hold"."""
+    """`key` is "name", "metadata", "label", "approval_policy", "lock" or "exclusive"."""
 
     type: ClassVar[str] = "value_update"
     key: str

@@ -121,7 +121,7 @@ def _status(view: View, state: LaneState) -> str:
             if state.operation.retries
             else "running"
         )
-    return {"compaction": "compacting", "navigation": "navigating", "external": "held"}[operation.kind]
+    return {"compaction": "compacting", "navigation": "navigating", "external": "exclusive"}[operation.kind]
 
 
 class _Frames(Bell):

@@ -181,7 +181,7 @@ class Lane:
     async def unlock(self) -> None:
         await self._apply(lambda step: commands.set_lock(step, None), wake=True)
 
-    def hold(self, *, wait: bool = False) -> AbstractAsyncContextManager[None]:
+    def exclusive(self, *, wait: bool = False) -> AbstractAsyncContextManager[None]:
         """Keep the idle lane to yourself for an `async with` block. An abort cancels the block."""
         return control.hold(*self._at, wait=wait)
 

@@ -35,7 +35,7 @@ def read_lifecycle(view: View, lane: str) -> Lifecycle:
     return Lifecycle(
         revision=state.revision,
         operation=read_operation(view, state),
-        paused=any(item.status == "paused" for item in queued),
+        paused=sum(item.status == "paused" for item in queued),
         queued=queued,
         lock=state.lock,
     )

@@ -7,7 +7,7 @@ from cattrs.gen import make_dict_unstructure_fn, override
 
 from lanework.lanes.tool_results import plain_json
 from lanework.providers import Message, Usage
-from lanework.providers.encoding import converter
+from lanework.providers.encoding import converter, internal
 
 InputKind = Literal["steer", "follow_up", "next_run", "append"]
 InputStatus = Literal["queued", "paused", "held", "delivered", "removed"]
@@ -32,9 +32,9 @@ class Input:
     metadata: dict[str, Any] = Factory(dict)
     unattended: bool = False
     # Sent to a lane that a crash had interrupted: it still runs if the old run fails.
-    after_crash: bool = False
-    digest: str = ""
-    seq: int = 0
+    after_crash: bool = internal(False)
+    digest: str = internal("")
+    seq: int = internal(0)
     run_id: str | None = None
     entry_id: str | None = None
 
@@ -43,7 +43,8 @@ class Input:
 class Pending:
     """What a parked tool call waits for. `deadline` is a Unix time.
 
-    `text` is the reason for an approval, the question, the signal's name or the sub-agent's lane.
+    `text` is the reason for an approval, the question or the signal's name. Callers never see the kind
+    "agent", a wait for a sub-agent: they are shown what that sub-agent waits for.
     """
 
     id: str
@@ -139,11 +140,14 @@ class OperationInfo:
 
 @frozen(kw_only=True)
 class Lifecycle:
-    """A lane's operation and queue at one moment. `revision` grows whenever either changes."""
+    """A lane's operation and queue at one moment. `revision` grows whenever either changes.
+
+    `paused` counts the queued inputs that an abort or a failure paused.
+    """
 
     revision: int
     operation: OperationInfo | None
-    paused: bool
+    paused: int
     queued: tuple[Input, ...]
     lock: str | None
 

@@ -70,7 +70,7 @@ class ToolContext(Generic[_Context]):
         self._memos: dict[str, Any] | None = None if call.has_memos else {}
         self._waits: Counter[str] | None = None
         self._files: tuple[dict[str, None], dict[str, None]] = {}, {}
-        self._stop = False
+        self._terminate = False
         self._open = True
         self._loop_thread = threading.get_ident()
 
@@ -125,9 +125,9 @@ class ToolContext(Generic[_Context]):
     def note_changed(self, path: str | PathLike[str]) -> None:
         self._files[1][str(fspath(path))] = None
 
-    def stop(self) -> None:
+    def terminate(self) -> None:
         """End the run, as completed, once this round's results are in."""
-        self._stop = True
+        self._terminate = True
 
     async def ask(
         self,
@@ -230,6 +230,8 @@ class ToolContext(Generic[_Context]):
 
     def _annotate(self, outcome: calls.CallOutcome) -> calls.CallOutcome:
         read, changed = self._files
-        if not (self._stop or read or changed):
+        if not (self._terminate or read or changed):
             return outcome
-        return evolve(outcome, terminate=self._stop, files_read=tuple(read), files_changed=tuple(changed))
+        return evolve(
+            outcome, terminate=self._terminate, files_read=tuple(read), files_changed=tuple(changed)
+        )

@@ -81,7 +81,7 @@ class Tool:
         if problems := self._validator.problems(args) or self._misfits(args):
             raise self._invalid(problems)
 
-    def bind(self, args: dict[str, Any], context: ToolContext[Any]) -> Callable[[], Any]:
+    def _bind(self, args: dict[str, Any], context: ToolContext[Any]) -> Callable[[], Any]:
         """Return the call, ready to make, with a private copy of valid arguments as the annotated types."""
         signature = self._signature
         try:

@@ -82,7 +82,7 @@ async def refuse_self_wait(engine: Engine, session: str, lane: str) -> None:
     if await is_own_lane(engine, session, lane):
         raise UsageError(
             f"A tool or hook cannot wait on its own lane ({lane!r}): that would never end. "
-            "Queue input without waiting for it, or use ToolContext.stop()."
+            "Queue input without waiting for it, or use ToolContext.terminate()."
         )
 
 

@@ -4,6 +4,7 @@ A record class with a `type` or `role` class variable is written with that tag, 
 classes is read by it.
 """
 
+import functools
 import json
 import math
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 
 import attrs
 import cattrs
-from cattrs.gen import make_dict_unstructure_fn
+from cattrs.gen import make_dict_unstructure_fn, override
 
 from lanework.providers.errors import UsageError
 from lanework.providers.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, Usage
@@ -20,6 +21,15 @@ from lanework.providers.messages import AssistantMessage, Image, Message, Text, 
 MAX_JSON_DEPTH = 200
 
 _M = TypeVar("_M", bound=Message)
+
+
+def internal(default: Any) -> Any:
+    """Declare the engine's own field on a public record. It is stored, and left out of `repr` and JSON."""
+    return attrs.field(default=default, repr=False, metadata={"internal": True})
+
+
+def _internal_fields(cls: Any) -> list[str]:
+    return [each.name for each in attrs.fields(cls) if "internal" in each.metadata] if attrs.has(cls) else []
 
 
 def _tag(cls: Any) -> tuple[str, str] | None:
@@ -35,29 +45,43 @@ def _is_tagged_union(annotation: Any) -> bool:
     return all(member is NoneType or _tag(member) for member in get_args(annotation))
 
 
-def _make_converter(*, omit_defaults: bool) -> cattrs.Converter:
-    converter = cattrs.Converter(omit_if_default=omit_defaults, unstruct_collection_overrides={tuple: list})
+def _make_converter(*, for_storage: bool) -> cattrs.Converter:
+    # Detailed validation would triple the code that is compiled for each class that a process reads.
+    converter = cattrs.Converter(
+        omit_if_default=for_storage, unstruct_collection_overrides={tuple: list}, detailed_validation=False
+    )
 
-    def write_tagged(cls: Any) -> Callable[[Any], dict[str, Any]]:
-        write = make_dict_unstructure_fn(cls, converter, _cattrs_omit_if_default=omit_defaults)
+    def write_record(cls: Any) -> Callable[[Any], dict[str, Any]]:
+        hidden: Any = {} if for_storage else dict.fromkeys(_internal_fields(cls), override(omit=True))
+        write = make_dict_unstructure_fn(cls, converter, _cattrs_omit_if_default=for_storage, **hidden)
         key, value = _tag(cls) or ("", "")
-        return lambda record: {key: value, **write(record)}
+        return (lambda record: {key: value, **write(record)}) if key else write
 
     def read_tagged(union: Any) -> Callable[[Any, Any], Any]:
         members = {tag: member for member in get_args(union) if (tag := _tag(member))}
         key = next(iter(members))[0]
-        return lambda data, _: None if data is None else converter.structure(data, members[key, data[key]])
 
-    converter.register_unstructure_hook_factory(lambda cls: _tag(cls) is not None, write_tagged)
+        @functools.cache
+        def reader(tag: str) -> Callable[[Any, Any], Any]:
+            return converter.get_structure_hook(members[key, tag])
+
+        return lambda data, _: None if data is None else reader(data[key])(data, None)
+
+    converter.register_unstructure_hook_factory(
+        lambda cls: bool(_tag(cls) or _internal_fields(cls)), write_record
+    )
     converter.register_structure_hook_factory(_is_tagged_union, read_tagged)
     return converter
 
 
-converter = _make_converter(omit_defaults=False)
-# The same encoding without the fields that have their default. `converter` reads both.
-compact_converter = _make_converter(omit_defaults=True)
+converter = _make_converter(for_storage=False)
+# The same encoding with internal fields, and without those that have their default. `converter` reads both.
+compact_converter = _make_converter(for_storage=True)
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+# Lone surrogates stay as they are. A value that holds itself raises `RecursionError`.
+encode_json = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
 
 
 def to_json(record: Any) -> Any:
@@ -65,13 +89,47 @@ def to_json(record: Any) -> Any:
     return converter.unstructure(record)
 
 
+def stored_fields(record: Any) -> dict[str, Any]:
+    """Return one level of what `compact_converter` writes. As a JSON encoder's `default`, it does the rest."""
+    tag, defaults = _layout(record.__class__)
+    fields = tag.copy()
+    for name, default in defaults:
+        if (value := getattr(record, name)) is not default and (default is attrs.NOTHING or value != default):
+            fields[name] = value
+    return fields
+
+
+@functools.cache
+def _layout(cls: type) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
+    if not attrs.has(cls):
+        raise TypeError(f"a value of type {cls.__name__} is not JSON")
+    defaults = [
+        (each.name, each.default.factory() if hasattr(each.default, "factory") else each.default)
+        for each in attrs.fields(cls)
+    ]
+    return dict([tag] if (tag := _tag(cls)) else []), defaults
+
+
 def dumps(data: Any) -> str:
-    return as_utf8(_encode(data))
+    return as_utf8(encode_json(data))
 
 
 def as_utf8(json_text: str) -> str:
     """Make JSON valid UTF-8, by keeping its lone surrogates as escapes."""
     return json_text if json_text.isascii() else json_text.encode("utf-8", "backslashreplace").decode()
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
+
+
+def without_surrogates(text: str) -> str:
+    """Replace lone surrogates. Halves of a pair are joined, as they are by a trip through the store."""
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text
 
 
 def checked_json(value: Any, what: str, _depth: int = 0) -> Any:
@@ -91,7 +149,7 @@ def checked_json(value: Any, what: str, _depth: int = 0) -> Any:
         raise UsageError(f"{what} is not JSON: it holds {value}.")
     if isinstance(value, str | int | float):
         try:
-            return json.loads(_encode(value))
+            return json.loads(encode_json(value))
         except ValueError as error:
             raise UsageError(f"{what} is not JSON: {error}") from None
     raise UsageError(f"{what} is not JSON: it holds a value of type {type(value).__name__}.")
@@ -108,7 +166,9 @@ def checked_message(message: _M) -> _M:
                 raise UsageError(f"The {field.name} of a {type(block).__name__} must be a string.")
     try:
         return converter.structure(checked_json(to_json(message), "The message"), type(message))
-    except (cattrs.BaseValidationError, AttributeError, RecursionError) as error:
+    except UsageError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise UsageError(f"The message cannot be stored: {error}") from None
 
 

@@ -6,21 +6,29 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lanework.lanes import (
         Agent,
+        InputRemoved,
         Lane,
         LaneBusy,
+        LaneLocked,
+        LimitExceeded,
         Limits,
+        NotFound,
+        OperationAborted,
         RequestConflict,
         RunFailed,
         RunResult,
+        RuntimeClosed,
         SessionBusy,
         SessionNotFound,
         StorageError,
         Submission,
+        TargetChanged,
         ToolContext,
         ToolResult,
+        WaitExpired,
         tool,
     )
-    from lanework.providers import LaneworkError, UsageError
+    from lanework.providers import LaneworkError, ModelError, UsageError
     from lanework.runtime.lifetime import open_runtime
     from lanework.runtime.recovery import FoundWork, ResumeReport
     from lanework.runtime.runtime import Runtime
@@ -31,15 +39,22 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "FoundWork",
+    "InputRemoved",
     "Lane",
     "LaneBusy",
+    "LaneLocked",
     "LaneworkError",
+    "LimitExceeded",
     "Limits",
+    "ModelError",
+    "NotFound",
+    "OperationAborted",
     "RequestConflict",
     "ResumeReport",
     "RunFailed",
     "RunResult",
     "Runtime",
+    "RuntimeClosed",
     "SearchHit",
     "Session",
     "SessionBusy",
@@ -47,9 +62,11 @@ __all__ = [
     "SessionNotFound",
     "StorageError",
     "Submission",
+    "TargetChanged",
     "ToolContext",
     "ToolResult",
     "UsageError",
+    "WaitExpired",
     "open_runtime",
     "tool",
 ]
@@ -58,6 +75,7 @@ __all__ = [
 _HOMES = {
     "FoundWork": "runtime.recovery",
     "LaneworkError": "providers",
+    "ModelError": "providers",
     "ResumeReport": "runtime.recovery",
     "Runtime": "runtime.runtime",
     "SearchHit": "runtime.store.search",

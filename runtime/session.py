@@ -47,7 +47,8 @@ class Session:
     ) -> Lane:
         """Open a lane, or create it at the entry `at` (by default, empty) for the agent named `agent`.
 
-        `at` counts only when the lane is created. The default agent is "default", or the runtime's first.
+        Repeating the call is safe, but it never moves a lane or changes its agent: asking for that raises
+        `UsageError`. The default agent is "default", or the runtime's first.
         """
         name, agents = checked_name(name, "A lane's name"), self._engine.agents
         chosen = next(iter(agents)) if agents and "default" not in agents else "default"
@@ -60,6 +61,11 @@ class Session:
         if agent not in (None, state.agent):
             raise UsageError(
                 f"The lane {name!r} belongs to the agent {state.agent!r}. Open another lane for {agent!r}."
+            )
+        if at not in (None, state.tip) and at != await self._read(lambda view: view.value(f"origin/{name}")):
+            raise UsageError(
+                f"The lane {name!r} exists, and was not made at {at!r:.80}. "
+                "Open a lane of another name there, or move this one with navigate()."
             )
         return Lane(self._engine, self.id, name)
 
@@ -185,10 +191,10 @@ class Session:
 
         return await self._store.edit(self.id, apply, wake=True)
 
-    async def policy(self) -> ApprovalPolicy:
+    async def approval_policy(self) -> ApprovalPolicy:
         return await self._read(calls.read_policy)
 
-    async def set_policy(
+    async def set_approval_policy(
         self, *, approve_all: bool | None = None, read_only: bool | None = None
     ) -> ApprovalPolicy:
         """Approve every later call without asking, or refuse every tool that is not marked `read_only`."""

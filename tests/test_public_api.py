@@ -25,6 +25,8 @@ ROOT = Path(__file__).parent.parent
 PROTOCOLS = ("__call__", "__enter__", "__aenter__", "__iter__", "__aiter__", "__add__", "__len__")
 # Callers are handed these, and never make one.
 HANDLES = {"Lane", "Runtime", "Session", "Submission", "ToolContext"}
+# The engine's own methods on a public class.
+INTERNAL = {"Limits": {"check_size", "checked_metadata", "checked_value"}}
 
 
 def public_modules():
@@ -56,12 +58,15 @@ def parameters(function, *, bound=False):
 def describe_class(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith(("lanework", __name__))]
     traits = [f"is:{base.__name__}" for base in cls.__mro__[1:-1] if not base.__name__.startswith("_")]
+    fields = attrs.fields(cls) if attrs.has(cls) else ()
+    hidden = {field.alias for field in fields if "internal" in field.metadata or field.name.startswith("_")}
     if cls.__name__ not in HANDLES and inspect.isfunction(cls.__init__):
-        traits += parameters(cls.__init__, bound=True)
+        traits += [each for each in parameters(cls.__init__, bound=True) if each.rstrip("=") not in hidden]
     yield name, traits
     members = {member for base in ours for member in (*vars(base), *inspect.get_annotations(base))}
     if attrs.has(cls):
         members |= {field.name for field in attrs.fields(cls)}
+        members -= hidden | INTERNAL.get(cls.__name__, set())
     else:
         members |= {member for base in ours for member in set_on_self(vars(base).get("__init__"))}
     for member in sorted(each for each in members if not each.startswith("_") or each in PROTOCOLS):

@@ -22,6 +22,8 @@ def open_lane(step: Step, agent: str, at: str | None) -> LaneState:
     if step.edit.lane(step.lane) is None:
         operations.require_entry(step, at)
         step.edit.put_lane(step.lane, LaneState(agent=agent, tip=at, replies=step.edit.replies_up_to(at)))
+        if at is not None:
+            step.edit.put_value(f"origin/{step.lane}", at)
     return step.state
 
 
@@ -240,7 +242,7 @@ def _check_answer(question: Pending, choices: list[str]) -> None:
 def set_policy(edit: Edit, **changes: Any) -> ApprovalPolicy:
     policy = evolve(calls.read_policy(edit), **changes)
     edit.put_value("policy", to_json(policy))
-    edit.add_event(events.ValueUpdate, None, None, {"key": "policy", "value": to_json(policy)})
+    edit.add_event(events.ValueUpdate, None, None, {"key": "approval_policy", "value": to_json(policy)})
     return policy
 
 

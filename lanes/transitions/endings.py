@@ -37,7 +37,7 @@ def end(
         case Navigating():
             step.emit(events.NavigationEnd, status=status, tip=step.state.tip, failure=failure)
         case _:
-            step.emit(events.ValueUpdate, key="hold", value=False)
+            step.emit(events.ValueUpdate, key="exclusive", value=False)
     operation = step.operation
     record = evolve(
         step.record(operation.id),

@@ -169,7 +169,7 @@ def begin_hold(step: Step, hold_id: str) -> None:
     step.begin(Holding(id=hold_id))
     # The holder is its driver: another epoch that finds it knows that the holder is gone.
     step.update(driver=epoch)
-    step.emit(events.ValueUpdate, key="hold", value=True)
+    step.emit(events.ValueUpdate, key="exclusive", value=True)
 
 
 def end_hold(step: Step, hold_id: str) -> None:

@@ -77,7 +77,7 @@ class Lane(Handle[aio.Lane]):
     wait = twin(aio.Lane.wait)
     lock = twin(aio.Lane.lock)
     unlock = twin(aio.Lane.unlock)
-    hold = block_twin(aio.Lane.hold)
+    exclusive = block_twin(aio.Lane.exclusive)
     pending = twin(aio.Lane.pending)
     approve = handle_twin(aio.Lane.approve, Submission)
     deny = handle_twin(aio.Lane.deny, Submission)
@@ -124,8 +124,8 @@ class Session(Handle[aio.Session]):
     set_label = twin(aio.Session.set_label)
     labels = twin(aio.Session.labels)
     signal = twin(aio.Session.signal)
-    policy = twin(aio.Session.policy)
-    set_policy = twin(aio.Session.set_policy)
+    approval_policy = twin(aio.Session.approval_policy)
+    set_approval_policy = twin(aio.Session.set_approval_policy)
     forget_approval = twin(aio.Session.forget_approval)
 
 

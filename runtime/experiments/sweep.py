@@ -62,7 +62,7 @@ class Sweep:
 
         async def start(session: Session, lane: Lane) -> None:
             if plan.disarmed or self.experiment.approve_all:
-                await session.set_policy(
+                await session.set_approval_policy(
                     read_only=plan.disarmed or None, approve_all=self.experiment.approve_all
                 )
             if case.prompt.strip():

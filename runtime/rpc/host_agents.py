@@ -131,7 +131,7 @@ class HostAgents:
         if isinstance(answer, str):
             return ToolResult(answer)
         if answer.terminate:
-            context.stop()
+            context.terminate()
         return ToolResult(
             answer.content, details=answer.details, is_error=answer.is_error, usage=answer.usage
         )
@@ -139,7 +139,7 @@ class HostAgents:
     def _policy(self, timeout: float) -> Hook:
         async def host_policy(call: PlannedCall) -> Block | AskApproval | Rewrite | None:
             request = host_calls.CheckRequest(
-                run=_whose(call.run), call_id=call.id, name=call.name, args=call.args, fixed=call.fixed
+                run=_whose(call.run), call_id=call.id, name=call.name, args=call.args, recheck=call.recheck
             )
             with anyio.fail_after(timeout):
                 verdict = await self._host.ask("tool.check", request)

@@ -45,9 +45,9 @@ class ToolAnswer:
 
 @frozen(kw_only=True)
 class CheckRequest(ToolRequest):
-    """Say whether a call may run. When `fixed`, it was approved or begun earlier and can only be blocked."""
+    """Say whether a call may run. On a `recheck` it was approved or begun earlier, so only a block counts."""
 
-    fixed: bool
+    recheck: bool
 
 
 @frozen

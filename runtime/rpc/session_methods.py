@@ -69,8 +69,8 @@ TABLE.forward(Session.set_name, "Give the session a name for people, or null for
 TABLE.forward(Session.set_label, writes=True)
 TABLE.forward(Session.labels)
 TABLE.forward(Session.signal, writes=True)
-TABLE.forward(Session.policy, "The session's standing decisions about tools.")
-TABLE.forward(Session.set_policy, writes=True)
+TABLE.forward(Session.approval_policy, "The session's standing decisions about tools.")
+TABLE.forward(Session.set_approval_policy, writes=True)
 TABLE.forward(Session.forget_approval, writes=True)
 
 

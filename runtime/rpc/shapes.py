@@ -46,6 +46,7 @@ def members_of(record: Any) -> dict[str, Member]:
     return {
         field.name: Member(hints[field.name], field.default is attrs.NOTHING, field.default)
         for field in attrs.fields(record)
+        if "internal" not in field.metadata
     }
 
 

@@ -255,7 +255,7 @@ def lock_and_hold(world):
         with pytest.raises(InputRemoved):
             await cleared.result()
         if not world.has("held"):
-            async with lane.hold(wait=True):
+            async with lane.exclusive(wait=True):
                 crash_point("inside the hold")
                 during = await world.send(lane.next_run, "during the hold")
             assert (await during.result()).text == "Heard during the hold"

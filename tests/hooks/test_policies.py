@@ -115,7 +115,7 @@ async def test_deny_outranks_ask_and_ask_outranks_allow(db, effects, lists, ran,
 async def test_the_switch_does_not_lift_a_denial(db, effects):
     async with open_runtime(db, filer(effects, tool_policy(deny=["bash"], ask=["*"]))) as runtime:
         session = await runtime.session()
-        await session.set_policy(approve_all=True)
+        await session.set_approval_policy(approve_all=True)
         await (await session.lane()).prompt("Go.")
     assert sorted(effects.lines) == ["read_file", "write_file"]
 

@@ -59,7 +59,7 @@ async def test_a_skill_is_listed_and_loaded_on_demand(tmp_path):
     model = ScriptedModel([*(ToolCall("load_skill", args) for args in calls), "done"])
     async with open_runtime(":memory:", Agent(model=model, tools=resources.tools)) as runtime:
         session = await runtime.session("s")
-        await session.set_policy(read_only=True)
+        await session.set_approval_policy(read_only=True)
         lane = await session.lane()
         await lane.prompt("go")
         skill, wines, unknown = [each for each in await lane.context_messages() if each.role == "tool_result"]

@@ -101,7 +101,7 @@ async def test_corrections_count_against_the_turn_limit(db):
 @both_loops
 async def test_each_follow_up_has_its_own_corrections_and_the_last_answer_counts(db):
     async with open_lane(db, answering("no", "1", "no", "2", "no", "3", output=int)) as lane:
-        async with lane.hold():
+        async with lane.exclusive():
             submission = await lane.next_run("First.")
             await lane.follow_up("Second.")
             await lane.follow_up("Third.")
@@ -112,7 +112,7 @@ async def test_each_follow_up_has_its_own_corrections_and_the_last_answer_counts
 async def test_a_run_that_a_tool_stops_has_no_output(db):
     @tool
     async def give_up(context: ToolContext) -> None:
-        context.stop()
+        context.terminate()
 
     async with open_lane(db, answering(ToolCall("give_up"), tools=[give_up])) as lane:
         result = await lane.prompt("Go.")

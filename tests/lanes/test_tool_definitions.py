@@ -74,7 +74,7 @@ class Person(pydantic.BaseModel, strict=True):
 
 def call(defined, **args):
     defined.validate(args)
-    return defined.bind(args, CONTEXT)()
+    return defined._bind(args, CONTEXT)()
 
 
 def problems(defined, **args):

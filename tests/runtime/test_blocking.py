@@ -138,7 +138,7 @@ def test_a_reader_gets_the_last_events_and_ends_when_the_runtime_closes(runtime,
 
 
 def test_a_hold_keeps_the_lane_and_refuses_to_wait_for_itself(lane):
-    with lane.hold(), ThreadPoolExecutor(1) as other:
+    with lane.exclusive(), ThreadPoolExecutor(1) as other:
         with pytest.raises(LaneBusy):
             other.submit(lane.compact).result()
         with pytest.raises(UsageError, match="own lane"):
@@ -148,7 +148,7 @@ def test_a_hold_keeps_the_lane_and_refuses_to_wait_for_itself(lane):
 
 
 def test_an_aborted_hold_raises_when_its_block_ends(lane):
-    with pytest.raises(OperationAborted), lane.hold(), ThreadPoolExecutor(1) as other:
+    with pytest.raises(OperationAborted), lane.exclusive(), ThreadPoolExecutor(1) as other:
         verdict = other.submit(lane.abort).result()
     assert verdict == "aborted"
 
@@ -171,7 +171,7 @@ async def test_it_works_where_a_loop_is_already_running():
 
     with blocking.open_runtime(":memory:", using(work)) as runtime:
         lane = runtime.session().lane()
-        with lane.hold():
+        with lane.exclusive():
             await anyio.sleep(0)
         assert lane.prompt("a").text == "Done."
         assert lane.context_messages()[2].text == "worked"
@@ -234,7 +234,7 @@ def test_closing_wakes_waiting_threads_and_later_calls_say_why(db):
         assert watching.result() is None
     for thread in loops():
         thread.join()
-    for late in (lane.state, runtime.sessions, lane.hold().__enter__):
+    for late in (lane.state, runtime.sessions, lane.exclusive().__enter__):
         with pytest.raises(RuntimeClosed, match="closed"):
             late()
     runtime.close()

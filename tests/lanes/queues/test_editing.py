@@ -24,7 +24,7 @@ async def test_a_run_that_does_not_finish_pauses_what_was_queued(db, ending):
         else:
             assert await getattr(lane, ending)() == "aborted"
             result = await run.result()
-        assert (result.paused, (await lane.lifecycle()).paused) == (3, True)
+        assert (result.paused, (await lane.lifecycle()).paused) == (3, 3)
         assert (await sent[0].result(until_taken=False)).status == "waiting"
 
         assert (await lane.prompt("new")).paused == 3

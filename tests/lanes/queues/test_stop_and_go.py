@@ -143,7 +143,7 @@ async def test_a_lock_outlives_a_kill(db):
 async def test_a_hold_keeps_input_queued_until_its_block_ends(db):
     desk = Desk()
     async with open_lane(db, desk.agent) as lane:
-        async with lane.hold():
+        async with lane.exclusive():
             assert (await lane.lifecycle()).operation.kind == "external"
             with pytest.raises(LaneBusy):
                 await lane.submit("now")
@@ -160,10 +160,10 @@ async def test_a_hold_keeps_input_queued_until_its_block_ends(db):
 async def test_an_error_in_a_hold_comes_out_as_itself_and_frees_the_lane(db):
     async with open_lane(db, Desk().agent) as lane:
         with pytest.raises(KeyError):
-            async with lane.hold():
+            async with lane.exclusive():
                 raise KeyError
         with anyio.CancelScope() as scope:
-            async with lane.hold():
+            async with lane.exclusive():
                 scope.cancel()
                 await anyio.sleep_forever()
         assert (await lane.prompt("hi")).text == "re: hi"
@@ -174,7 +174,7 @@ async def test_holds_can_wait_for_a_busy_lane_and_take_turns(db):
     desk, seen = Desk(), []
 
     async def inspect(lane):
-        async with lane.hold(wait=True):
+        async with lane.exclusive(wait=True):
             seen.append("in")
             seen.append((await said(lane))[-1])
 
@@ -182,7 +182,7 @@ async def test_holds_can_wait_for_a_busy_lane_and_take_turns(db):
         await desk.start(lane)
         async with meanwhile(inspect, lane), meanwhile(inspect, lane):
             with pytest.raises(LaneBusy):
-                async with lane.hold():
+                async with lane.exclusive():
                     pass
             desk.gate.open()
         assert seen == ["in", "re: worked"] * 2
@@ -193,7 +193,7 @@ async def test_an_abort_cancels_the_block_of_a_hold(db):
     gate = Gate()
 
     async def hold(lane):
-        async with lane.hold():
+        async with lane.exclusive():
             await gate.stop_here()
 
     async with open_lane(db, Desk().agent) as lane:
@@ -205,7 +205,7 @@ async def test_an_abort_cancels_the_block_of_a_hold(db):
 
 
 async def die_in_a_hold(db):
-    async with open_lane(db, Desk().agent) as lane, lane.hold():
+    async with open_lane(db, Desk().agent) as lane, lane.exclusive():
         await lane.append_message("aside")
         die()
 
@@ -216,7 +216,7 @@ async def test_a_hold_ends_with_its_process(db, then):
     await run_until_killed(die_in_a_hold, db)
     async with open_lane(db, Desk().agent) as lane:
         if then == "hold":
-            async with lane.hold():
+            async with lane.exclusive():
                 pass
         elif then == "compact":
             await lane.compact()

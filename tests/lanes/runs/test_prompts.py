@@ -115,7 +115,7 @@ async def test_queued_runs_each_get_their_own_context(db):
     agent = Agent(model=ScriptedModel(lambda request: request.system_prompt), system_prompt=lambda user: user)
     async with open_lane(db, agent, context=lambda run: run.metadata["user"]) as lane:
         await lane.configure(max_turns=1)
-        async with lane.hold():
+        async with lane.exclusive():
             sent = [await lane.next_run("Go.", metadata={"user": user}) for user in ("u1", "u2")]
         assert [(await each.result()).text for each in sent] == ["u1", "u2"]
 

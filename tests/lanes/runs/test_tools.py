@@ -221,7 +221,7 @@ async def test_a_memo_that_cannot_be_stored_fails_its_own_call():
 @both_loops
 async def test_a_tool_can_end_the_run_once_its_round_is_in(db, effects):
     async def finish(ctx: ToolContext) -> str:
-        ctx.stop()
+        ctx.terminate()
         return "enough"
 
     agent = calling(finish, effects.charge(), sequential_tools=True)

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from lanework.lanes import NotFound
-from lanework.providers import ScriptedModel, ToolCall, UsageError
+from lanework.providers import ScriptedModel, ToolCall, UsageError, to_json
 from lanework.runtime import Agent
 from tests.lanes.queues.desk import Desk, Gate, open_session, said, texts
 from tests.support import both_loops, open_lane, run_until_killed, say_hello, stored_event
@@ -67,10 +67,34 @@ async def test_a_lane_is_created_once_at_a_known_entry_for_one_agent(db):
         with pytest.raises(UsageError, match="no agent named"):
             await session.lane("side", agent="unknown")
         assert await (await session.lane("side", agent="other")).entries() == []
-        side = await session.lane("side", at=(await main.state()).tip)
+        side = await session.lane("side")
         assert (await side.prompt("hi")).text == "From the other."
         with pytest.raises(UsageError, match="belongs to the agent"):
             await session.lane("side", agent="default")
+
+
+@both_loops
+async def test_a_lane_opens_again_where_it_was_made_and_nowhere_else(db):
+    async with open_session(db, Desk().agent) as (_, session, main):
+        await main.prompt("hi")
+        question, answer = await main.entries()
+        await (await session.lane("side", at=answer.id)).prompt("more")
+        again = await session.lane("side", at=answer.id)
+        assert texts(await again.context_messages()) == ["hi", "re: hi", "more", "re: more"]
+        for name in ("main", "side"):
+            with pytest.raises(UsageError, match="exists, and was not made at"):
+                await session.lane(name, at=question.id)
+
+
+@both_loops
+async def test_the_engines_own_fields_are_stored_but_not_shown(db):
+    async with open_session(db, Desk().agent) as (_, _, lane):
+        first = await lane.next_run("later", hold=True, request_id="r")
+        assert (await lane.next_run("later", hold=True, request_id="r")).id == first.id
+        [item] = (await lane.lifecycle()).queued
+        assert not {"digest", "seq", "after_crash"} & to_json(item).keys() and "digest" not in repr(item)
+        await lane.prompt("now")
+        assert "unseen" not in to_json((await lane.entries())[-1])
 
 
 @both_loops

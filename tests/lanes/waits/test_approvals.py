@@ -115,7 +115,7 @@ async def test_an_approval_is_bound_to_the_arguments_that_were_shown(db, effects
 
     @before_tool
     def rewrite(call):
-        seen.append((call.args["what"], call.fixed))
+        seen.append((call.args["what"], call.recheck))
         return Rewrite({"what": call.args["what"] + "!"})
 
     hooks = [rewrite, before_tool(lambda call: AskApproval("Check the amount."))]
@@ -155,7 +155,7 @@ async def test_always_lasts_for_the_session_until_it_is_forgotten(db, effects):
     async with open_lane(db, refunder(effects), session="another") as lane:
         await ask(lane)
     async with open_session(db, refunder(effects)) as (session, lane):
-        assert (await session.policy()).always_allow == ("refund",)
+        assert (await session.approval_policy()).always_allow == ("refund",)
         assert (await (await session.lane("side")).prompt("Go.")).status == "completed"
         assert [event.rule for event in await past(session, "approval_resolved")] == [None, "always_allow"]
         await session.forget_approval("refund")
@@ -167,12 +167,12 @@ async def test_always_lasts_for_the_session_until_it_is_forgotten(db, effects):
 async def test_the_switch_approves_later_calls_and_leaves_those_already_asked(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         request = await ask(lane)
-        await session.set_policy(approve_all=True)
+        await session.set_approval_policy(approve_all=True)
         assert await lane.pending() == [request]
         await outcome(lane.deny(request.id))
         assert (await lane.prompt("Go.")).status == "completed"
         assert (await past(session, "approval_resolved"))[-1].rule == "approve_all"
-        await session.set_policy(approve_all=False)
+        await session.set_approval_policy(approve_all=False)
         await ask(lane)
     assert effects.lines == ["refund"]
 
@@ -181,7 +181,7 @@ async def test_the_switch_approves_later_calls_and_leaves_those_already_asked(db
 async def test_an_unattended_run_ignores_the_switch_and_the_grants(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         await outcome(lane.approve((await ask(lane)).id, always=True))
-        await session.set_policy(approve_all=True)
+        await session.set_approval_policy(approve_all=True)
         request = await ask(lane, unattended=True)
         assert effects.lines == ["refund"]
         assert await outcome(lane.approve(request.id)) == "completed"
@@ -193,7 +193,7 @@ async def test_the_switch_does_not_lift_read_only(db, effects):
     tools = [gated(effects), effects.charge(), effects.charge(name="look", read_only=True)]
     agent = calling(tools, refund(), ToolCall("charge"), ToolCall("look", {"what": "look"}))
     async with open_session(db, agent) as (session, lane):
-        await session.set_policy(approve_all=True, read_only=True)
+        await session.set_approval_policy(approve_all=True, read_only=True)
         assert (await lane.prompt("Go.")).status == "completed"
         assert sum("read-only" in text for text in await result_texts(lane)) == 2
         [decision] = await past(session, "approval_resolved")
@@ -204,7 +204,7 @@ async def test_the_switch_does_not_lift_read_only(db, effects):
 async def test_a_person_does_not_lift_read_only(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         request = await ask(lane)
-        await session.set_policy(read_only=True)
+        await session.set_approval_policy(read_only=True)
         assert await outcome(lane.approve(request.id)) == "completed"
     assert effects.lines == []
 
@@ -297,7 +297,7 @@ async def test_an_interrupting_prompt_replaces_a_waiting_run(db, effects):
 async def test_a_fork_of_a_waiting_session_has_neither_its_request_nor_its_grants(db, effects):
     async with open_session(db, refunder(effects)) as (session, lane):
         request = await ask(lane)
-        await session.set_policy(approve_all=True)
+        await session.set_approval_policy(approve_all=True)
         forked = await (await session.fork("fork")).lane()
         with pytest.raises(NotFound):
             await forked.approve(request.id)
@@ -404,7 +404,7 @@ async def test_after_a_kill_a_decision_may_be_repeated_but_not_reversed(db, effe
 
 
 async def approve_and_stay(db, effects, point):
-    hooks = [before_tool(lambda call: die() if call.fixed else None)] if point == "guard" else []
+    hooks = [before_tool(lambda call: die() if call.recheck else None)] if point == "guard" else []
     async with open_lane(db, calling([gated(effects, kill=True)], refund(), hooks=hooks)) as lane:
         await outcome(lane.approve((await ask(lane)).id))
 

@@ -80,7 +80,7 @@ async def test_a_malformed_question_fails_its_call(db, options):
 @both_loops
 async def test_the_switch_answers_no_question(db):
     async with open_session(db, asker()) as (session, lane):
-        await session.set_policy(approve_all=True)
+        await session.set_approval_policy(approve_all=True)
         assert (await lane.prompt("Go.")).status == "waiting"
 
 
@@ -210,7 +210,7 @@ async def test_a_call_refused_on_waking_is_reported_as_begun(db, change):
     guard = before_tool(lambda call: Block("No."))
     agent = {"guard": asker().replace(hooks=[guard]), "read_only": asker(), "removed": calling([])}[change]
     async with open_session(db, agent) as (session, lane):
-        await session.set_policy(read_only=change == "read_only")
+        await session.set_approval_policy(read_only=change == "read_only")
         await answer_next(lane, "a")
         [result] = await tool_results(lane)
     assert result.is_error

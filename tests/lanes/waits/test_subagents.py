@@ -89,7 +89,7 @@ async def test_a_subagent_runs_for_the_same_user_and_as_unattended(db, effects):
     hook = before_request(lambda request: users.add(request.run.context))
     agent = delegating(child(gated(effects)).replace(hooks=[hook]))
     async with open_session(db, agent, context=lambda run: run.metadata["user"]) as (session, lane):
-        await session.set_policy(approve_all=True)
+        await session.set_approval_policy(approve_all=True)
         assert (await lane.prompt("Go.", metadata={"user": "u1"}, unattended=True)).status == "waiting"
     assert (users, effects.lines) == ({"u1"}, [])
 
@@ -97,7 +97,7 @@ async def test_a_subagent_runs_for_the_same_user_and_as_unattended(db, effects):
 @both_loops
 async def test_read_only_holds_inside_a_subagent(db, effects):
     async with open_session(db, nested(effects.charge())) as (session, lane):
-        await session.set_policy(read_only=True)
+        await session.set_approval_policy(read_only=True)
         await lane.prompt("Go.")
         assert await endings(session) == ["completed"] * 3
     assert effects.lines == []

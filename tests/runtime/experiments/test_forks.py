@@ -79,7 +79,7 @@ async def test_a_sub_agents_unsafe_tools_run_only_outside_forks(db, effects):
     assert [cell.text[:7] for cell in report.cells] == ["Not run", "charged"]
     assert effects.lines == ["rent", "fee"]
     async with open_runtime(db) as runtime:
-        assert (await (await runtime.session(report.cells[0].session)).policy()).read_only
+        assert (await (await runtime.session(report.cells[0].session)).approval_policy()).read_only
 
 
 @pytest.mark.parametrize("where", [{"session": "lost"}, {"session": "ticket", "entry": "lost"}])

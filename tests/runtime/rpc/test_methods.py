@@ -57,7 +57,7 @@ async def test_every_method_answers_as_the_schema_says(db):
         picture = {"type": "image", "data": "R0lGODlhAQABAAAAACw=", "media_type": "image/gif"}
         assert await outcome("lane.submit", content=["look", picture]) == "Re: look"
         assert await outcome("lane.approve", id=await waiting_on("refund"), always=True) == "Re: refunded 5"
-        assert (await call("session.policy"))["always_allow"] == ["refund"]
+        assert (await call("session.approval_policy"))["always_allow"] == ["refund"]
         assert (await call("session.forget_approval", tool="refund"))["always_allow"] == []
         assert "too much" in await outcome("lane.deny", id=await waiting_on("refund"), reason="too much")
         assert await outcome("lane.answer", id=await waiting_on("ask"), answer=["b"]) == "Re: b"
@@ -103,7 +103,7 @@ async def test_every_method_answers_as_the_schema_says(db):
 
         await call("session.set_name", name="Ticket")
         await call("session.set_metadata", metadata={"user": "v"})
-        assert (await call("session.set_policy", read_only=True))["read_only"]
+        assert (await call("session.set_approval_policy", read_only=True))["read_only"]
         assert await call("session.signal", name="go", value=1) == 0
         assert (await call("session.fork", id="copy"))["forked_from"] == "s"
         assert [each["id"] for each in await host.call("runtime.sessions", after="copy")] == ["s"]
@@ -143,7 +143,7 @@ def test_every_verb_of_a_lane_and_a_session_is_offered():
         f"{kind.__name__.lower()}.{name}" for kind in (Lane, Session) for name in vars(kind) if name[0] != "_"
     }
     # These return Python objects, and have lane.result, lane.open and the subscriptions in their place.
-    in_another_form = {"lane.submission", "lane.frames", "lane.hold", "session.lane", "session.events"}
+    in_another_form = {"lane.submission", "lane.frames", "lane.exclusive", "session.lane", "session.events"}
     assert verbs - set(SCHEMA["methods"]) == in_another_form
 
 

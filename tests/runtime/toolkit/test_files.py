@@ -61,7 +61,7 @@ async def test_a_read_only_session_can_only_read(root, tools):
     agent = agent_calling(tools, *(ToolCall(name, {"path": "a", **args}) for name, args in calls))
     async with open_runtime(":memory:", agent) as runtime:
         session = await runtime.session("s")
-        await session.set_policy(read_only=True)
+        await session.set_approval_policy(read_only=True)
         lane = await session.lane()
         await lane.prompt("Go.")
         write, edit, read = await tool_results(lane)
