@@ -33,6 +33,8 @@ from lanework.runtime.cli.transcript import Transcript
 
 class Key(enum.Enum):
     INTERRUPT = enum.auto()
+    # Ctrl-C on a line with text, which it has cleared.
+    CLEAR = enum.auto()
 
 
 class Screen:
@@ -125,10 +127,9 @@ class Screen:
 
         @keys.add("c-c")
         def interrupt(event: KeyPressEvent) -> None:
-            if self._buffer.text and self._transcript.view.get("status") == "idle":
-                self._buffer.reset()
-            else:
-                self._send(Key.INTERRUPT)
+            # What is drawn lags behind the lane, so it must not decide what a key does.
+            self._send(Key.CLEAR if self._buffer.text else Key.INTERRUPT)
+            self._buffer.reset(append_to_history=True)
 
         @keys.add("c-d")
         def leave(event: KeyPressEvent) -> None:

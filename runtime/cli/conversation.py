@@ -69,8 +69,8 @@ class Conversation:
             tasks.start_soon(self._guarded, self._lane.wait)
             with self._leaving:
                 async for typed in screen.typed:
-                    if typed is Key.INTERRUPT:
-                        tasks.start_soon(self._guarded, self._abort)
+                    if isinstance(typed, Key):
+                        await self._guarded(tasks.start, self._abort, typed is Key.CLEAR)
                     elif _COMMAND.fullmatch(typed.strip()):
                         # A command may take long, and Ctrl-C has to be heard meanwhile.
                         tasks.start_soon(self._guarded, self._take, typed)
@@ -132,11 +132,21 @@ class Conversation:
             self._failed = True
             self._out.note(Line(one_line(busy if isinstance(error, LaneBusy) else describe(error)), "error"))
 
-    async def _abort(self) -> None:
-        is_second = self._transcript.view.get("status") == "aborting"
-        verdict = await (self._lane.interrupt if is_second else self._lane.abort)(reason="Ctrl-C")
-        if verdict == "idle":
-            self._out.note(Line("Nothing is running. Leave with Ctrl-D or /quit.", "faint"))
+    async def _abort(
+        self, cleared_line: bool, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        """Started once the abort is on its way, so that it cannot hit a line that was typed after it."""
+
+        async def stop() -> None:
+            verb = self._lane.interrupt if operation and operation.aborting else self._lane.abort
+            if await verb(reason="Ctrl-C") == "idle" and not cleared_line:
+                self._out.note(Line("Nothing is running. Leave with Ctrl-D or /quit.", "faint"))
+
+        operation = (await self._lane.lifecycle()).operation
+        task_status.started()
+        # Clearing a line on an idle lane leaves its background tasks alone.
+        if operation or not cleared_line:
+            await self._guarded(stop)
 
     async def _take(self, typed: str) -> None:
         text = typed.strip()

@@ -1,6 +1,8 @@
 """Showing a lane's work as it happens: as JSON events, or drawn on a terminal."""
 
 import contextlib
+import os
+import threading
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -62,13 +64,19 @@ async def drawing(out: Output, session: Session, lane: Lane, *, echo: bool) -> A
 
     def print_above(lines: list[Line]) -> None:
         if lines:
-            console.print(as_text(lines), soft_wrap=True)
+            with one_at_a_time:
+                console.print(as_text(lines), soft_wrap=True)
 
     def draw(frame: dict[str, Any]) -> None:
         final = transcript.fold(frame)
-        live.update(as_text(transcript.live(console.width, max(1, console.height - 2))))
-        print_above(final)
-        live.refresh()
+        with one_at_a_time:
+            # Rich would ask the standard descriptors, which are diverted.
+            with contextlib.suppress(OSError):
+                if all(size := os.get_terminal_size(out.stdout.fileno())):
+                    console.size = size.columns, size.lines
+            live.update(as_text(transcript.live(console.width, max(1, console.height - 2))))
+            print_above(final)
+            live.refresh()
 
     async def follow_frames() -> None:
         async for frame in frames:
@@ -79,6 +87,8 @@ async def drawing(out: Output, session: Session, lane: Lane, *, echo: bool) -> A
             if event.lane == lane.name and (line := retry_line(event)):
                 print_above([line])
 
+    # Threads print too, and Rich erases by a height that another's drawing may change meanwhile.
+    one_at_a_time = threading.RLock()
     last = await lane.entries(limit=1)
     transcript = Transcript(after=last[-1].seq if last else 0, echo=echo)
     console = Console(file=out.stdout, markup=False, emoji=False, highlight=False)

@@ -11,6 +11,7 @@ from typing import Any, Literal, TextIO
 import click
 from attrs import field, frozen
 
+from lanework.runtime.cli.diverting import diverted
 from lanework.runtime.cli.text import encodable, inert
 
 Style = Literal["plain", "strong", "faint", "tool", "notice", "error"]
@@ -40,7 +41,9 @@ class Line:
 class Output:
     """A reader that has gone away is no error: the rest is dropped, and the command goes on to its end."""
 
-    def __init__(self, stdout: TextIO, stderr: TextIO) -> None:
+    def __init__(self, stdout: TextIO, stderr: TextIO, *, can_divert: bool = False) -> None:
+        """`can_divert` says that descriptors 1 and 2 are a terminal, and that neither stream uses them."""
+        self.can_divert = can_divert
         self.stdout = stdout
         self.stderr = stderr
         self.is_terminal = _draws(stdout)
@@ -72,7 +75,10 @@ class Output:
         """While a live display is up, it must print all lines itself. Any thread may call `screen`."""
         self._screen = screen
         try:
-            with contextlib.redirect_stderr(stray_output(self)):
+            with (
+                contextlib.redirect_stderr(stray_output(self)),
+                diverted(self.stderr.fileno(), self.note) if self.can_divert else contextlib.nullcontext(),
+            ):
                 yield
         finally:
             self._screen = None
@@ -115,7 +121,7 @@ class _Stray(io.RawIOBase):
         return True
 
     def fileno(self) -> int:
-        return self._out.stderr.fileno()
+        return 2 if self._out.can_divert else self._out.stderr.fileno()
 
     def write(self, data: Any) -> int:
         self._out.note(bytes(data).decode(errors="replace").removesuffix("\n").removesuffix("\r"))
@@ -128,6 +134,10 @@ def stray_output(out: Output) -> TextIO:
     return io.TextIOWrapper(buffer, encoding="utf-8", errors="backslashreplace", line_buffering=True)
 
 
+def _private_copy(stream: TextIO) -> TextIO:
+    return open(os.dup(stream.fileno()), "w", encoding=stream.encoding, errors="backslashreplace")
+
+
 @contextlib.contextmanager
 def reserved_stdout() -> Iterator[Output]:
     """Keep standard output for the `Output`. Host code and its child processes get standard error."""
@@ -135,12 +145,14 @@ def reserved_stdout() -> Iterator[Output]:
         stdout, stderr = [
             stream or stack.enter_context(open(os.devnull, "w")) for stream in (sys.stdout, sys.stderr)
         ]
+        can_divert = False
         if sys.__stdout__ is not None and stdout is sys.__stdout__:
-            private = open(os.dup(1), "w", encoding=stdout.encoding, errors="backslashreplace")  # noqa: SIM115
-            stdout = stack.enter_context(private)
+            stdout = stack.enter_context(_private_copy(stdout))
             # This is never undone: threads and exit handlers may print after the command has ended.
             os.dup2(stderr.fileno(), 1)
-        out = Output(stdout, stderr)
+            if can_divert := stderr.fileno() == 2 and stderr.isatty():
+                stderr = stack.enter_context(_private_copy(stderr))
+        out = Output(stdout, stderr, can_divert=can_divert)
         stray = stray_output(out)
         stack.callback(lambda: stray.closed or stray.flush())
         stack.enter_context(contextlib.redirect_stdout(stray))

@@ -39,6 +39,12 @@ def noisy() -> str:
     return ODD
 
 
+@tool
+def shell(command: str) -> int:
+    """Run a command that inherits the standard streams."""
+    return os.system(command)
+
+
 @tool(approval=True)
 def pay(to: str) -> str:
     """Pay."""
@@ -110,7 +116,7 @@ helper = Agent(name="helper", model=Model(reply), tools=[pay])
 agent = Agent(
     model=Model(reply),
     models=[ScriptedModel(lambda request: "From the spare.", name="spare")],
-    tools=[add, noisy, pay, ask, gate, hog, nap, errand, helper.as_tool("Delegate.")],
+    tools=[add, noisy, shell, pay, ask, gate, hog, nap, errand, helper.as_tool("Delegate.")],
     resources=Resources(
         commands={"ping": lambda lane, text: f"pong {text}"}, templates={"greet": "Hello $1"}
     ),

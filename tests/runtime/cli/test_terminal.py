@@ -1,5 +1,6 @@
 """`run` and `chat` on a pseudo-terminal, read through a terminal emulator."""
 
+import json
 import os
 import pty
 import select
@@ -9,6 +10,7 @@ from pathlib import Path
 import pyte
 import pytest
 
+from lanework.runtime.blocking import open_runtime
 from tests.runtime.cli.conftest import AGENT, effects, lanework, read, until
 
 ODD_SHOWN = r"[bold]a[/oops] \x1b]0;title\x07\x1b[2J\x9b31m\r\u202eb \ud83d"
@@ -18,6 +20,7 @@ class Terminal:
     def __init__(self):
         self.keyboard, self.device = pty.openpty()
         termios.tcsetwinsize(self.device, (60, 100))
+        self.settings = termios.tcgetattr(self.device)
         self.screen = pyte.Screen(100, 60)
         self._stream = pyte.ByteStream(self.screen)
 
@@ -26,17 +29,21 @@ class Terminal:
             self._stream.feed(os.read(self.keyboard, 65536))
         return "\n".join(row.rstrip() for row in self.screen.display).rstrip()
 
-    def shows(self, text):
+    def until(self, condition, failure="Waited in vain"):
+        """Keep reading meanwhile, since a program blocks on a terminal that nobody reads."""
         try:
-            until(lambda: text in self.text())
+            until(lambda: self.text() is not None and condition())
         except AssertionError:
-            pytest.fail(f"{text!r} is not on the screen:\n{self.text()}")
+            pytest.fail(f"{failure}:\n{self.text()}")
+
+    def shows(self, text):
+        self.until(lambda: text in self.text(), f"{text!r} is not on the screen")
 
     def type(self, keys):
         os.write(self.keyboard, keys.encode())
 
     def exit_status(self):
-        until(lambda: self.text() is not None and self.child.poll() is not None)
+        self.until(lambda: self.child.poll() is not None)
         return self.child.returncode
 
 
@@ -79,10 +86,68 @@ def test_run_shows_tool_activity_and_keeps_text_as_text(on_terminal):
     assert terminal.screen.title == ""
 
 
+def shell(script):
+    """A prompt that has a tool run `script` in a child process."""
+    Path("script").write_text(script)
+    return "call shell " + json.dumps({"command": "sh script"})
+
+
+def once(name):
+    return f"for try in $(seq 3000); do [ -e {name} ] && break; sleep 0.02; done"
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_what_a_child_process_prints_goes_above_the_live_lines_as_text(on_terminal, command):
+    prompt = shell(rf"{once('go')}; echo out; printf '\033]0;title\007\n' >/dev/stderr; printf unended")
+    if command == "run":
+        terminal = on_terminal("run", prompt, *AGENT)
+    else:
+        terminal = on_terminal("chat", *AGENT)
+        terminal.shows("\n>")
+        terminal.type(prompt + "\r")
+    terminal.shows("… shell running")
+    Path("go").touch()
+    terminal.shows("Got: 0")
+    terminal.type("\x04")
+    assert terminal.exit_status() == 0
+    lines = terminal.text().splitlines()
+    printed = ["out", r"\x1b]0;title\x07", "unended"]
+    assert [line for line in lines if line in printed] == printed
+    assert "running" not in terminal.text()
+    assert terminal.screen.title == ""
+
+
+def test_a_child_process_that_outlives_the_command_can_still_print(on_terminal):
+    terminal = on_terminal("run", shell(f"({once('go')}; echo late) &"), *AGENT)
+    assert terminal.exit_status() == 0
+    Path("go").touch()
+    terminal.shows("Got: 0\nlate")
+
+
+def is_idle():
+    return read("sessions")[0]["status"] == "idle"
+
+
+def statuses():
+    with open_runtime("lanework.db") as runtime:
+        return [run.status for run in reversed(runtime.runs())]
+
+
+def test_ctrl_c_clears_the_line_and_stops_only_what_came_before_it(on_terminal):
+    terminal = on_terminal("chat", *AGENT)
+    terminal.shows("\n>")
+    terminal.type("stumble\rhalf a li")
+    terminal.shows("void words\n> half a li")
+    terminal.type("\x03next\r")
+    terminal.shows("Got: next\n>")
+    terminal.until(lambda: statuses() == ["aborted", "completed"])
+    terminal.type("\x1b[A\x1b[Ane\r")
+    terminal.shows("Got: half a line\n>")
+
+
 def test_chat(on_terminal):
     lanework("run", "earlier", "--session", "s", *AGENT)
     terminal = on_terminal("chat", "--session", "s", *AGENT)
-    settings = termios.tcgetattr(terminal.device)
     terminal.shows("Got: earlier\n>")
 
     terminal.type("call gate\r")
@@ -92,8 +157,10 @@ def test_chat(on_terminal):
     Path("gate").touch()
     terminal.shows("  gate: passed\n> turn left\nGot: turn left\n> half a li")
 
+    # A reply is on the screen while it streams, before its run has ended.
+    terminal.until(is_idle)
     terminal.type('\x03call gate {"name": "shut"}\r')
-    until(lambda: "entered shut" in effects())
+    terminal.until(lambda: "entered shut" in effects())
     terminal.type("\x03")
     terminal.shows("The run was aborted (Ctrl-C).")
 
@@ -108,12 +175,13 @@ def test_chat(on_terminal):
     terminal.type("odd\r")
     terminal.shows(ODD_SHOWN)
 
+    terminal.until(is_idle)
     terminal.type("\x04")
     assert terminal.exit_status() == 0
     assert "Go on with: lanework chat --session s --agent" in terminal.text()
-    assert termios.tcgetattr(terminal.device) == settings
+    assert termios.tcgetattr(terminal.device) == terminal.settings
     assert terminal.screen.title == ""
-    assert read("sessions")[0]["status"] == "idle"
+    assert statuses().count("aborted") == 1 and is_idle()
 
 
 def test_delete_asks_first(on_terminal):
