@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
 from attrs import evolve
 
 from lanework.hooks import AskApproval, Block, FinishedCall, PlannedCall, RunInfo
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.pipeline import HookFailed
 from lanework.lanes.asyncio_cancel import cancelled_once, on_asyncio
+from lanework.lanes.errors import RuntimeClosed, StorageError
 from lanework.lanes.jobs import Job, Transition
+from lanework.lanes.journal import Deposed
 from lanework.lanes.setup import Setup
 from lanework.lanes.state import Call
 from lanework.lanes.tool_context import Parked, ToolContext
@@ -166,8 +167,7 @@ class _Execution:
             return True
 
     async def _run(self, tool: Tool, context: ToolContext[Any]) -> CallOutcome:
-        await checkpoint_if_cancelled()
-        self._job.driver.engine.check_open()
+        await self._job.driver.confirm_ownership()
         try:
             function = tool._bind(self._call.args, context)
             if tool.timeout is None:
@@ -177,6 +177,8 @@ class _Execution:
         except InvalidArguments as error:
             return failed(str(error))
         except Exception as error:
+            if not self._entered and isinstance(error, Deposed | StorageError | RuntimeClosed):
+                raise
             return failed(describe_error(error))
         fate = (
             calls.STILL_RUNNING
@@ -191,9 +193,11 @@ class _Execution:
         if tool.is_async:
             self._entered = True
             return await call_host(self._on_the_loop, function())
-        [value] = await call_host(self._in_a_thread, function)
+        # The wait for a free thread may outlast the ownership.
+        while not (values := await call_host(self._in_a_thread, function)):
+            await self._job.driver.confirm_ownership()
         # A plain function may hand back a coroutine, as a decorated async one does.
-        return await call_host(self._on_the_loop, value)
+        return await call_host(self._on_the_loop, values[0])
 
     def _on_the_loop(self, value: Any) -> Any:
         if not (inspect.iscoroutine(value) and on_asyncio()):
@@ -205,8 +209,8 @@ class _Execution:
     async def _in_a_thread(self, function: Callable[[], Any]) -> Any:
         def enter() -> Any:
             with self._gate:
-                if self._given_up:
-                    return [None]
+                if self._given_up or not self._job.driver.may_act:
+                    return []
                 self._entered = self._in_thread = True
             try:
                 return [function()]  # In a list, since trio refuses a coroutine from a thread.

@@ -12,11 +12,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 from attrs import evolve
 
 from lanework.hooks import RunInfo
 from lanework.hooks.host_code import describe_error
-from lanework.hooks.pipeline import HookFailed
+from lanework.hooks.pipeline import HookFailed, Pipeline
 from lanework.lanes import events
 from lanework.lanes.branch import Branch
 from lanework.lanes.call_jobs import run_call
@@ -100,6 +101,17 @@ class Driver:
         """Wait for a commit or a job's end."""
         self._changed = self._changed or anyio.Event()
         await self._changed.wait()
+
+    @property
+    def may_act(self) -> bool:
+        return self.engine.stopped is None and self.engine.journal.surely_owns(self.session, self.epoch)
+
+    async def confirm_ownership(self) -> None:
+        """Called just before each effect. It waits out a lost connection, and raises if deposed meanwhile."""
+        while not self.may_act:
+            self.engine.check_open()
+            await self.engine.journal.edit(self.session, lambda edit: None, epoch=self.epoch)
+        await checkpoint_if_cancelled()
 
     @contextlib.contextmanager
     def adopt(self, operation_id: str) -> Iterator[None]:
@@ -227,10 +239,10 @@ class Driver:
 
     async def new_try(self, setup: Setup, run_id: str, purpose: Purpose) -> Try:
         """A sub-agent's requests also pass the `before_request` hooks above it, so that budgets hold."""
-        run, guards = await self.run_info(run_id), []
+        run = await self.run_info(run_id)
 
-        def read(view: View) -> None:
-            state = self.state
+        def guards_above(view: View) -> list[tuple[Pipeline, RunInfo]]:
+            state, guards = self.state, []
             while (parent := state.parent) is not None:
                 state, record = lane_state(view, parent.lane), view.run(parent.run_id)
                 if record is not None and (agent := self.engine.agents.get(state.agent)):
@@ -241,10 +253,10 @@ class Driver:
                         run, lane=parent.lane, run_id=record.id, usage=current.usage, started=record.started
                     )
                     guards.append((agent._pipeline, above))
+            return guards
 
-        if self.state.parent is not None:
-            await self.engine.journal.read(self.session, read)
-        return Try(self.engine, setup, run, purpose, guards)
+        above = await self.engine.journal.read(self.session, guards_above) if self.state.parent else []
+        return Try(self.engine, setup, run, purpose, above, self.confirm_ownership)
 
     async def branch(self) -> Branch:
         while self._branch is None or self._branch.tip != self.state.tip:

@@ -22,11 +22,12 @@ class _Node:
 
 @frozen(kw_only=True, slots=False)
 class MessageEntry(_Node):
+    """A message. Replies with the same `setup` were given the same system prompt and tools."""
+
     type: ClassVar[str] = "message"
     message: Message
-    # On a reply: names the system prompt and tools of its request, and counts the custom entries just
-    # above it that landed after that request was made.
     setup: str | None = None
+    # On a reply: the custom entries just above it that landed after its request was made.
     unseen: int = internal(0)
     # On a tool result: the files that the call noted, which compaction carries forward.
     files_read: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from lanework.providers.read_only import read_only
 # No slots: attrs builds a slotted class twice, and every program waits for these to be built.
 @frozen(kw_only=True, slots=False)
 class Event:
-    """`seq` counts a session's stored events from 1, without gaps. It is None on live-only events."""
+    """The base of all events. `seq` counts a session's stored ones from 1, and is None on live-only ones."""
 
     type: ClassVar[str]
     session: str
@@ -35,12 +35,14 @@ class _RunGoes(Event):
 
 @frozen(kw_only=True, slots=False)
 class RunStart(_RunGoes):
+    """A run began."""
+
     type: ClassVar[str] = "run_start"
 
 
 @frozen(kw_only=True, slots=False)
 class RunResume(_RunGoes):
-    """Text that was streamed for an unfinished reply is void."""
+    """A run goes on. Text that was streamed for an unfinished reply is void."""
 
     type: ClassVar[str] = "run_resume"
     after: Literal["crash", "close", "waiting"]
@@ -48,6 +50,8 @@ class RunResume(_RunGoes):
 
 @frozen(kw_only=True, slots=False)
 class RunSuspend(Event):
+    """A run waits, or its runtime closed."""
+
     type: ClassVar[str] = "run_suspend"
     reason: Literal["close", "waiting"]
 
@@ -62,6 +66,8 @@ class RunAbort(_RunGoes):
 
 @frozen(kw_only=True, slots=False)
 class RunEnd(Event):
+    """A run completed, failed or was aborted."""
+
     type: ClassVar[str] = "run_end"
     status: Outcome
     usage: Usage
@@ -70,6 +76,8 @@ class RunEnd(Event):
 
 @frozen(kw_only=True, slots=False)
 class OperationAbort(Event):
+    """An abort was asked for, of an operation that is no run."""
+
     type: ClassVar[str] = "operation_abort"
     kind: OperationKind
     reason: str
@@ -77,7 +85,7 @@ class OperationAbort(Event):
 
 @frozen(kw_only=True, slots=False)
 class TurnStart(Event):
-    """`turn` counts within the run, from 1."""
+    """A turn began. `turn` counts within the run, from 1."""
 
     type: ClassVar[str] = "turn_start"
     turn: int
@@ -85,6 +93,8 @@ class TurnStart(Event):
 
 @frozen(kw_only=True, slots=False)
 class TurnEnd(Event):
+    """A reply and all its results are in."""
+
     type: ClassVar[str] = "turn_end"
     turn: int
 
@@ -98,7 +108,7 @@ class MessageStart(Event):
 
 @frozen(kw_only=True, slots=False)
 class MessageUpdate(Event):
-    """Live only."""
+    """More of the reply. Live only."""
 
     type: ClassVar[str] = "message_update"
     delta: Delta
@@ -106,7 +116,7 @@ class MessageUpdate(Event):
 
 @frozen(kw_only=True, slots=False)
 class MessageEnd(Event):
-    """`message` is None when the run ended before the model said anything."""
+    """The reply ended. `message` is None when the run ended before the model said anything."""
 
     type: ClassVar[str] = "message_end"
     message: AssistantMessage | None = None
@@ -114,7 +124,7 @@ class MessageEnd(Event):
 
 @frozen(kw_only=True, slots=False)
 class ToolStart(Event):
-    """Comes again each time that a woken or replayed call runs. A refused call has only `tool_end`."""
+    """A call begins, or runs again after a wait or a crash. A refused call has only `tool_end`."""
 
     type: ClassVar[str] = "tool_start"
     call_id: str
@@ -124,7 +134,7 @@ class ToolStart(Event):
 
 @frozen(kw_only=True, slots=False)
 class ToolUpdate(Event):
-    """Live only."""
+    """A call's progress. Live only."""
 
     type: ClassVar[str] = "tool_update"
     call_id: str
@@ -134,12 +144,16 @@ class ToolUpdate(Event):
 
 @frozen(kw_only=True, slots=False)
 class ToolEnd(Event):
+    """A call has its result."""
+
     type: ClassVar[str] = "tool_end"
     result: ToolResultMessage
 
 
 @frozen(kw_only=True, slots=False)
 class EntryAdded(Event):
+    """The tree has a new entry."""
+
     type: ClassVar[str] = "entry_added"
     entry: Entry
 
@@ -166,6 +180,8 @@ class RetryStart(Event):
 
 @frozen(kw_only=True, slots=False)
 class RetryEnd(Event):
+    """The tries of a request are over."""
+
     type: ClassVar[str] = "retry_end"
     succeeded: bool
 
@@ -182,13 +198,15 @@ class ModelFallback(Event):
 
 @frozen(kw_only=True, slots=False)
 class CompactionStart(Event):
+    """A compaction began."""
+
     type: ClassVar[str] = "compaction_start"
     reason: CompactionReason
 
 
 @frozen(kw_only=True, slots=False)
 class CompactionEnd(Event):
-    """`entry_id` is None unless a summary was added."""
+    """A compaction ended. `entry_id` is None unless a summary was added."""
 
     type: ClassVar[str] = "compaction_end"
     reason: CompactionReason
@@ -199,12 +217,16 @@ class CompactionEnd(Event):
 
 @frozen(kw_only=True, slots=False)
 class NavigationStart(Event):
+    """The lane sets out for the entry `target`."""
+
     type: ClassVar[str] = "navigation_start"
     target: str | None
 
 
 @frozen(kw_only=True, slots=False)
 class NavigationEnd(Event):
+    """A navigation ended, with the lane at `tip`."""
+
     type: ClassVar[str] = "navigation_end"
     status: Outcome
     tip: str | None
@@ -221,7 +243,7 @@ class ConfigUpdate(Event):
 
 @frozen(kw_only=True, slots=False)
 class ValueUpdate(Event):
-    """`key` is "name", "metadata", "label", "approval_policy", "lock" or "exclusive"."""
+    """The "name", "metadata", "label", "approval_policy", "lock" or "exclusive" in `key` changed."""
 
     type: ClassVar[str] = "value_update"
     key: str
@@ -244,6 +266,8 @@ class UsageRecorded(Event):
 
 @frozen(kw_only=True, slots=False)
 class ApprovalRequested(Event):
+    """A call waits for approval."""
+
     type: ClassVar[str] = "approval_requested"
     request: Pending
 
@@ -263,13 +287,15 @@ class ApprovalResolved(Event):
 
 @frozen(kw_only=True, slots=False)
 class QuestionRequested(Event):
+    """A call waits for an answer."""
+
     type: ClassVar[str] = "question_requested"
     request: Pending
 
 
 @frozen(kw_only=True, slots=False)
 class QuestionAnswered(Event):
-    """With `rule` "deadline" or "abort", the question was closed without an answer."""
+    """A question was answered or, with `rule` "deadline" or "abort", closed without an answer."""
 
     type: ClassVar[str] = "question_answered"
     id: str
@@ -281,6 +307,8 @@ class QuestionAnswered(Event):
 
 @frozen(kw_only=True, slots=False)
 class TaskStart(Event):
+    """A background call began."""
+
     type: ClassVar[str] = "task_start"
     task_id: str
     name: str
@@ -288,7 +316,7 @@ class TaskStart(Event):
 
 @frozen(kw_only=True, slots=False)
 class TaskUpdate(Event):
-    """Live only."""
+    """A background call's progress. Live only."""
 
     type: ClassVar[str] = "task_update"
     task_id: str
@@ -298,6 +326,8 @@ class TaskUpdate(Event):
 
 @frozen(kw_only=True, slots=False)
 class TaskEnd(Event):
+    """A background call ended."""
+
     type: ClassVar[str] = "task_end"
     task_id: str
     name: str

@@ -151,6 +151,12 @@ class Journal(Protocol):
     ) -> None:
         """Queue an edit without waiting for it. Edits are applied in the order given."""
 
+    def surely_owns(self, session: str, epoch: int) -> bool:
+        """Whether no other runtime can have taken the session. Any thread may ask, and it does not block.
+
+        After lost contact with the store it is false, until an edit under `epoch` succeeds.
+        """
+
     def watch(self, session: str) -> None:
         """Report other processes' changes to the session, and its owner's death, until `unwatch`."""
 

@@ -118,9 +118,11 @@ class Lane:
     # Queue
 
     async def lifecycle(self) -> Lifecycle:
+        """The lane's operation and queue at one moment."""
         return await self._read(lambda view: reading.read_lifecycle(view, self.name))
 
     async def remove_queued(self, input_id: str) -> Literal["removed", "already_consumed", "not_found"]:
+        """Take one input out of the queue."""
         checked_name(input_id, "An input's id")
         return await self._apply(lambda step: commands.remove_queued(step, input_id))
 
@@ -179,6 +181,7 @@ class Lane:
         await control.lock(*self._at, checked_name(reason, "A reason"))
 
     async def unlock(self) -> None:
+        """Take turns again."""
         await self._apply(lambda step: commands.set_lock(step, None), wake=True)
 
     def exclusive(self, *, wait: bool = False) -> AbstractAsyncContextManager[None]:
@@ -196,20 +199,24 @@ class Lane:
         return await self._decide("approval", id, True, by, always=always)
 
     async def deny(self, id: str, *, reason: str | None = None, by: str | None = None) -> Submission:
+        """Refuse a call, and tell the model why."""
         return await self._decide("approval", id, False, by, reason=checked_text(reason, "The reason"))
 
     async def answer(self, id: str, answer: str | Sequence[str], *, by: str | None = None) -> Submission:
+        """Answer a tool's question."""
         choices = [answer] if isinstance(answer, str) else answer
         if not isinstance(choices, list | tuple) or not all(isinstance(choice, str) for choice in choices):
             raise UsageError("An answer is a string, or a list of strings.")
         return await self._decide("question", id, answer, by)
 
     async def tasks(self) -> list[Task]:
+        """The lane's background calls, past and present."""
         return await self._read(lambda view: reading.read_tasks(view, self.name))
 
     async def cancel_task(
         self, task_id: str
     ) -> Literal["requested", "already_requested", "settled", "not_found"]:
+        """Stop a background call, without waiting for it."""
         checked_name(task_id, "A task's id")
         return await self._apply(lambda step: commands.cancel_task(step, task_id), wake=True)
 
@@ -224,6 +231,7 @@ class Lane:
         await self._apply(apply)
 
     async def state(self) -> LaneInfo:
+        """The lane's agent, tip and settings."""
         return inspection.lane_info(
             self._engine, self.name, await self._read(lambda view: lane_state(view, self.name))
         )
@@ -283,6 +291,7 @@ class Lane:
     # Accounting
 
     async def stats(self) -> Stats:
+        """The lane's totals, and how full its context is."""
         return await inspection.stats(*self._at)
 
     async def record_usage(self, usage: Usage, *, purpose: str = "host") -> None:

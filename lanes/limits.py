@@ -19,7 +19,7 @@ _Item = TypeVar("_Item")
 
 @frozen(kw_only=True)
 class Limits:
-    """Sizes are in bytes. `crash_tries` is how often a step may kill its process before its run fails."""
+    """A runtime's limits. Sizes are in bytes, and `crash_tries` is how often a step may kill its process."""
 
     input_bytes: int = 32 * 2**20
     queue_length: int = 10_000

@@ -73,6 +73,8 @@ class Task:
 
 @frozen
 class Failure:
+    """Why something failed. The set of kinds is open to additions."""
+
     kind: str
     message: str
 

@@ -1,7 +1,7 @@
 """One try of one request, with its guards. Turns, summaries and side completions all go through here."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -42,12 +42,14 @@ class Try:
         run: RunInfo,
         purpose: Purpose,
         guards_above: Sequence[tuple[Pipeline, RunInfo]] = (),
+        before_sending: Callable[[], Awaitable[None]] = checkpoint_if_cancelled,
     ) -> None:
         self._guards = [
             (each, whose)
             for each, whose in [(setup.pipeline, run), *guards_above]
             if each.has("before_request")
         ]
+        self._before_sending = before_sending
         self._engine = engine
         self._setup = setup
         self._run = run
@@ -104,7 +106,7 @@ class Try:
             clients=self._engine.clients,
             cache=history.cache,
         )
-        await checkpoint_if_cancelled()
+        await self._before_sending()
         self._engine.check_open()
         self._exchange, self._began = exchange, time.perf_counter()
         try:

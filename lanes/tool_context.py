@@ -123,6 +123,7 @@ class ToolContext(Generic[_Context]):
         self._files[0][str(fspath(path))] = None
 
     def note_changed(self, path: str | PathLike[str]) -> None:
+        """Note a file that the call changed."""
         self._files[1][str(fspath(path))] = None
 
     def terminate(self) -> None:
@@ -162,6 +163,7 @@ class ToolContext(Generic[_Context]):
         return answer["value"]
 
     async def sleep(self, seconds: float) -> None:
+        """Wait for some seconds, with a deadline that survives a restart."""
         await self._wait("timer", checked_seconds(seconds, "The sleep") or 0)
 
     async def sleep_until(self, when: datetime | float) -> None:

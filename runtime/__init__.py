@@ -33,11 +33,14 @@ if TYPE_CHECKING:
     from lanework.runtime.recovery import FoundWork, ResumeReport
     from lanework.runtime.runtime import Runtime
     from lanework.runtime.session import Session
+    from lanework.runtime.store.copying import CopyReport
     from lanework.runtime.store.search import SearchHit
-    from lanework.runtime.store.sessions import SessionInfo
+    from lanework.runtime.store.sessions import DueSession, SessionInfo
 
 __all__ = [
     "Agent",
+    "CopyReport",
+    "DueSession",
     "FoundWork",
     "InputRemoved",
     "Lane",
@@ -73,6 +76,8 @@ __all__ = [
 
 # The names are loaded on first use, so that `lanework --help` does not wait for the engine.
 _HOMES = {
+    "CopyReport": "runtime.store.copying",
+    "DueSession": "runtime.store.sessions",
     "FoundWork": "runtime.recovery",
     "LaneworkError": "providers",
     "ModelError": "providers",

@@ -5,7 +5,7 @@ import inspect
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any, get_args
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -13,10 +13,11 @@ from anyio.abc import TaskGroup
 from lanework.hooks import RunInfo
 from lanework.lanes.agent import Agent
 from lanework.lanes.engine import Engine, Listener
-from lanework.lanes.limits import Limits, checked_list, checked_path, checked_seconds
+from lanework.lanes.limits import Limits, checked_list, checked_seconds
 from lanework.providers import LaneworkError, UsageError
 from lanework.runtime.runtime import Runtime, agents_by_name
-from lanework.runtime.store.database import MEMORY, Durability, Location
+from lanework.runtime.store.backend import Database, Durability
+from lanework.runtime.store.opening import database_at
 from lanework.runtime.store.store import Store
 
 _log = logging.getLogger("lanework")
@@ -33,17 +34,24 @@ async def open_runtime(
     listeners: Iterable[Listener] = (),
     limits: Limits | None = None,
     busy_timeout: float = 60.0,
+    auto_drive: bool = True,
+    create: bool = True,
 ) -> AsyncIterator[Runtime]:
-    """Open or create the database at `path`, or ":memory:". Without agents, it only reads and sends.
+    """Open or create the database at `path`: a SQLite file, ":memory:" or a postgresql:// URL.
+
+    Without agents, the runtime only reads and sends.
 
     Args:
         durability: "full" survives power loss; "process" survives a kill and skips the fsync.
         context: Builds the host's object at each start or resume of a run. It may be async.
         grace: Seconds that running tools get to finish when the runtime closes.
         listeners: Quick plain functions, called on the loop with each event. Of several runtimes on one
-            file, the session's owner hears an event, or else the runtime that committed it.
+            database, the session's owner hears an event, or else the runtime that committed it.
         limits: Replaces the default `Limits`.
-        busy_timeout: Seconds to wait for a database that another program has locked.
+        busy_timeout: Seconds to wait for a database that is locked, or a server that is down.
+        auto_drive: If false, input, decisions and deadlines are stored but start nothing in this runtime,
+            which drives only what it is told to resume.
+        create: If false, a database that does not exist raises `StorageError`.
     """
     named, listeners = agents_by_name(agents), tuple(checked_list(listeners, "listeners"))
     for what, seconds in (("grace", grace), ("busy_timeout", busy_timeout)):
@@ -54,7 +62,14 @@ async def open_runtime(
         raise UsageError("listeners must be plain (not async) functions.")
     if not isinstance(limits, Limits | None):
         raise UsageError(f"limits must be a Limits, not {type(limits).__name__}.")
-    location = _locate(path, durability, busy_timeout)
+
+    def open_database() -> Database:
+        database = database_at(path, durability=durability, busy_timeout=busy_timeout)
+        database.open(create=create)
+        return database
+
+    def make_store(database: Database) -> Store:
+        return Store(database, named, auto_drive=auto_drive)
 
     def make_engine(store: Store, tasks: TaskGroup) -> Engine:
         return Engine(
@@ -74,7 +89,9 @@ async def open_runtime(
         async with anyio.create_task_group() as host:
             # The block's exception is kept out of the task group, so that it comes out as itself.
             try:
-                host.start_soon(_serve, location, named, make_engine, grace, close_requested, opened, ready)
+                host.start_soon(
+                    _serve, open_database, make_store, make_engine, grace, close_requested, opened, ready
+                )
                 await ready.wait()
                 yield opened.pop()
             except BaseException as error:
@@ -92,18 +109,9 @@ async def open_runtime(
             del failure
 
 
-def _locate(path: str | os.PathLike[str], durability: Durability, busy_timeout: float) -> Location:
-    if durability not in get_args(Durability):
-        raise UsageError(f'durability must be "full" or "process", not {durability!r:.80}.')
-    path = checked_path(path, "The database")
-    # Every process must find the same lock files, whichever link it came through.
-    real = MEMORY if path == MEMORY else os.path.realpath(path)
-    return Location(path=real, durability=durability, busy_timeout=busy_timeout)
-
-
 async def _serve(
-    location: Location,
-    agents: dict[str, Agent],
+    open_database: Callable[[], Database],
+    make_store: Callable[[Database], Store],
     make_engine: Callable[[Store, TaskGroup], Engine],
     grace: float,
     close_requested: anyio.Event,
@@ -115,7 +123,7 @@ async def _serve(
     # The store must never wait for a thread that the host's own work is using up.
     own_thread = anyio.CapacityLimiter(1)
     with anyio.CancelScope(shield=True):
-        store = Store(location, await anyio.to_thread.run_sync(location.open, limiter=own_thread), agents)
+        store = make_store(await anyio.to_thread.run_sync(open_database, limiter=own_thread))
         try:
             async with anyio.create_task_group() as delivery:
                 delivery.start_soon(_deliver, store)

@@ -20,17 +20,21 @@ from lanework.runtime.store.store import Store
 
 @frozen
 class FoundWork:
-    """A lane that had work. `reason` says why it was skipped."""
+    """A lane that had work. `reason` says why it was skipped: it has a driver, or a `missing_agent`."""
 
     session: str
     lane: str
     reason: str | None = None
+    missing_agent: str | None = None
 
 
 @frozen(kw_only=True)
 class ResumeReport:
+    """`next_deadline` is the Unix time at which the first of the waiting calls will need a driver again."""
+
     resumed: tuple[FoundWork, ...]
     skipped: tuple[FoundWork, ...]
+    next_deadline: float | None
 
 
 async def resume_all(engine: Engine, store: Store, concurrency: int) -> ResumeReport:
@@ -53,24 +57,37 @@ async def resume_all(engine: Engine, store: Store, concurrency: int) -> ResumeRe
             workers.start_soon(work)
     if failures:
         raise failures[0]
+    return _report(found, await store.query(sessions.next_deadline))
+
+
+async def resume_session(engine: Engine, store: Store, session: str) -> ResumeReport:
+    found = await _resume(engine, store, session, joins=True)
+    lanes = await store.read(session, SessionView.lanes)
+    return _report(found, min(filter(None, [state.wake_at for state in lanes.values()]), default=None))
+
+
+def _report(found: list[FoundWork], next_deadline: float | None) -> ResumeReport:
     return ResumeReport(
+        next_deadline=next_deadline,
         resumed=tuple([work for work in found if work.reason is None]),
         skipped=tuple([work for work in found if work.reason is not None]),
     )
 
 
-async def _resume(engine: Engine, store: Store, session: str) -> list[FoundWork]:
+async def _resume(engine: Engine, store: Store, session: str, *, joins: bool = False) -> list[FoundWork]:
+    """With `joins`, work that this runtime is already driving counts as resumed, and is waited for."""
+
     def survey(view: SessionView) -> tuple[list[FoundWork], dict[str, float | None]]:
         found, deadlines, now = [], {}, time.time()
         for name, state in view.lanes().items():
             known = state.agent in engine.agents
             if state.has_work or (state.wake_at or math.inf) <= now:
                 if view.live_epoch is not None:
-                    reason = None if view.row.owner == store.owners.me else "another runtime is driving it"
-                    found += [FoundWork(session, name, reason)] if reason else []
+                    reason = None if view.row.owner == view.db.me else "another runtime is driving it"
+                    found += [FoundWork(session, name, reason)] if reason or (joins and known) else []
                 else:
                     reason = None if known else f"this runtime has no agent named {state.agent!r}"
-                    found.append(FoundWork(session, name, reason))
+                    found.append(FoundWork(session, name, reason, None if known else state.agent))
             elif known:
                 deadlines[name] = state.wake_at
         return found, deadlines

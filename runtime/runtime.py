@@ -1,25 +1,29 @@
 """The runtime: one database, the agents that may run on it, and the tasks that run them."""
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 import anyio
-import apsw
 
 from lanework.lanes.agent import Agent, with_subagents
 from lanework.lanes.engine import Engine
 from lanework.lanes.errors import SessionNotFound, StorageError
 from lanework.lanes.jobs import current_job
-from lanework.lanes.limits import checked_count, checked_name, checked_path
+from lanework.lanes.limits import checked_count, checked_list, checked_name, checked_seconds
 from lanework.lanes.records import RunRecord, RunStatus
 from lanework.lanes.transitions.step import new_id
 from lanework.providers import UsageError
 from lanework.runtime.recovery import ResumeReport, resume_all
 from lanework.runtime.session import Session
-from lanework.runtime.store import search, sessions, upkeep
+from lanework.runtime.store import search, sessions
+from lanework.runtime.store.backend import Connection
+from lanework.runtime.store.backup import backup
+from lanework.runtime.store.copying import CopyReport, copy_sessions
+from lanework.runtime.store.opening import checked_file
 from lanework.runtime.store.search import SearchHit
-from lanework.runtime.store.sessions import SessionInfo
+from lanework.runtime.store.sessions import DueSession, SessionInfo
 from lanework.runtime.store.store import Store
 
 
@@ -46,6 +50,11 @@ class Runtime:
         self._closed = closed
 
     @property
+    def location(self) -> str:
+        """The database's path or URL, without any password."""
+        return self._store.database.name
+
+    @property
     def quarantined(self) -> bool:
         """Whether a storage fault has stopped this runtime. Opening a new one recovers."""
         return isinstance(self._engine.stopped, StorageError)
@@ -65,7 +74,7 @@ class Runtime:
         session = new_id("session") if id is None else checked_name(id, "A session's id")
         checked = self._engine.limits.checked_metadata(metadata)
 
-        def create_if_missing(db: apsw.Connection) -> None:
+        def create_if_missing(db: Connection) -> None:
             if not sessions.exists(db, session):
                 sessions.create(db, session, checked)
 
@@ -90,9 +99,7 @@ class Runtime:
         if not isinstance(after, SessionInfo | None):
             after = await (await self.session(after, create=False)).info()
         start = (after.created, after.id) if after else None
-        return await self._store.query(
-            lambda db: sessions.list_sessions(db, self._store.owners, wanted, start, limit)
-        )
+        return await self._store.query(lambda db: sessions.list_sessions(db, wanted, start, limit))
 
     async def runs(
         self,
@@ -113,7 +120,7 @@ class Runtime:
             "after": after if isinstance(after, RunRecord) else _optional_name(after, "after"),
             "limit": checked_count(limit, "limit"),
         }
-        return await self._store.query(lambda db: sessions.list_runs(db, self._store.owners, **filters))
+        return await self._store.query(lambda db: sessions.list_runs(db, **filters))
 
     async def search(
         self,
@@ -133,7 +140,7 @@ class Runtime:
         more = await store.query(search.is_behind)
         while more:
             more = await store.change(search.index_some)
-        return await store.query(lambda db: search.find(db, store.owners, text, session, wanted, page))
+        return await store.query(lambda db: search.find(db, text, session, wanted, page))
 
     async def resume_all(self, *, concurrency: int = 16) -> ResumeReport:
         """Drive every unowned lane that has work, `concurrency` sessions at once, until it idles or waits.
@@ -142,25 +149,43 @@ class Runtime:
         """
         return await resume_all(self._engine, self._store, checked_count(concurrency, "concurrency"))
 
+    async def backlog(self, *, within: float = 0.0) -> list[DueSession]:
+        """List the sessions that nobody drives and that have work, or a deadline `within` so many seconds."""
+        until = time.time() + (checked_seconds(within, "within") or 0)
+        return await self._store.query(lambda db: sessions.backlog(db, until))
+
+    async def copy_sessions(
+        self, target: "Runtime", ids: Iterable[str] | None = None, *, move: bool = False
+    ) -> CopyReport:
+        """Copy sessions, by default all, to another runtime's database. Unfinished runs can go on there.
+
+        Those that are being driven are skipped. With `move`, the originals go, so that nothing runs twice.
+        """
+        if not isinstance(target, Runtime):
+            raise UsageError(f"The target must be an open Runtime, not a {type(target).__name__}.")
+        if ids is not None:
+            ids = [checked_name(each, "A session's id") for each in checked_list(ids, "ids")]
+        return await copy_sessions(self._store, target._store, ids, move=move)
+
     async def delete_session(self, id: str) -> None:
         """Delete a session that is not running, but for the entries that a fork still reaches."""
         session = checked_name(id, "A session's id")
-        await self._store.change(lambda db: sessions.delete(db, self._store.owners, session), session=session)
+        await self._store.change(lambda db: sessions.delete(db, session), session=session)
 
     async def vacuum(self) -> None:
-        """Give the space of deleted sessions back to the disk. Commits wait while the file is rewritten."""
-        await self._store.outside_transaction(upkeep.vacuum)
+        """Reclaim the space of deleted sessions. On SQLite, commits wait while the file is rewritten."""
+        await self._store.upkeep(lambda database: database.vacuum())
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
-        """Copy the database to a new file while runs go on."""
-        target = os.path.abspath(checked_path(path, "The backup's file"))
-        await self._store.outside_transaction(lambda db: upkeep.backup(db, target))
+        """Copy the database to a new SQLite file while runs go on."""
+        target = os.path.abspath(checked_file(path, "A backup", "or else use copy_sessions"))
+        await self._store.upkeep(lambda database: backup(database, target))
 
     async def check(self) -> list[str]:
-        """Verify the file and every session's invariants on one snapshot. Return what is wrong."""
-        from lanework.runtime.checking import check_store
+        """Verify the database and every session's invariants on one snapshot. Return what is wrong."""
+        from lanework.runtime.checking import check_database
 
-        return await check_store(self._store)
+        return await self._store.upkeep(check_database)
 
     async def close(self) -> None:
         """Close ahead of the end of the `async with` block."""

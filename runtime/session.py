@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-import apsw
-
 from lanework.lanes import events as event_types
 from lanework.lanes.engine import Engine
 from lanework.lanes.entries import Entry
@@ -21,7 +19,9 @@ from lanework.lanes.subscriptions import subscribe
 from lanework.lanes.transitions import calls, commands, endings
 from lanework.lanes.transitions.step import lane_state, new_id
 from lanework.providers import UsageError
+from lanework.runtime.recovery import ResumeReport, resume_session
 from lanework.runtime.store import sessions
+from lanework.runtime.store.backend import Connection
 from lanework.runtime.store.session_edit import SessionEdit
 from lanework.runtime.store.session_view import SessionView
 from lanework.runtime.store.sessions import SessionInfo
@@ -70,19 +70,26 @@ class Session:
         return Lane(self._engine, self.id, name)
 
     async def lanes(self) -> list[LaneInfo]:
+        """Every lane's agent, tip and settings."""
         return [
             lane_info(self._engine, name, state)
             for name, state in (await self._read(SessionView.lanes)).items()
         ]
 
     async def info(self) -> SessionInfo:
+        """The session's name, metadata, status, lanes and usage."""
         return await self._read(sessions.describe)
+
+    async def resume(self) -> ResumeReport:
+        """Drive the session until its lanes are idle or waiting, unless another runtime is driving it."""
+        return await resume_session(self._engine, self._store, self.id)
 
     def events(self, *, after: int | None = None) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Follow events from now on, or every stored one past the number `after` and then the new ones."""
         return subscribe(self._engine, self.id, after)
 
     async def past_events(self, *, after: int = 0, limit: int | None = None) -> list[Event]:
+        """The stored events past the sequence number `after`."""
         checked_count(after, "after, an event's seq,", least=0)
         count = 2**62 if limit is None else checked_count(limit, "limit")
         return await self._read(lambda view: view.events(after, count))
@@ -103,6 +110,7 @@ class Session:
         return await self._read(lambda view: view.tree(after, limit))
 
     async def entry(self, entry_id: str) -> Entry:
+        """One entry, whole."""
         return await self._read(lambda view: read_entry(view, entry_id))
 
     async def fork(
@@ -129,14 +137,14 @@ class Session:
             lane = own[0] if len(own) == 1 else "main"
         checked_name(lane, "A lane's name")
 
-        def create(db: apsw.Connection) -> None:
-            source = SessionView(db, store.owners, self.id)
+        def create(db: Connection) -> None:
+            source = SessionView(db, self.id)
             base = lane_state(source, lane).tip if at is None else read_entry(source, at).id
             sessions.require_unused(db, fork_id)
             sessions.create(db, fork_id, source.metadata | extra, self.id, base)
 
         def fill(fork: SessionEdit) -> None:
-            source, tip = SessionView(fork.db, store.owners, self.id), fork.base()
+            source, tip = SessionView(fork.db, self.id), fork.base()
             state = lane_state(source, lane) if agent is None else LaneState(agent=agent)
             replies = fork.replies_up_to(tip)
             fork.put_lane(
@@ -156,6 +164,7 @@ class Session:
         return Session(self._engine, store, fork_id)
 
     async def set_name(self, name: str | None) -> None:
+        """Give the session a name for people, or take it away."""
         await self._set("name", "name", self._checked_text(name, "The name"))
 
     async def set_metadata(self, metadata: dict[str, Any]) -> None:
@@ -192,6 +201,7 @@ class Session:
         return await self._store.edit(self.id, apply, wake=True)
 
     async def approval_policy(self) -> ApprovalPolicy:
+        """The session's standing decisions about tools."""
         return await self._read(calls.read_policy)
 
     async def set_approval_policy(

@@ -1,7 +1,7 @@
 """The blocking classes. Each method is the async one of its name, called on the runtime's loop."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from attrs import frozen
@@ -113,6 +113,7 @@ class Session(Handle[aio.Session]):
     lane = handle_twin(aio.Session.lane, Lane)
     lanes = twin(aio.Session.lanes)
     info = twin(aio.Session.info)
+    resume = twin(aio.Session.resume)
     events = stream_twin(aio.Session.events)
     past_events = twin(aio.Session.past_events)
     ledger = twin(aio.Session.ledger)
@@ -133,6 +134,11 @@ class Runtime(Handle[aio.Runtime]):
     """Made by `open_runtime` or `start_runtime`. Runs belong to it, not to the threads that wait for them."""
 
     @property
+    def location(self) -> str:
+        """The database's path or URL, without any password."""
+        return self._inner.location
+
+    @property
     def quarantined(self) -> bool:
         """Whether a storage fault has stopped this runtime. Opening a new one recovers."""
         return self._inner.quarantined
@@ -148,6 +154,17 @@ class Runtime(Handle[aio.Runtime]):
             self._inner.set_agent(agent)
 
         self._loop.call(set_on_the_loop)
+
+    def copy_sessions(
+        self, target: "Runtime", ids: Iterable[str] | None = None, *, move: bool = False
+    ) -> aio.CopyReport:
+        """Copy sessions, by default all, to another runtime's database. Unfinished runs can go on there.
+
+        Those that are being driven are skipped. With `move`, the originals go, so that nothing runs twice.
+        """
+        if not isinstance(target, Runtime):
+            raise aio.UsageError(f"The target must be an open Runtime, not a {type(target).__name__}.")
+        return self._loop.call(lambda: self._inner.copy_sessions(target._inner, ids, move=move))
 
     def call(self, function: Callable[..., Awaitable[_T]], /, *args: Any, **kwargs: Any) -> _T:
         """Run an async function on the runtime's loop. Handles among its arguments arrive as async ones."""
@@ -169,6 +186,7 @@ class Runtime(Handle[aio.Runtime]):
     runs = twin(aio.Runtime.runs)
     search = twin(aio.Runtime.search)
     resume_all = twin(aio.Runtime.resume_all)
+    backlog = twin(aio.Runtime.backlog)
     delete_session = twin(aio.Runtime.delete_session)
     vacuum = twin(aio.Runtime.vacuum)
     backup = twin(aio.Runtime.backup)

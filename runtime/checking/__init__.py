@@ -5,47 +5,32 @@ The rules hold after every commit, so a session may be checked while it runs or 
 
 from collections.abc import Iterator
 
-import apsw
-
 from lanework.runtime.checking.events import read_log
 from lanework.runtime.checking.lanes import check_lanes, read_lanes
 from lanework.runtime.checking.records import check_inputs, check_runs, read_runs
 from lanework.runtime.checking.rows import SessionRows, all_sessions
 from lanework.runtime.checking.tree import Tree
-from lanework.runtime.store.store import Store
-
-_OF_LIVE_SESSIONS = ("lanes", "inputs", "runs", "events", "session_values")
+from lanework.runtime.store.backend import SESSION_TABLES, Connection, Database
 
 
-async def check_store(store: Store) -> list[str]:
+def check_database(database: Database) -> list[str]:
     """Return what is wrong, one sentence each."""
     problems: list[str] = []
-
-    def check(db: apsw.Connection) -> None:
-        db.execute("BEGIN")
+    with database.snapshot() as db:
         try:
             # The rows of a broken file cannot be trusted, and would only add noise.
-            problems.extend(_check_file(db) or _check_contents(db))
-        except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, UnicodeDecodeError) as error:
+            broken = [f"The file is corrupt: {line}." for line in database.physical_problems(db)]
+            problems.extend(broken or _check_contents(db))
+        except database.damage as error:
             problems.append(f"The file is corrupt: {error}.")
-        finally:
-            if db.in_transaction:
-                db.execute("ROLLBACK")
-
-    # A long check must not hold up the runtime's reads, nor damage quarantine it.
-    await store.outside_transaction(check)
     return problems
 
 
-def _check_file(db: apsw.Connection) -> list[str]:
-    lines = [line for (text,) in db.execute("PRAGMA integrity_check") for line in str(text).splitlines()]
-    return [f"The file is corrupt: {line}." for line in lines if line != "ok" and not line.startswith("***")]
-
-
-def _check_contents(db: apsw.Connection) -> Iterator[str]:
-    for table in ("entries", *_OF_LIVE_SESSIONS):
-        holders = "SELECT key FROM sessions" + ("" if table == "entries" else " WHERE id IS NOT NULL")
-        ((count,),) = db.execute(f"SELECT count(*) FROM {table} WHERE session NOT IN ({holders})").fetchall()
+def _check_contents(db: Connection) -> Iterator[str]:
+    for table in ("entries", *SESSION_TABLES):
+        holder = f"SELECT 1 FROM sessions s WHERE s.key = {table}.session"
+        holder += "" if table == "entries" else " AND s.id IS NOT NULL"
+        ((count,),) = db.rows(f"SELECT count(*) FROM {table} WHERE NOT EXISTS ({holder})")
         if count:
             yield f"The table {table} has rows that belong to no session ({count!s})."
     for session in all_sessions(db):

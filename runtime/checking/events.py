@@ -10,7 +10,7 @@ from lanework.providers import Usage
 from lanework.runtime.checking.rows import SessionRows
 from lanework.runtime.checking.tree import Tree
 from lanework.runtime.store import codec
-from lanework.runtime.store.database import Damaged
+from lanework.runtime.store.backend import Damaged
 
 
 @define

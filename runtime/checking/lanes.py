@@ -9,7 +9,7 @@ from lanework.lanes.transitions.calls import child_lane
 from lanework.runtime.checking.rows import SessionRows
 from lanework.runtime.checking.tree import Tree
 from lanework.runtime.store import codec
-from lanework.runtime.store.database import Damaged
+from lanework.runtime.store.backend import Damaged
 
 # None stands for a lane that cannot be read, which has been reported already.
 Lanes = dict[str, LaneState | None]

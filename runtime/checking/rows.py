@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-import apsw
 from attrs import Factory, define
 
 from lanework.runtime.store import codec
-from lanework.runtime.store.database import Damaged
+from lanework.runtime.store.backend import Connection, Damaged
 
 _T = TypeVar("_T")
 
@@ -16,7 +15,7 @@ _T = TypeVar("_T")
 class SessionRows:
     """`id` is None for a deleted session whose entries a fork still reaches."""
 
-    db: apsw.Connection
+    db: Connection
     key: int
     id: str | None
     metadata: str
@@ -28,9 +27,7 @@ class SessionRows:
     problems: list[str] = Factory(list)
 
     def select(self, columns: str, table: str, order: str) -> Iterator[Any]:
-        return self.db.execute(
-            f"SELECT {columns} FROM {table} WHERE session = ? ORDER BY {order}", (self.key,)
-        )
+        return self.db.stream(f"SELECT {columns} FROM {table} WHERE session = ? ORDER BY {order}", self.key)
 
     def report(self, problem: str) -> None:
         where = f"Deleted session {self.key:x}" if self.id is None else f"Session {self.id!r}"
@@ -44,8 +41,8 @@ class SessionRows:
             return None
 
 
-def all_sessions(db: apsw.Connection) -> list[SessionRows]:
-    rows: Iterator[Any] = db.execute(
+def all_sessions(db: Connection) -> list[SessionRows]:
+    rows = db.rows(
         "SELECT key, id, metadata, base_session, base_seq, epoch, entry_seq, event_seq"
         " FROM sessions ORDER BY created, key"
     )

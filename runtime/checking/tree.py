@@ -13,8 +13,8 @@ from lanework.lanes.entries import CompactionEntry, Entry, MessageEntry
 from lanework.providers import AssistantMessage, ToolResultMessage
 from lanework.runtime.checking.rows import SessionRows
 from lanework.runtime.store import codec
+from lanework.runtime.store.backend import Damaged
 from lanework.runtime.store.codec import ENTRY_COLUMNS, entry_id, parse_entry_id
-from lanework.runtime.store.database import Damaged
 
 
 @frozen
@@ -138,7 +138,7 @@ class Tree:
 
     def _row(self, columns: str, session: int, seq: int) -> Iterator[Any]:
         sql = f"SELECT {columns} FROM entries WHERE session = ? AND seq = ?"
-        return iter(self._session.db.execute(sql, (session, seq)).fetchall())
+        return iter(self._session.db.rows(sql, session, seq))
 
 
 def _id_of(session: int | None, seq: int | None) -> str | None:

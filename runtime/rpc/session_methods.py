@@ -60,16 +60,17 @@ async def delete(caller: Caller, session: Session) -> None:
     await caller.runtime.delete_session(session.id)
 
 
-TABLE.forward(Session.info, "The session's name, metadata, status, lanes and usage.")
-TABLE.forward(Session.past_events, "The stored events past the sequence number `after`.")
+TABLE.forward(Session.info)
+TABLE.forward(Session.resume, writes=True, waits=True)
+TABLE.forward(Session.past_events)
 TABLE.forward(Session.ledger)
 TABLE.forward(Session.entries)
-TABLE.forward(Session.entry, "One entry, whole.")
-TABLE.forward(Session.set_name, "Give the session a name for people, or null for none.", writes=True)
+TABLE.forward(Session.entry)
+TABLE.forward(Session.set_name, writes=True)
 TABLE.forward(Session.set_label, writes=True)
 TABLE.forward(Session.labels)
 TABLE.forward(Session.signal, writes=True)
-TABLE.forward(Session.approval_policy, "The session's standing decisions about tools.")
+TABLE.forward(Session.approval_policy)
 TABLE.forward(Session.set_approval_policy, writes=True)
 TABLE.forward(Session.forget_approval, writes=True)
 

@@ -1,1 +1,1 @@
-"""The SQLite store: the engine's journal, and the queries that span sessions."""
+"""The journal on a SQL database. `sqlite/` and `postgres/` hold what differs between the two."""

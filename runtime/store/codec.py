@@ -10,7 +10,7 @@ from lanework.lanes.entries import Entry, MessageEntry
 from lanework.lanes.events import EVENT_TYPES, EntryAdded, Event, MessageEnd, ToolEnd
 from lanework.lanes.journal import EventParts
 from lanework.providers.encoding import as_utf8, compact_converter, converter
-from lanework.runtime.store.database import Damaged
+from lanework.runtime.store.backend import Damaged
 
 _T = TypeVar("_T")
 

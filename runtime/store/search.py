@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import apsw
 from attrs import frozen
 
 from lanework.lanes.entries import CustomEntry, Entry, MessageEntry
 from lanework.providers import Text, ToolCall
-from lanework.runtime.store.codec import ENTRY_COLUMNS, decode_entry
-from lanework.runtime.store.owners import Owners
+from lanework.runtime.store.backend import Connection
+from lanework.runtime.store.codec import decode_entry
 from lanework.runtime.store.session_view import SessionView
 from lanework.runtime.store.sessions import has_metadata
 
@@ -29,37 +28,31 @@ class SearchHit:
     snippet: str
 
 
-def is_behind(db: apsw.Connection) -> bool:
-    return bool(
-        db.execute("SELECT 1 FROM entries, search_progress WHERE number > indexed LIMIT 1").fetchall()
-    )
+def is_behind(db: Connection) -> bool:
+    return bool(db.search.missing(1))
 
 
-def index_some(db: apsw.Connection) -> bool:
+def index_some(db: Connection) -> bool:
     """Index a few entries, so that other commits get through, and return whether there may be more."""
-    sql = f"SELECT number, {ENTRY_COLUMNS} FROM entries WHERE number > (SELECT indexed FROM search_progress)"
-    rows: list[Any] = db.execute(f"{sql} ORDER BY number LIMIT ?", (_CHUNK,)).fetchall()
-    texts = [(row[0], _as_indexed(_text_of(decode_entry(row[1:])))) for row in rows]
-    db.executemany("INSERT INTO search (rowid, text) VALUES (?, ?)", texts)
-    if rows:
-        db.execute("UPDATE search_progress SET indexed = ?", (rows[-1][0],))
+    rows = db.search.missing(_CHUNK)
+    db.search.add([(row[0], _as_indexed(_text_of(decode_entry(row[1:])))) for row in rows])
     return len(rows) == _CHUNK
 
 
 def find(
-    db: apsw.Connection, owners: Owners, text: str, session: str | None, metadata: dict[str, Any], page: slice
+    db: Connection, text: str, session: str | None, metadata: dict[str, Any], page: slice
 ) -> list[SearchHit]:
     """Return the entries that hold every word, newest first. No character has a special meaning."""
-    words = text.split()
-    query = " ".join('"{}"*'.format(_as_indexed(word).replace('"', '""')) for word in words)
-    within = None if session is None else SessionView(db, owners, session)
-    sql = f"SELECT {ENTRY_COLUMNS} FROM search JOIN entries ON number = search.rowid WHERE search MATCH ?"
-    rows: Iterator[Any] = db.execute(f"{sql} ORDER BY search.rowid DESC", (query,))
+    words, index = text.split(), db.search
+    wanted = [_as_indexed(word) for word in words]
+    within = None if session is None else SessionView(db, session)
 
     def hits() -> Iterator[SearchHit]:
-        for row in rows:
-            entry = decode_entry(row)
-            for view in [within] if within else _holders(db, owners, row[0]):
+        for row in index.candidates(wanted):
+            entry = decode_entry(row[1:])
+            if not index.confirms(_as_indexed(_text_of(entry)), wanted):
+                continue
+            for view in [within] if within else _holders(db, row[1]):
                 if view.has_entry(entry.id) and has_metadata(view.metadata, metadata):
                     snippet = _snippet(_text_of(entry), words)
                     yield SearchHit(session=view.session, entry_id=entry.id, time=entry.time, snippet=snippet)
@@ -68,14 +61,12 @@ def find(
     return list(islice(hits(), page.start, page.stop))
 
 
-def _holders(db: apsw.Connection, owners: Owners, key: Any) -> Iterator[SessionView]:
+def _holders(db: Connection, key: int) -> Iterator[SessionView]:
     """The session that an entry was added to, then the forks that may share it."""
-    for (session,) in db.execute(
-        "SELECT id FROM sessions WHERE key = ? AND id IS NOT NULL", (key,)
-    ).fetchall():
-        yield SessionView(db, owners, str(session))
-    for (fork,) in db.execute("SELECT key FROM sessions WHERE base_session = ?", (key,)).fetchall():
-        yield from _holders(db, owners, fork)
+    for (session,) in db.rows("SELECT id FROM sessions WHERE key = ? AND id IS NOT NULL", key):
+        yield SessionView(db, session)
+    for (fork,) in db.rows("SELECT key FROM sessions WHERE base_session = ? ORDER BY created", key):
+        yield from _holders(db, fork)
 
 
 def _text_of(entry: Entry) -> str:

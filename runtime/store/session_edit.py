@@ -4,18 +4,17 @@ import time
 from collections.abc import Container
 from typing import Any
 
-import apsw
 from attrs import define
 
 from lanework.lanes.entries import CompactionEntry, Entry
-from lanework.lanes.errors import RuntimeClosed, SessionBusy, StorageError
+from lanework.lanes.errors import RuntimeClosed, SessionBusy
 from lanework.lanes.events import Event
 from lanework.lanes.journal import Commit, E, EventParts
 from lanework.lanes.records import IN_QUEUE, Input, RunRecord
 from lanework.lanes.state import LaneState, changed
 from lanework.runtime.store import codec
+from lanework.runtime.store.backend import Writer
 from lanework.runtime.store.codec import dump, parse_entry_id
-from lanework.runtime.store.owners import Owners
 from lanework.runtime.store.session_view import SessionView, key_range
 
 _EVENTS_PER_ROW = 256
@@ -27,15 +26,17 @@ class Known:
 
     key: int
     version: int
+    epoch: int
+    tenure: int
     event_seq: int
     lanes: dict[str, LaneState]
 
 
 class SessionEdit(SessionView):
-    def __init__(
-        self, db: apsw.Connection, owners: Owners, session: str, known: Known | None, *, may_claim: bool
-    ) -> None:
-        super().__init__(db, owners, session)
+    db: Writer
+
+    def __init__(self, db: Writer, session: str, known: Known | None, *, may_claim: bool) -> None:
+        super().__init__(db, session)
         self.now = time.time()
         self.changed_lanes: dict[str, LaneState] = {}
         self._may_claim = may_claim
@@ -53,25 +54,21 @@ class SessionEdit(SessionView):
 
     @property
     def is_mine(self) -> bool:
-        return self.row.owner == self._owners.me
+        return self.row.owner == self.db.me
 
     def claim(self) -> int:
         if not self.is_mine:
             if self.live_epoch is not None:
-                process = str(self.row.owner).split("-")[0]
+                name, _, host = str(self.row.owner).partition("@")
+                process = name.split("-")[0] + (f" on {host}" if host else "")
                 raise SessionBusy(
                     f"The session {self.session!r} is being driven by another runtime (process {process}). "
                     "You can read it, steer it or wait for it."
                 )
             if not self._may_claim:
                 raise RuntimeClosed("The runtime is closing, and takes up no more work.")
-            try:
-                self._owners.register()
-            except OSError as error:
-                raise StorageError(
-                    f"The owner's lock file cannot be created beside the database: {error}"
-                ) from error
-            self.row.owner, self.row.epoch = self._owners.me, self.row.epoch + 1
+            self.db.become_owner()
+            self.row.owner, self.row.epoch = self.db.me, self.row.epoch + 1
             self._owner_alive = self._dirty = True
         return self.row.epoch
 
@@ -153,7 +150,7 @@ class SessionEdit(SessionView):
 
     def _write(self, sql: str, *parameters: Any) -> None:
         self._dirty = True
-        self.db.execute(sql, (self.row.key, *parameters))
+        self.db.write(sql, self.row.key, *parameters)
 
     def finish(self, agents: Container[str], *, wake: bool) -> tuple[Commit | None, Known | None]:
         """Write what was held back, and settle ownership: a runtime owns just the sessions it has work in."""
@@ -172,13 +169,19 @@ class SessionEdit(SessionView):
         if outside:
             lanes = self.lanes()
         if self._dirty:
+            if self._owner_alive is False:
+                # The edit may rest on the owner's death, so one that was merely cut off must not go on.
+                row.owner = None
             row.version += 1
+            self.db.announce(row.key)
             self._write(
                 "UPDATE sessions SET version = ?2, owner = ?3, epoch = ?4, entry_seq = ?5, event_seq = ?6,"
                 " updated = ?7 WHERE key = ?1",
                 *(row.version, row.owner, row.epoch, row.entry_seq, row.event_seq, self.now),
             )
-        known = Known(row.key, row.version, row.event_seq, self._lanes) if self.is_mine else None
+        known = None
+        if self.is_mine:
+            known = Known(row.key, row.version, row.epoch, self.db.tenure, row.event_seq, self._lanes)
         if not (self._dirty or outside):
             return None, known
         commit = Commit(

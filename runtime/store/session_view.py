@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Collection
 from typing import Any, get_args
 
-import apsw
 from attrs import define
 
 from lanework.lanes.entries import Entry
@@ -14,9 +13,8 @@ from lanework.lanes.events import Event
 from lanework.lanes.records import IN_QUEUE, Input, InputKind, InputStatus, RunRecord
 from lanework.lanes.state import LaneState
 from lanework.runtime.store import codec
+from lanework.runtime.store.backend import Connection, Damaged
 from lanework.runtime.store.codec import ENTRY_COLUMNS, decode, load, parse_entry_id
-from lanework.runtime.store.database import Damaged
-from lanework.runtime.store.owners import Owners
 
 # Walks from an entry towards the root. `floor` is the lowest `seq` wanted; with ?5, the first
 # compaction on the way sets it. Requiring `seq` to fall also ends the walk in a damaged file.
@@ -44,21 +42,16 @@ class SessionRow:
 
 
 class SessionView:
-    def __init__(self, db: apsw.Connection, owners: Owners, session: str) -> None:
-        self.db = db
-        self.session = session
-        self._owners = owners
-        rows = self.rows(
-            "SELECT key, version, owner, epoch, entry_seq, event_seq FROM sessions WHERE id = ?", session
-        )
-        if not rows:
+    def __init__(self, db: Connection, session: str) -> None:
+        row = db.session_row(session)
+        if row is None:
             raise SessionNotFound(f"There is no session {session!r}.")
-        self.row = SessionRow(*rows[0])
+        self.db = db
+        self.rows = db.rows
+        self.session = session
+        self.row = SessionRow(*row)
         self._lanes: dict[str, LaneState] = {}
         self._owner_alive: bool | None = None
-
-    def rows(self, sql: str, *parameters: Any) -> list[Any]:
-        return self.db.execute(sql, parameters).fetchall()
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -76,7 +69,7 @@ class SessionView:
         if self.row.owner is None:
             return None
         if self._owner_alive is None:
-            self._owner_alive = self._owners.is_alive(self.row.owner)
+            self._owner_alive = self.db.is_alive(self.row.owner)
         return self.row.epoch if self._owner_alive else None
 
     def lane(self, name: str) -> LaneState | None:
@@ -130,8 +123,8 @@ class SessionView:
         if (key := parse_entry_id(tip)) is None:
             return []
         columns = ", ".join(f"e.{column}" for column in ENTRY_COLUMNS.split(", "))
-        sql = f"{WALK} SELECT {columns} FROM walk w CROSS JOIN entries e ON e.number = w.number"
-        path = [codec.decode_entry(row) for row in self.db.execute(sql, (*key, floor, limit, context))]
+        sql = f"{WALK} SELECT {columns} FROM walk w CROSS JOIN entries e WHERE e.number = w.number"
+        path = [codec.decode_entry(row) for row in self.rows(sql, *key, floor, limit, context)]
         if not path and key[1] >= floor:
             raise Damaged(f"the entry {tip} is missing")
         path.sort(key=lambda entry: entry.seq)

@@ -1,21 +1,20 @@
 """Creating, listing and deleting sessions, and listing runs."""
 
+import functools
 import math
 import secrets
 import time
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import apsw
 from attrs import evolve, frozen
 
 from lanework.lanes.errors import NotFound, SessionBusy
 from lanework.lanes.records import RunRecord
 from lanework.providers import Usage, UsageError
 from lanework.providers.encoding import dumps
+from lanework.runtime.store.backend import SESSION_TABLES, Connection
 from lanework.runtime.store.codec import decode, load, parse_entry_id
-from lanework.runtime.store.owners import Owners
 from lanework.runtime.store.session_view import NO_LIMIT, WALK, SessionView
 
 
@@ -36,17 +35,25 @@ class SessionInfo:
     last_event: int
 
 
-def exists(db: apsw.Connection, session: str) -> bool:
-    return bool(db.execute("SELECT 1 FROM sessions WHERE id = ?", (session,)).fetchall())
+@frozen
+class DueSession:
+    """A session that needs a driver from the Unix time `due` on."""
+
+    session: str
+    due: float
 
 
-def require_unused(db: apsw.Connection, session: str) -> None:
+def exists(db: Connection, session: str) -> bool:
+    return bool(db.rows("SELECT 1 FROM sessions WHERE id = ?", session))
+
+
+def require_unused(db: Connection, session: str) -> None:
     if exists(db, session):
         raise UsageError(f"There is already a session {session!r}. Choose another id.")
 
 
 def create(
-    db: apsw.Connection,
+    db: Connection,
     session: str,
     metadata: dict[str, Any],
     source: str | None = None,
@@ -56,10 +63,10 @@ def create(
     key = 2**44 + secrets.randbelow(2**47 - 2**44)
     base_session, base_seq = parse_entry_id(base) or (None, None)
     now = time.time()
-    db.execute(
+    db.write(
         "INSERT INTO sessions (key, id, metadata, created, updated, forked_from, base_session, base_seq,"
         " version, epoch, entry_seq, event_seq) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0, ?, 0)",
-        (key, session, dumps(metadata), now, now, source, base_session, base_seq, base_seq or 0),
+        *(key, session, dumps(metadata), now, now, source, base_session, base_seq, base_seq or 0),
     )
 
 
@@ -93,25 +100,23 @@ def has_metadata(metadata: dict[str, Any], wanted: dict[str, Any]) -> bool:
 
 
 def list_sessions(
-    db: apsw.Connection, owners: Owners, metadata: dict[str, Any], start: tuple[float, str] | None, limit: int
+    db: Connection, metadata: dict[str, Any], start: tuple[float, str] | None, limit: int
 ) -> list[SessionInfo]:
     sql = (
         "SELECT id, metadata FROM sessions WHERE id IS NOT NULL AND (created, id) < (?, ?)"
         " ORDER BY created DESC, id DESC"
     )
-    start = start or (math.inf, "")
-    rows: Iterator[Any] = db.execute(sql, start)
+    rows = db.stream(sql, *(start or (math.inf, "")))
     found = list(
         islice(
             (session for session, text in rows if not metadata or has_metadata(load(text), metadata)), limit
         )
     )
-    return [describe(SessionView(db, owners, session)) for session in found]
+    return [describe(SessionView(db, session)) for session in found]
 
 
 def list_runs(
-    db: apsw.Connection,
-    owners: Owners,
+    db: Connection,
     *,
     session: str | None,
     status: str | None,
@@ -121,12 +126,12 @@ def list_runs(
 ) -> list[RunRecord]:
     conditions: dict[str, Any] = {}
     if session is not None:
-        conditions["session = ?"] = SessionView(db, owners, session).row.key
+        conditions["session = ?"] = SessionView(db, session).row.key
     if status is not None:
         conditions["status = ?"] = status
     parameters = list(conditions.values())
     if isinstance(after, str):
-        bodies: list[Any] = db.execute("SELECT body FROM runs WHERE id = ?", (after,)).fetchall()
+        bodies = db.rows("SELECT body FROM runs WHERE id = ?", after)
         if not bodies:
             raise NotFound(f"There is no run {after!r} to list after.")
         after = decode(bodies[0][0], RunRecord)
@@ -134,64 +139,76 @@ def list_runs(
         conditions["(started, id) < (?, ?)"] = None
         parameters += after.started, after.id
     sql = f"SELECT body FROM runs WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY started DESC, id DESC"
-    rows: Iterator[Any] = db.execute(sql, parameters)
-    records = (decode(body, RunRecord) for (body,) in rows)
+    records = (decode(body, RunRecord) for (body,) in db.stream(sql, *parameters))
     found = list(
         islice((run for run in records if run.kind == "run" and has_metadata(run.metadata, metadata)), limit)
     )
-    return [_with_usage_so_far(db, owners, run) if run.ended is None else run for run in found]
+    return [_with_usage_so_far(db, run) if run.ended is None else run for run in found]
 
 
-def _with_usage_so_far(db: apsw.Connection, owners: Owners, run: RunRecord) -> RunRecord:
-    state = SessionView(db, owners, run.session).lane(run.lane)
+def _with_usage_so_far(db: Connection, run: RunRecord) -> RunRecord:
+    state = SessionView(db, run.session).lane(run.lane)
     return evolve(run, usage=state.operation.usage) if state and state.operation else run
 
 
-def unfinished(db: apsw.Connection) -> list[str]:
+def unfinished(db: Connection) -> list[str]:
     """The sessions that have work or a deadline, oldest first."""
     sql = (
         "SELECT id FROM sessions WHERE key IN (SELECT session FROM lanes WHERE has_work = 1"
         " UNION SELECT session FROM lanes WHERE wake_at IS NOT NULL) ORDER BY updated"
     )
-    return [str(session) for (session,) in db.execute(sql)]
+    return [session for (session,) in db.rows(sql)]
 
 
-def delete(db: apsw.Connection, owners: Owners, session: str) -> None:
-    view = SessionView(db, owners, session)
+def next_deadline(db: Connection) -> float | None:
+    deadline: float | None = db.rows("SELECT min(wake_at) FROM lanes WHERE wake_at IS NOT NULL")[0][0]
+    return deadline
+
+
+def backlog(db: Connection, until: float) -> list[DueSession]:
+    rows = db.rows(
+        "SELECT updated, id, owner FROM sessions WHERE key IN (SELECT session FROM lanes WHERE has_work = 1)"
+        " UNION ALL SELECT wake_at, id, owner FROM lanes JOIN sessions ON key = session WHERE wake_at <= ?",
+        until,
+    )
+    is_alive = functools.cache(db.is_alive)
+    earliest: dict[str, DueSession] = {}
+    for due, session, owner in sorted(rows, key=lambda row: row[:2]):
+        if owner is None or not is_alive(owner):
+            earliest.setdefault(session, DueSession(session, due))
+    return list(earliest.values())
+
+
+def delete(db: Connection, session: str) -> None:
+    view = SessionView(db, session)
     if view.live_epoch is not None:
         raise SessionBusy(f"The session {session!r} is running. Abort it before you delete it.")
-    key: Any = view.row.key
-    for table in ("lanes", "inputs", "runs", "events", "session_values"):
-        db.execute(f"DELETE FROM {table} WHERE session = ?", (key,))
-    db.execute(
-        "UPDATE sessions SET id = NULL, metadata = '{}', forked_from = NULL, owner = NULL WHERE key = ?",
-        (key,),
+    db.take_turns()
+    key = view.row.key
+    for table in SESSION_TABLES:
+        db.write(f"DELETE FROM {table} WHERE session = ?", key)
+    db.write(
+        "UPDATE sessions SET id = NULL, metadata = '{}', forked_from = NULL, owner = NULL WHERE key = ?", key
     )
-    while rows := db.execute(
-        "SELECT base_session FROM sessions WHERE key = ? AND id IS NULL", (key,)
-    ).fetchall():
-        _prune(db, key)
+    while rows := db.rows("SELECT base_session FROM sessions WHERE key = ? AND id IS NULL", key):
+        prune(db, key)
         key = rows[0][0]
-    # SQLite reuses the highest numbers once they are free.
-    db.execute(
-        "UPDATE search_progress SET indexed = min(indexed, (SELECT coalesce(max(number), 0) FROM entries))"
-    )
 
 
-def _prune(db: apsw.Connection, key: int) -> None:
+def prune(db: Connection, key: int) -> None:
     """Remove what no fork reaches of a deleted session."""
-    bases = db.execute("SELECT DISTINCT base_seq FROM sessions WHERE base_session = ?", (key,)).fetchall()
-    unreached = {number for (number,) in db.execute("SELECT number FROM entries WHERE session = ?", (key,))}
+    bases = db.rows("SELECT DISTINCT base_seq FROM sessions WHERE base_session = ?", key)
+    unreached = {number for (number,) in db.rows("SELECT number FROM entries WHERE session = ?", key)}
     for (seq,) in bases:
-        walk = db.execute(f"{WALK} SELECT number FROM walk", (key, seq, 0, NO_LIMIT, False))
+        walk = db.rows(f"{WALK} SELECT number FROM walk", key, seq, 0, NO_LIMIT, False)
         unreached -= {number for (number,) in walk}
-    numbers = [(number,) for number in unreached]
-    db.executemany("DELETE FROM entries WHERE number = ?", numbers)
-    db.executemany("DELETE FROM search WHERE rowid = ?", numbers)
+    for number in unreached:
+        db.write("DELETE FROM entries WHERE number = ?", number)
+    db.search.remove(unreached)
     if not bases:
-        db.execute("DELETE FROM sessions WHERE key = ?", (key,))
+        db.write("DELETE FROM sessions WHERE key = ?", key)
         return
     # What is left may hang from earlier entries than the session's base did, or from none.
     sql = "SELECT parent_session, parent_seq FROM entries WHERE session = ?1 AND parent_session != ?1"
-    anchors = db.execute(f"{sql} ORDER BY parent_seq DESC LIMIT 1", (key,)).fetchall() or [(None, None)]
-    db.execute("UPDATE sessions SET base_session = ?, base_seq = ? WHERE key = ?", (*anchors[0], key))
+    anchors = db.rows(f"{sql} ORDER BY parent_seq DESC LIMIT 1", key) or [(None, None)]
+    db.write("UPDATE sessions SET base_session = ?, base_seq = ? WHERE key = ?", *anchors[0], key)

@@ -3,7 +3,6 @@
 import os
 
 import anyio
-import apsw
 from attrs import evolve, frozen
 
 from lanework.lanes import BranchSummaryEntry, CompactionEntry, MessageEntry
@@ -13,6 +12,7 @@ from lanework.lanes.transitions.step import Step
 from lanework.providers import AssistantMessage, ToolResultMessage, Usage, UsageError, UserMessage
 from lanework.runtime.runtime import Runtime
 from lanework.runtime.store import sessions
+from lanework.runtime.store.backend import Connection
 from lanework.runtime.store.session_edit import SessionEdit
 from lanework.runtime.transfer.json_lines import BadLine, InvalidSessionFile
 from lanework.runtime.transfer.patches import HEADER_KEY, ORIGIN_PREFIX
@@ -58,7 +58,7 @@ async def import_pi(
     pi = await anyio.to_thread.run_sync(_read, os.fspath(path))
     report = await anyio.to_thread.run_sync(_report, session, pi)
 
-    def create(db: apsw.Connection) -> None:
+    def create(db: Connection) -> None:
         sessions.require_unused(db, session)
         sessions.create(db, session, {})
 

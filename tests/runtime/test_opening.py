@@ -10,7 +10,7 @@ import pytest
 
 from lanework.providers import ScriptedModel
 from lanework.runtime import Agent, SessionNotFound, StorageError, UsageError, open_runtime
-from lanework.runtime.store import schema
+from lanework.runtime.store.sqlite import schema
 from tests.support import both_loops, open_lane, run_in_child
 
 NOBODY = 65534

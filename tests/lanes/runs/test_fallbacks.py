@@ -6,7 +6,6 @@ import pytest
 from lanework.hooks import Refuse, before_request
 from lanework.lanes import fold_frame
 from lanework.providers import (
-    FailureKind,
     ModelError,
     RetryPolicy,
     ScriptedModel,
@@ -14,6 +13,7 @@ from lanework.providers import (
     ToolCall,
     Usage,
 )
+from lanework.providers.errors import FailureKind
 from lanework.runtime import Agent, RunFailed, open_runtime, tool
 from tests.runtime.cli.conftest import own_folder, spawn  # noqa: F401
 from tests.runtime.cli.test_terminal import on_terminal  # noqa: F401

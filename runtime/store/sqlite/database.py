@@ -4,45 +4,91 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator
 
 import apsw
-from attrs import frozen
 
 from lanework.lanes.errors import StorageError
-from lanework.runtime.store import schema
+from lanework.runtime.store.backend import Connection, Damaged, Durability, no_database
+from lanework.runtime.store.sqlite import schema
+from lanework.runtime.store.sqlite.connection import SqliteConnection, close_quietly, transaction
+from lanework.runtime.store.sqlite.owners import Owners
 
 MEMORY = ":memory:"
-Durability = Literal["full", "process"]
 
 # Closing any descriptor of a file drops the process's locks on it, so none may be open beside SQLite's.
 _creating = threading.Lock()
 
 
-class Damaged(Exception):
-    """A stored row does not decode."""
+class SqliteDatabase:
+    poll_seconds: float | None = 0.04
+    idle_poll_seconds: float | None = None
+    damage: tuple[type[Exception], ...] = (
+        apsw.CorruptError,
+        apsw.NotADBError,
+        apsw.SQLError,
+        UnicodeDecodeError,
+    )
 
+    def __init__(self, path: str, *, durability: Durability, busy_timeout: float) -> None:
+        # Every process must find the same lock files, whichever link it came through.
+        self.name = path if path == MEMORY else os.path.realpath(path)
+        self.durability = durability
+        self.busy_timeout = busy_timeout
+        self._owners = Owners(None if path == MEMORY else self.name)
+        self.writer = SqliteConnection(self._connect_writer, self.explain, self._owners, writes=True)
+        self.reader = self.writer if path == MEMORY else self._new_reader()
 
-# After these, what is on the disk is in doubt, or nothing more can be put there.
-FAULTS = (
-    apsw.IOError,
-    apsw.FullError,
-    apsw.CorruptError,
-    apsw.NotADBError,
-    apsw.CantOpenError,
-    apsw.ReadOnlyError,
-    apsw.NoMemError,
-    apsw.ProtocolError,
-    Damaged,
-)
+    def open(self, *, create: bool) -> None:
+        is_empty = os.path.isfile(self.name) and not os.path.getsize(self.name)
+        if not create and (is_empty or not os.path.exists(self.name)):
+            raise no_database(self.name)
+        _ = self.writer.raw
 
+    def listen(self, on_change: Callable[[], None]) -> None:
+        pass
 
-@frozen(kw_only=True)
-class Location:
-    path: str
-    durability: Durability
-    busy_timeout: float
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[SqliteConnection]:
+        with self._aside() as db:
+            db.write("BEGIN")
+            try:
+                yield db
+            finally:
+                if db.raw.in_transaction:
+                    db.write("ROLLBACK")
+
+    def physical_problems(self, db: Connection) -> list[str]:
+        lines = [line for (text,) in db.rows("PRAGMA integrity_check") for line in str(text).splitlines()]
+        return [line for line in lines if line != "ok" and not line.startswith("***")]
+
+    def copy_to_file(self, path: str) -> None:
+        with (
+            self._aside() as db,
+            contextlib.closing(apsw.Connection(path)) as copy,
+            copy.backup("main", db.raw, "main") as steps,
+        ):
+            while not steps.done:
+                steps.step()
+
+    def vacuum(self) -> None:
+        with self._aside() as db:
+            db.raw.pragma("temp_store", "file")
+            db.write("INSERT INTO search (search) VALUES ('optimize')")
+            db.write("VACUUM")
+            db.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[SqliteConnection]:
+        if self.name == MEMORY:
+            with self.writer.lock:
+                yield self.writer
+        else:
+            with contextlib.closing(self._new_reader()) as db:
+                yield db
+
+    def _new_reader(self) -> SqliteConnection:
+        return SqliteConnection(self._connect, self.explain, self._owners, writes=False)
 
     def explain(self, error: BaseException) -> StorageError:
         match error:
@@ -63,13 +109,13 @@ class Location:
                 cause = f"cannot be used: {error.strerror or error}"
             case _:
                 cause = f"failed: {error}"
-        failure = StorageError(f"{self.path} {cause}.")
+        failure = StorageError(f"{self.name} {cause}.")
         failure.__cause__ = error
         return failure
 
-    def connect(self) -> apsw.Connection:
+    def _connect(self) -> apsw.Connection:
         with _creating:
-            db = apsw.Connection(self.path, flags=apsw.SQLITE_OPEN_READWRITE)
+            db = apsw.Connection(self.name, flags=apsw.SQLITE_OPEN_READWRITE)
         began = 0.0
 
         def wait(tries: int) -> bool:
@@ -82,12 +128,12 @@ class Location:
         db.set_busy_handler(wait)
         return db
 
-    def open(self) -> apsw.Connection:
+    def _connect_writer(self) -> apsw.Connection:
         """Return a connection to a database in today's format, creating or migrating the file if need be."""
         try:
-            if self.path != MEMORY:
+            if self.name != MEMORY:
                 self._create_if_missing()
-            db = self.connect()
+            db = self._connect()
         except (apsw.Error, OSError) as error:
             raise self.explain(error) from error
         try:
@@ -100,24 +146,24 @@ class Location:
         return db
 
     def _create_if_missing(self) -> None:
-        folder = os.path.dirname(self.path)
-        if os.path.isdir(self.path):
-            raise StorageError(f"{self.path} is a folder. Name a file, such as {self.path}/lanework.db.")
+        folder = os.path.dirname(self.name)
+        if os.path.isdir(self.name):
+            raise StorageError(f"{self.name} is a folder. Name a file, such as {self.name}/lanework.db.")
         if not os.path.isdir(folder):
-            raise StorageError(f"{self.path} cannot be created: the folder {folder} does not exist.")
+            raise StorageError(f"{self.name} cannot be created: the folder {folder} does not exist.")
         try:
-            create_private(self.path)
+            create_private(self.name)
         except FileExistsError:
             pass
         except OSError as error:
-            raise StorageError(f"{self.path} cannot be created in its folder: {error.strerror}.") from error
+            raise StorageError(f"{self.name} cannot be created in its folder: {error.strerror}.") from error
 
     def _prepare(self, db: apsw.Connection) -> None:
         # Nothing is written before the file is known to be ours.
         version = self._format(db)
         if db.readonly("main"):
             raise StorageError(
-                f"{self.path} cannot be written. Check the permissions of the file and its folder."
+                f"{self.name} cannot be written. Check the permissions of the file and its folder."
             )
         deadline = time.monotonic() + self.busy_timeout
         while True:
@@ -148,36 +194,18 @@ class Location:
         ).fetchall()[0]
         if application != schema.APPLICATION_ID and (application or version or tables):
             raise StorageError(
-                f"{self.path} is not a Lanework database: another program made it. Name another file."
+                f"{self.name} is not a Lanework database: another program made it. Name another file."
             )
         assert isinstance(version, int)
         if version > len(schema.MIGRATIONS):
             raise StorageError(
-                f"{self.path} has the newer format {version}; this version reads up to format "
+                f"{self.name} has the newer format {version}; this version reads up to format "
                 f"{len(schema.MIGRATIONS)}. Upgrade Lanework."
             )
         return version
-
-
-def close_quietly(db: apsw.Connection) -> None:
-    """If the closing checkpoint fails, the write-ahead log stays and nothing is lost."""
-    with contextlib.suppress(apsw.Error):
-        db.close(force=True)
 
 
 def create_private(path: str) -> None:
     """Create an empty file that only its owner can read. SQLite gives its side files the same mode."""
     with _creating:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-
-
-@contextlib.contextmanager
-def transaction(db: apsw.Connection, mode: str) -> Iterator[None]:
-    db.execute(f"BEGIN {mode}")
-    try:
-        yield
-        db.execute("COMMIT")
-    finally:
-        if db.in_transaction:
-            with contextlib.suppress(apsw.Error):
-                db.execute("ROLLBACK")

@@ -8,13 +8,11 @@ import contextlib
 import fcntl
 import os
 
-from lanework.runtime.store.database import MEMORY
-
 
 class Owners:
-    def __init__(self, database: str) -> None:
+    def __init__(self, database: str | None) -> None:
         self.me = f"{os.getpid()}-{os.urandom(6).hex()}"
-        self._prefix = None if database == MEMORY else f"{database}-owner-"
+        self._prefix = None if database is None else f"{database}-owner-"
         self._lock: int | None = None
 
     def register(self) -> None:

@@ -1,0 +1,115 @@
+"""Opening a PostgreSQL schema as a Lanework database, and its upkeep."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import psycopg
+from psycopg import errors
+
+from lanework.lanes.errors import StorageError
+from lanework.runtime.store.backend import SESSION_TABLES, Connection, Durability, no_database
+from lanework.runtime.store.copying import copy_everything
+from lanework.runtime.store.postgres import schema
+from lanework.runtime.store.postgres.connection import PostgresConnection
+from lanework.runtime.store.postgres.server import Server, Unusable
+from lanework.runtime.store.postgres.url import Url
+from lanework.runtime.store.postgres.writer import PostgresWriter
+from lanework.runtime.store.sqlite.connection import transaction
+from lanework.runtime.store.sqlite.database import SqliteDatabase
+
+
+class PostgresDatabase:
+    damage: tuple[type[Exception], ...] = (errors.DataCorrupted, errors.IndexCorrupted)
+
+    def __init__(self, url: Url, *, durability: Durability, busy_timeout: float) -> None:
+        self.name = url.shown
+        # Commits are announced, so polls are only for owners' deaths and for this runtime's own sign of life.
+        self.poll_seconds: float | None = min(0.25, url.lease / 4)
+        self.idle_poll_seconds: float | None = url.lease / 4
+        self._server = Server(url, durability=durability, busy_timeout=busy_timeout)
+        self.writer = PostgresWriter(self._server)
+        self.reader = PostgresConnection(self._server)
+
+    def open(self, *, create: bool) -> None:
+        try:
+            self.writer.connect()
+            version = self._format()
+            if not (version or create):
+                raise no_database(self.name)
+            if version < len(schema.MIGRATIONS):
+                self._migrate()
+            self.writer.register()
+            return
+        except BaseException as error:
+            self.writer.close()
+            if not isinstance(error, psycopg.Error | Unusable):
+                raise
+            failure = self.explain(error)
+        raise failure
+
+    def listen(self, on_change: Callable[[], None]) -> None:
+        self.writer.listener.start(on_change)
+
+    def explain(self, error: BaseException) -> StorageError:
+        return self._server.explain(error)
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        with self._aside() as db:
+            db.begin_snapshot()
+            yield db
+
+    def physical_problems(self, db: Connection) -> list[str]:
+        """The server's pages are for its own tools to verify, such as pg_amcheck."""
+        return []
+
+    def copy_to_file(self, path: str) -> None:
+        file = SqliteDatabase(path, durability="full", busy_timeout=0).writer
+        with self.snapshot() as db, contextlib.closing(file):
+            with transaction(file.raw, "IMMEDIATE"):
+                copy_everything(db, file)
+            # Only the file itself is kept, so a failure to move the log into it must not pass unseen.
+            file.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def vacuum(self) -> None:
+        with self._aside() as db:
+            db.rows(f"VACUUM (ANALYZE) sessions, entries, {', '.join(SESSION_TABLES)}")
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[PostgresConnection]:
+        with contextlib.closing(PostgresConnection(self._server, may_dawdle=True)) as db:
+            db.connect()
+            yield db
+
+    def _migrate(self) -> None:
+        db = self.writer
+        db.rows("BEGIN ISOLATION LEVEL READ COMMITTED")
+        # Of replicas that start together, one migrates, and the others then find it done.
+        db.rows("SELECT pg_advisory_xact_lock(?)", self._server.lock_id("migration"))
+        version = self._format()
+        if not db.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._server.url.schema):
+            db.run_script(db.rows("SELECT format('CREATE SCHEMA %I', ?)", self._server.url.schema)[0][0])
+        for migration in schema.MIGRATIONS[version:]:
+            db.run_script(migration)
+        db.rows("UPDATE lanework_format SET version = ?; COMMIT", len(schema.MIGRATIONS))
+
+    def _format(self) -> int:
+        name = self._server.url.schema
+        tables = self.writer.rows(
+            "SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = ?",
+            name,
+        )
+        if not tables:
+            return 0
+        if ("lanework_format",) not in tables:
+            raise Unusable(
+                f"is not a Lanework database: its schema {name!r} holds another program's tables. "
+                "Name another with ?schema=NAME"
+            )
+        version: int = self.writer.rows("SELECT version FROM lanework_format")[0][0]
+        if version > len(schema.MIGRATIONS):
+            raise Unusable(
+                f"has the newer format {version}; this version reads up to format "
+                f"{len(schema.MIGRATIONS)}. Upgrade Lanework"
+            )
+        return version

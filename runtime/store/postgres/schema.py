@@ -1,0 +1,104 @@
+"""The tables, which mirror SQLite's. To change them, append a migration: a released one is never edited."""
+
+# Names compare by their bytes, as in SQLite, whatever the database's locale.
+_FORMAT_1 = """
+CREATE TABLE lanework_format (version integer NOT NULL);
+INSERT INTO lanework_format VALUES (0);
+
+-- Each open runtime counts its commits here, so that it can look up one whose answer it did not get.
+CREATE TABLE runtimes (
+    name text PRIMARY KEY,
+    commits bigint NOT NULL,
+    opened timestamptz NOT NULL DEFAULT now()
+) WITH (fillfactor = 10);
+
+CREATE TABLE sessions (
+    key bigint PRIMARY KEY,
+    id text COLLATE "C" UNIQUE,
+    metadata text NOT NULL,
+    created double precision NOT NULL,
+    updated double precision NOT NULL,
+    forked_from text,
+    base_session bigint,
+    base_seq bigint,
+    version bigint NOT NULL,
+    owner text,
+    epoch bigint NOT NULL,
+    entry_seq bigint NOT NULL,
+    event_seq bigint NOT NULL
+) WITH (fillfactor = 70);
+CREATE INDEX sessions_by_age ON sessions (created, id);
+CREATE INDEX sessions_by_base ON sessions (base_session) WHERE base_session IS NOT NULL;
+
+-- `words` is filled when someone searches, so that turns never pay for it.
+CREATE TABLE entries (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    session bigint NOT NULL,
+    seq bigint NOT NULL,
+    parent_session bigint,
+    parent_seq bigint,
+    keeps_from bigint,
+    replies bigint NOT NULL,
+    time double precision NOT NULL,
+    body text NOT NULL,
+    words tsvector,
+    UNIQUE (session, seq)
+);
+CREATE INDEX entries_to_index ON entries (number) WHERE words IS NULL;
+CREATE INDEX entries_by_word ON entries USING gin (words) WHERE words IS NOT NULL;
+
+CREATE TABLE lanes (
+    session bigint NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    has_work smallint NOT NULL,
+    wake_at double precision,
+    state text NOT NULL,
+    PRIMARY KEY (session, name)
+) WITH (fillfactor = 70);
+CREATE INDEX lanes_with_work ON lanes (session) WHERE has_work = 1;
+CREATE INDEX lanes_with_deadlines ON lanes (wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE TABLE inputs (
+    session bigint NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    request_id text COLLATE "C",
+    queue text COLLATE "C",
+    status text NOT NULL,
+    kind text NOT NULL,
+    seq bigint NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (session, id)
+);
+CREATE UNIQUE INDEX inputs_by_request ON inputs (session, request_id) WHERE request_id IS NOT NULL;
+CREATE INDEX inputs_in_queue ON inputs (session, queue, status, kind, seq) WHERE queue IS NOT NULL;
+
+CREATE TABLE runs (
+    session bigint NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    started double precision NOT NULL,
+    status text NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (session, id)
+);
+CREATE INDEX runs_by_age ON runs (started, id);
+
+CREATE TABLE events (
+    session bigint NOT NULL,
+    last_seq bigint NOT NULL,
+    time double precision NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (session, last_seq)
+);
+
+-- `rowid` keeps the order in which the keys were first stored.
+CREATE TABLE session_values (
+    rowid bigint GENERATED ALWAYS AS IDENTITY,
+    session bigint NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    value text NOT NULL,
+    PRIMARY KEY (session, key)
+);
+"""
+
+# Migration N takes a schema from format N to format N + 1. A new schema has format 0.
+MIGRATIONS: tuple[str, ...] = (_FORMAT_1,)

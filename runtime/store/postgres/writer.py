@@ -1,0 +1,248 @@
+"""The connection that commits, and whose advisory lock tells other runtimes that this one is alive.
+
+The lock and the commits share a connection, so nothing is committed without it. The server ends that
+connection after a lease of silence, which deposes a frozen or cut-off owner. A runtime that comes back
+takes the same lock again, and keeps the sessions whose rows still name it.
+"""
+
+import contextlib
+import itertools
+import select
+import time
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import errors
+
+from lanework.runtime.store.backend import SESSION_COLUMNS, Declined, Probe, Task
+from lanework.runtime.store.postgres.connection import PostgresConnection, pause
+from lanework.runtime.store.postgres.listener import KEYS_PER_NOTICE, Listener
+from lanework.runtime.store.postgres.server import Server, Unusable, is_disconnection
+
+_SESSION_ROWS = f"SELECT id, {SESSION_COLUMNS} FROM sessions WHERE id = ANY(?::text[])"
+_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLIN)
+
+
+class PostgresWriter(PostgresConnection):
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        self.tenure = 0
+        self.listener = Listener(server)
+        # The socket, and when the last message that the server answered was sent.
+        self._contact: tuple[int, float] | None = None
+        self._backend = 0
+        # None until this runtime has its row in `runtimes`.
+        self._commits: int | None = None
+        self._commit_in_doubt = False
+        self._has_written = False
+        self._locked: dict[str, Sequence[Any]] = {}
+        self._announced: set[int] = set()
+        # Where the running task's statements begin among those held back, or None once some were sent.
+        self._task_start: int | None = None
+        self._has_savepoint = False
+
+    def write(self, sql: str, *parameters: Any) -> None:
+        self._has_written = True
+        super().write(sql, *parameters)
+
+    def session_row(self, session: str) -> Sequence[Any] | None:
+        # A row that was locked with the batch is current only until its first use.
+        if (row := self._locked.pop(session, None)) is not None:
+            return row
+        rows = self.rows(f"{_SESSION_ROWS} FOR UPDATE", [session])
+        return rows[0][1:] if rows else None
+
+    def is_alive(self, owner: str) -> bool:
+        if self._in_transaction or owner == self.me:
+            return super().is_alive(owner)
+        with self._between_batches():
+            return super().is_alive(owner)
+
+    def become_owner(self) -> None:
+        pass
+
+    def is_surely_alive(self) -> bool:
+        return self._is_in_contact(within=self._server.url.lease * 0.6)
+
+    def announce(self, key: int) -> None:
+        self._announced.add(key)
+
+    def changed_elsewhere(self) -> Collection[int] | None:
+        with self._between_batches():
+            if not self._is_in_contact(within=self._server.url.lease / 5):
+                self._send(b"SELECT")
+        return self.listener.take()
+
+    def heads(self, sessions: Sequence[str]) -> dict[str, Sequence[Any]]:
+        with self._between_batches():
+            return {row[0]: row[1:] for row in self.rows(_SESSION_ROWS, list(sessions))}
+
+    def connect(self) -> None:
+        if self._raw is not None:
+            return
+        self.tenure += 1
+        self._adopt(self._server.connect(must_keep_talking=True))
+        try:
+            # This waits for the last connection's end, by when its transaction has gone one way or the other.
+            sql = "SELECT pg_backend_pid(), pg_advisory_lock(?)"
+            self._backend = self.rows(sql, self._server.lock_id(self.me))[0][0]
+            if self._commits is not None:
+                self._count_commits(self._commits)
+        except BaseException:
+            self._disconnect()
+            raise
+
+    def register(self) -> None:
+        self.write("INSERT INTO runtimes (name, commits) VALUES (?, 0)", self.me)
+        self._send(b"")
+        self._commits = 0
+        for (name,) in self.rows("SELECT name FROM runtimes WHERE opened < now() - interval '30 days'"):
+            if not super().is_alive(name):
+                self.rows("DELETE FROM runtimes WHERE name = ?", name)
+
+    def close(self) -> None:
+        self.listener.close()
+        if self._raw is not None and self._commits is not None:
+            # The server would free the lock only some time after the socket has closed.
+            with contextlib.suppress(psycopg.Error):
+                self.rows("DELETE FROM runtimes WHERE name = ?; SELECT pg_advisory_unlock_all()", self.me)
+        super().close()
+
+    def leave_to_parent(self) -> None:
+        self._contact = None
+        self.listener.leave_to_parent()
+        super().leave_to_parent()
+
+    def _is_in_contact(self, *, within: float) -> bool:
+        if (contact := self._contact) is None or _now() - contact[1] > within:
+            return False
+        closing = select.poll()
+        closing.register(contact[0], _HUNG_UP)
+        return not closing.poll(0)
+
+    @property
+    def _in_transaction(self) -> bool:
+        return (
+            self._raw is not None and self._raw.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE
+        )
+
+    @contextlib.contextmanager
+    def _between_batches(self) -> Iterator[None]:
+        try:
+            self.connect()
+            yield
+        except psycopg.Error as error:
+            if is_disconnection(error):
+                self._disconnect()
+            elif not isinstance(error, errors.LockNotAvailable | errors.QueryCanceled):
+                raise
+            raise Declined from error
+
+    def _count_commits(self, known: int) -> None:
+        rows = self.rows("SELECT commits FROM runtimes WHERE name = ?", self.me)
+        if not rows or rows[0][0] not in (known, known + self._commit_in_doubt):
+            raise Unusable(
+                "has lost commits that it had confirmed, as after a restore, a failover to a lagging "
+                'standby, or a server crash under durability="process"'
+            )
+        self._commits = rows[0][0]
+
+    def _transact(self, batch: Sequence[Task], probe: Probe | None) -> None:
+        self._has_written, self._has_savepoint, self._task_start = False, False, None
+        self._announced.clear()
+        self._begin({task.session for task in batch if task.session is not None})
+        for task in batch:
+            self._task_start = len(self._held)
+            if not self._run_task(task):
+                self._undo_task()
+            self._task_start = None
+            if self._has_savepoint:
+                self._held.append(b"RELEASE task")
+                self._has_savepoint = False
+        if probe is not None:
+            probe("before")
+        self._commit()
+
+    def _begin(self, sessions: Collection[str]) -> None:
+        """Locking a batch's sessions together and in one order keeps two batches from deadlocking."""
+        self._held.append(b"BEGIN ISOLATION LEVEL READ COMMITTED")
+        rows = self.rows(
+            f"SELECT pg_backend_pid(), locked.* FROM (SELECT) one"
+            f" LEFT JOIN ({_SESSION_ROWS} ORDER BY key FOR UPDATE) locked ON true",
+            list(sessions),
+        )
+        if rows[0][0] != self._backend:
+            raise Unusable(
+                "is behind a pooler in transaction mode, which breaks ownership. "
+                "Connect directly, or through a pooler in session mode"
+            )
+        self._locked = {row[1]: row[2:] for row in rows if row[1] is not None}
+
+    def _undo_task(self) -> None:
+        if self._has_savepoint:
+            self._held = [b"ROLLBACK TO task"]
+        else:
+            del self._held[self._task_start or 0 :]
+
+    def _commit(self) -> None:
+        if not self._has_written:
+            self._send(b"COMMIT")
+            return
+        assert self._commits is not None
+        number, keys = self._commits + 1, list(self._announced)
+        for start in range(0, len(keys), KEYS_PER_NOTICE):
+            notice = self.listener.notice(keys[start : start + KEYS_PER_NOTICE])
+            self.write("SELECT pg_notify(?, ?)", self.listener.channel, notice)
+        self.write("UPDATE runtimes SET commits = ? WHERE name = ?", number, self.me)
+        try:
+            self._send(b"COMMIT")
+        except psycopg.Error as error:
+            if not is_disconnection(error):
+                raise
+            self._look_up_commit()
+            if self._commits != number:
+                raise
+        self._commits = number
+
+    def _look_up_commit(self) -> None:
+        deadline, self._commit_in_doubt = time.monotonic() + self._server.busy_timeout, True
+        self._disconnect()
+        for losses in itertools.count():
+            try:
+                self.connect()
+                break
+            except psycopg.Error as error:
+                if time.monotonic() > deadline:
+                    raise Unusable(
+                        "was lost during a commit and did not come back, so that commit may or may not "
+                        "have happened. Send input again with the same request_id"
+                    ) from error
+                pause(losses + 1)
+        self._commit_in_doubt = False
+
+    def _roll_back(self, cause: BaseException) -> None:
+        self._task_start = None
+        super()._roll_back(cause)
+
+    def _disconnect(self) -> None:
+        self._contact = self._task_start = None
+        super()._disconnect()
+
+    def _send(self, statement: bytes) -> list[Any]:
+        # Savepoints are dear to the whole server, so only a task that reads after writing gets one.
+        if self._task_start is not None and not self._has_savepoint:
+            if len(self._held) > self._task_start:
+                self._held.insert(self._task_start, b"SAVEPOINT task")
+                self._has_savepoint = True
+            self._task_start = 0
+        sent = _now()
+        rows = super()._send(statement)
+        assert self._raw is not None
+        self._contact = self._raw.fileno(), sent
+        return rows
+
+
+def _now() -> float:
+    """Unlike `time.monotonic`, this goes on while a Linux machine is suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

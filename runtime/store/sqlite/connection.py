@@ -1,0 +1,168 @@
+"""One SQLite connection. The writer's transactions hold the file's write lock, so they run one at a time."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import apsw
+
+from lanework.lanes.errors import StorageError
+from lanework.runtime.store.backend import SESSION_COLUMNS, Damaged, Declined, Probe, Task
+from lanework.runtime.store.sqlite.owners import Owners
+from lanework.runtime.store.sqlite.search_index import FtsIndex
+
+# After these, what is on the disk is in doubt, or nothing more can be put there.
+_FAULTS = (
+    apsw.IOError,
+    apsw.FullError,
+    apsw.CorruptError,
+    apsw.NotADBError,
+    apsw.CantOpenError,
+    apsw.ReadOnlyError,
+    apsw.NoMemError,
+    apsw.ProtocolError,
+    Damaged,
+)
+_SESSION_ROW = f"SELECT {SESSION_COLUMNS} FROM sessions WHERE id = ?"
+
+
+class SqliteConnection:
+    tenure = 0
+
+    def __init__(
+        self,
+        connect: Callable[[], apsw.Connection],
+        explain: Callable[[BaseException], StorageError],
+        owners: Owners,
+        *,
+        writes: bool,
+    ) -> None:
+        self.lock = threading.Lock()
+        self.me = owners.me
+        self._connect = connect
+        self._explain = explain
+        self._owners = owners
+        self._writes = writes
+        self._raw: apsw.Connection | None = None
+        self._data_version: object = None
+
+    @property
+    def raw(self) -> apsw.Connection:
+        if self._raw is None:
+            self._raw = self._connect()
+        return self._raw
+
+    @property
+    def search(self) -> FtsIndex:
+        return FtsIndex(self)
+
+    def rows(self, sql: str, *parameters: Any) -> list[Any]:
+        return self.raw.execute(sql, parameters).fetchall()
+
+    def stream(self, sql: str, *parameters: Any) -> Iterator[Any]:
+        return self.raw.execute(sql, parameters)
+
+    def write(self, sql: str, *parameters: Any) -> None:
+        self.raw.execute(sql, parameters)
+
+    def session_row(self, session: str) -> Sequence[Any] | None:
+        rows = self.rows(_SESSION_ROW, session)
+        return rows[0] if rows else None
+
+    def take_turns(self) -> None:
+        pass
+
+    def is_alive(self, owner: str) -> bool:
+        return self._owners.is_alive(owner)
+
+    def become_owner(self) -> None:
+        try:
+            self._owners.register()
+        except OSError as error:
+            raise StorageError(
+                f"The owner's lock file cannot be created beside the database: {error}"
+            ) from error
+
+    def is_surely_alive(self) -> bool:
+        return True
+
+    def announce(self, key: int) -> None:
+        pass
+
+    def changed_elsewhere(self) -> Collection[int] | None:
+        with _declining_if_busy():
+            last, self._data_version = self._data_version, self.rows("PRAGMA data_version")
+        return () if last == self._data_version else None
+
+    def heads(self, sessions: Sequence[str]) -> dict[str, Sequence[Any]]:
+        with _declining_if_busy():
+            return {session: row for session in sessions if (row := self.session_row(session))}
+
+    def run(self, batch: Sequence[Task], probe: Probe | None) -> None:
+        try:
+            with transaction(self.raw, "IMMEDIATE" if self._writes else ""):
+                for task in batch:
+                    self._run_task(task, shares_writes=self._writes and len(batch) > 1)
+                if probe is not None:
+                    probe("before")
+        except apsw.BusyError as error:
+            raise Declined from error
+        if probe is not None:
+            probe("after")
+
+    def _run_task(self, task: Task, *, shares_writes: bool) -> None:
+        db = self.raw
+        if shares_writes:
+            db.execute("SAVEPOINT task")
+        try:
+            task.value = task.function(self, task)
+        except _FAULTS:
+            raise
+        except Exception as error:
+            task.rewind()
+            task.error = self._explain(error) if type(error).__module__ == "apsw" else error
+            db.execute("ROLLBACK TO task" if shares_writes else "ROLLBACK; BEGIN")
+        if shares_writes:
+            db.execute("RELEASE task")
+
+    def close(self) -> None:
+        if self._raw is not None:
+            db, self._raw = self._raw, None
+            close_quietly(db)
+        if self._writes:
+            self._owners.release()
+
+    def leave_to_parent(self) -> None:
+        self._owners.forget()
+        if self._raw is not None:
+            # Left open, it would make SQLite believe that this process holds the parent's locks.
+            self._raw.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            self._raw.close(force=True)
+            self._raw = None
+
+
+def close_quietly(db: apsw.Connection) -> None:
+    """If the closing checkpoint fails, the write-ahead log stays and nothing is lost."""
+    with contextlib.suppress(apsw.Error):
+        db.close(force=True)
+
+
+@contextlib.contextmanager
+def transaction(db: apsw.Connection, mode: str) -> Iterator[None]:
+    db.execute(f"BEGIN {mode}")
+    try:
+        yield
+        db.execute("COMMIT")
+    finally:
+        if db.in_transaction:
+            with contextlib.suppress(apsw.Error):
+                db.execute("ROLLBACK")
+
+
+@contextlib.contextmanager
+def _declining_if_busy() -> Iterator[None]:
+    try:
+        yield
+    except apsw.BusyError as error:
+        raise Declined from error
