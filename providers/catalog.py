@@ -1,16 +1,13 @@
 """Models by name."""
 
-from lanework.providers.adapters.anthropic_messages import AnthropicModel
-from lanework.providers.adapters.base import HttpModel
-from lanework.providers.adapters.openai_chat import OpenAIChatModel
-from lanework.providers.adapters.openai_responses import OpenAIResponsesModel
+from lanework import providers
 from lanework.providers.errors import UsageError
 from lanework.providers.model import Model
 
-_ADAPTERS: dict[str, type[HttpModel]] = {
-    "anthropic": AnthropicModel,
-    "openai": OpenAIResponsesModel,
-    "openai-chat": OpenAIChatModel,
+_ADAPTERS = {
+    "anthropic": "AnthropicModel",
+    "openai": "OpenAIResponsesModel",
+    "openai-chat": "OpenAIChatModel",
 }
 
 _CURRENT = {
@@ -29,7 +26,8 @@ def resolve_model(name: str) -> Model:
             f'{name!r} is not a model name. Use "anthropic/<id>", "openai/<id>" (Responses API) '
             'or "openai-chat/<id>" (any Chat Completions server).'
         )
-    return _ADAPTERS[prefix](model_id)
+    model: Model = getattr(providers, _ADAPTERS[prefix])(model_id)
+    return model
 
 
 def known_models() -> list[str]:

@@ -46,7 +46,7 @@ def _is_tagged_union(annotation: Any) -> bool:
 
 
 def _make_converter(*, for_storage: bool) -> cattrs.Converter:
-    # Detailed validation would triple the code that is compiled for each class that a process reads.
+    # Detailed validation would add to the code that every process compiles for each class that it reads.
     converter = cattrs.Converter(
         omit_if_default=for_storage, unstruct_collection_overrides={tuple: list}, detailed_validation=False
     )
@@ -67,10 +67,17 @@ def _make_converter(*, for_storage: bool) -> cattrs.Converter:
 
         return lambda data, _: None if data is None else reader(data[key])(data, None)
 
+    def read_tuple(kind: Any) -> Callable[[Any, Any], Any]:
+        """The converter's own hook looks up the items' hook for each tuple, and every message has one."""
+        item = get_args(kind)[0]
+        read = converter.get_structure_hook(item)
+        return lambda data, _: tuple([read(each, item) for each in data])
+
     converter.register_unstructure_hook_factory(
         lambda cls: bool(_tag(cls) or _internal_fields(cls)), write_record
     )
     converter.register_structure_hook_factory(_is_tagged_union, read_tagged)
+    converter.register_structure_hook_factory(lambda kind: get_args(kind)[1:] == (...,), read_tuple)
     return converter
 
 
@@ -78,36 +85,13 @@ converter = _make_converter(for_storage=False)
 # The same encoding with internal fields, and without those that have their default. `converter` reads both.
 compact_converter = _make_converter(for_storage=True)
 
-# Lone surrogates stay as they are. A value that holds itself raises `RecursionError`.
-encode_json = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
-).encode
+# Unlike `dumps`, this leaves lone surrogates as they are.
+encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def to_json(record: Any) -> Any:
     """Return any Lanework record (a message, an entry, an event, a result) as plain JSON data."""
     return converter.unstructure(record)
-
-
-def stored_fields(record: Any) -> dict[str, Any]:
-    """Return one level of what `compact_converter` writes. As a JSON encoder's `default`, it does the rest."""
-    tag, defaults = _layout(record.__class__)
-    fields = tag.copy()
-    for name, default in defaults:
-        if (value := getattr(record, name)) is not default and (default is attrs.NOTHING or value != default):
-            fields[name] = value
-    return fields
-
-
-@functools.cache
-def _layout(cls: type) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
-    if not attrs.has(cls):
-        raise TypeError(f"a value of type {cls.__name__} is not JSON")
-    defaults = [
-        (each.name, each.default.factory() if hasattr(each.default, "factory") else each.default)
-        for each in attrs.fields(cls)
-    ]
-    return dict([tag] if (tag := _tag(cls)) else []), defaults
 
 
 def dumps(data: Any) -> str:
@@ -168,7 +152,7 @@ def checked_message(message: _M) -> _M:
         return converter.structure(checked_json(to_json(message), "The message"), type(message))
     except UsageError:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+    except Exception as error:  # the converter's errors have no common base
         raise UsageError(f"The message cannot be stored: {error}") from None
 
 

@@ -15,8 +15,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, overload
 
-from attrs import evolve, frozen
+from attrs import evolve
 
+from lanework.providers.encoding import encode_json, utf8_size, without_surrogates
 from lanework.providers.messages import (
     AssistantMessage,
     Image,
@@ -29,20 +30,18 @@ from lanework.providers.messages import (
     image_type,
 )
 from lanework.providers.model import ModelInfo, Request, ToolSpec
+from lanework.providers.result_bounds import IMAGE_BYTES, bounded_round
+from lanework.providers.result_bounds import bounded_content as bounded_content
 
 _BYTES_PER_TOKEN = 4
 _MESSAGE_TOKENS = 4
-_IMAGE_TOKENS = 1600
-_IMAGE_BYTES = _IMAGE_TOKENS * _BYTES_PER_TOKEN  # what an image takes from a round's allowance
-# In characters of base64. The strictest provider refuses a larger image, or a request of twice the second.
-_MAX_IMAGE_DATA = 5 * 2**20
-_MAX_ROUND_IMAGE_DATA = 16 * 2**20
+_MAX_IMAGE_DATA = 5 * 2**20  # in characters of base64; the strictest provider refuses a larger image
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _CONTINUE = UserMessage("Continue.")
 _NO_RESULT = "No result was recorded for this call. Its outcome is unknown."
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_Head = tuple[str, tuple[ToolSpec, ...], int]  # the system prompt, the tools and their estimate
 
 
 class History:
@@ -57,7 +56,7 @@ class History:
         result_bytes: int = 50 * 1024,
         round_bytes: int = 200 * 1024,
     ) -> None:
-        self.system_prompt = _clean(system_prompt)
+        self.system_prompt = without_surrogates(system_prompt)
         self.tools = tuple([_clean_tool(spec) for spec in tools])
         self.overhead = _estimate_overhead(self.system_prompt, self.tools)
         self.cache: dict[object, Any] = {}
@@ -108,7 +107,7 @@ class History:
             tail = self._tail()
             tokens = self._settled_tokens + sum(map(estimate_tokens, tail))
             head = self.system_prompt, self.tools, self.overhead
-            self._view = _View(self._settled, len(self._settled), tail, tokens, head)
+            self._view = _View(self._settled, tail, tokens, head)
         return self._view
 
     def _tail(self) -> tuple[Message, ...]:
@@ -145,13 +144,14 @@ class History:
         renamed = (message.call_id, message.name) != (call.id, call.name)
         if renamed or message.details is not None or not _same(content, message.content):
             message = evolve(message, call_id=call.id, name=call.name, content=content, details=None)
-        self._round.answers[index] = message, _size(message.text)
+        self._round.answers[index] = message, utf8_size(message.text)
         self._view = None
         if len(self._round.answers) == len(self._round.calls):
             self._settle(*self._tail())
 
     def _add_reply(self, message: AssistantMessage) -> None:
-        self._settle(*self._tail())
+        if self._round is not None or self._needs_user:
+            self._settle(*self._tail())
         if message.is_fragment:
             return
         own = message.model == self._info.name
@@ -164,7 +164,7 @@ class History:
                 thinking = isinstance(block, Thinking)
                 if (thinking and not replay) or (_is_blank(block.text) and not (thinking and block.opaque)):
                     continue
-                text, opaque = _clean(block.text), block.opaque if replay else None
+                text, opaque = without_surrogates(block.text), block.opaque if replay else None
                 unchanged = text is block.text and opaque is block.opaque
                 content.append(block if unchanged else type(block)(text, opaque=opaque))
         # Providers refuse thinking that leads to nothing.
@@ -192,7 +192,7 @@ class History:
         while not _LEGAL_ID.fullmatch(call_id) or call_id in self._ids:
             call_id = "call_" + hashlib.sha256(f"{len(self._ids)} {call_id!a}".encode()).hexdigest()[:24]
         self._ids.add(call_id)
-        name = _ILLEGAL_IN_NAME.sub("_", _clean(call.name))[:64] or "unnamed"
+        name = _ILLEGAL_IN_NAME.sub("_", without_surrogates(call.name))[:64] or "unnamed"
         args = _clean_json(call.args) if call.malformed is None else None
         opaque = call.opaque if replay else None
         if args is call.args and isinstance(args, dict):
@@ -227,37 +227,20 @@ class _Round:
 
     def results(self, result_bytes: int, round_bytes: int) -> list[ToolResultMessage]:
         answers = [self.answers.get(index) or _missing(call) for index, call in enumerate(self.calls)]
-        images = [[block for block in result.content if isinstance(block, Image)] for result, _ in answers]
-        # Images get up to half of the round, but one is always let through.
-        wanted = [min(len(found), max(1, result_bytes // _IMAGE_BYTES)) for found in images]
-        counts = _fair_shares(wanted, max(1, round_bytes // 2 // _IMAGE_BYTES))
-        text_bytes = max(round_bytes - sum(counts) * _IMAGE_BYTES, round_bytes // 2)
-        shares = _fair_shares([min(size, result_bytes) for _, size in answers], text_bytes)
-        results, image_room = [], _MAX_ROUND_IMAGE_DATA
-        for (result, size), found, count, share in zip(answers, images, counts, shares, strict=True):
-            kept: list[Text | Image] = []
-            for image in found[:count]:
-                if len(image.data) <= image_room:
-                    image_room -= len(image.data)
-                    kept.append(image)
-            if size > share or len(kept) < len(found):
-                content = [_cut(result, size, share), *kept] if size else [*kept]
-                if len(kept) < len(found):
-                    content.append(Text(f"[Cut: {len(found) - len(kept)} of {len(found)} images left out.]"))
-                result = evolve(result, content=content)
-            results.append(result)
-        return results
+        return bounded_round(answers, result_bytes, round_bytes)
 
 
-@frozen(eq=False, repr=False)
 class _View(Sequence[Message]):
-    """The first `length` messages of a list that only grows, and then `tail`."""
+    """The messages that a growing list holds now, and then `tail`."""
 
-    settled: list[Message]
-    length: int
-    tail: tuple[Message, ...]
-    tokens: int
-    head: tuple[str, tuple[ToolSpec, ...], int]  # the system prompt, the tools and their estimate
+    __slots__ = ("head", "length", "settled", "tail", "tokens")
+
+    def __init__(self, settled: list[Message], tail: tuple[Message, ...], tokens: int, head: _Head) -> None:
+        self.settled = settled
+        self.length = len(settled)
+        self.tail = tail
+        self.tokens = tokens
+        self.head = head
 
     def __len__(self) -> int:
         return self.length + len(self.tail)
@@ -270,11 +253,12 @@ class _View(Sequence[Message]):
     @overload
     def __getitem__(self, index: slice) -> list[Message]: ...
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        size = self.length + len(self.tail)
         if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
-        if not -len(self) <= index < len(self):
+            return [self[position] for position in range(size)[index]]
+        if not -size <= index < size:
             raise IndexError("message index out of range")
-        index %= len(self)
+        index %= size
         return self.settled[index] if index < self.length else self.tail[index - self.length]
 
     def __eq__(self, other: object) -> bool:
@@ -290,24 +274,15 @@ class _View(Sequence[Message]):
         return repr(list(self))
 
 
-def bounded_content(result: ToolResultMessage, size: int = 50 * 1024) -> tuple[Text | Image, ...]:
-    """Return a result's content with its text cut to about `size` bytes."""
-    text = _clean(result.text)
-    if _size(text) <= size:
-        return result.content
-    images = [block for block in result.content if isinstance(block, Image)]
-    return _cut(evolve(result, content=text), _size(text), size), *images
-
-
 def estimate_tokens(message: Message) -> int:
     size = 0
     for block in message.content:
         if isinstance(block, Image):
-            size += _IMAGE_BYTES
+            size += IMAGE_BYTES
         elif isinstance(block, ToolCall):
-            size += len(block.name) + _size(_json_text(block.args))
+            size += len(block.name) + utf8_size(_json_text(block.args))
         else:
-            size += _size(block.text)
+            size += utf8_size(block.text)
     return _MESSAGE_TOKENS + _as_tokens(size)
 
 
@@ -343,16 +318,12 @@ def in_call_order(messages: Iterable[Message]) -> list[Message]:
 
 
 def _estimate_overhead(system_prompt: str, tools: tuple[ToolSpec, ...]) -> int:
-    sizes = [_size(_json_text([spec.name, spec.description, spec.parameters])) for spec in tools]
-    return _as_tokens(_size(system_prompt) + sum(sizes)) + _MESSAGE_TOKENS * len(tools)
+    sizes = [utf8_size(_json_text([spec.name, spec.description, spec.parameters])) for spec in tools]
+    return _as_tokens(utf8_size(system_prompt) + sum(sizes)) + _MESSAGE_TOKENS * len(tools)
 
 
 def _as_tokens(size: int) -> int:
     return -(-size // _BYTES_PER_TOKEN)
-
-
-def _size(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
 
 
 def _is_blank(text: str) -> bool:
@@ -363,18 +334,9 @@ def _same(blocks: Sequence[object], others: Sequence[object]) -> bool:
     return len(blocks) == len(others) and all(map(operator.is_, blocks, others))
 
 
-def _clean(text: str) -> str:
-    """Replace lone surrogates. Halves of a pair are joined, as they are by a trip through the store."""
-    try:
-        text.isascii() or text.encode()
-    except UnicodeEncodeError:
-        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    return text
-
-
 def _json_text(data: object) -> str:
     try:
-        return _encode(data)
+        return encode_json(data)
     except (TypeError, ValueError, RecursionError):
         return ""
 
@@ -383,12 +345,14 @@ def _clean_json(data: Any) -> Any:
     """Return `data` itself if it can be sent, else a cleaned copy, or None if it is not JSON at all."""
     if not (text := _json_text(data)):
         return None
-    cleaned = _clean(text)
+    cleaned = without_surrogates(text)
     return data if cleaned is text else json.loads(cleaned)
 
 
 def _clean_tool(spec: ToolSpec) -> ToolSpec:
-    cleaned = ToolSpec(_clean(spec.name), _clean(spec.description), _clean_json(spec.parameters))
+    cleaned = ToolSpec(
+        without_surrogates(spec.name), without_surrogates(spec.description), _clean_json(spec.parameters)
+    )
     return spec if cleaned == spec else cleaned
 
 
@@ -398,7 +362,7 @@ def _legal_content(blocks: Iterable[object], image_refusal: str | None) -> list[
         if isinstance(block, Image):
             content.append(_image_note(image_refusal) if image_refusal else _legal_image(block))
         elif isinstance(block, Text) and not _is_blank(block.text):
-            text = _clean(block.text)
+            text = without_surrogates(block.text)
             content.append(block if text is block.text and block.opaque is None else Text(text))
     return content
 
@@ -429,30 +393,6 @@ def _missing(call: ToolCall) -> tuple[ToolResultMessage, int]:
     return result, len(_NO_RESULT)
 
 
-def _fair_shares(wanted: list[int], total: int) -> list[int]:
-    """Give the small what they want, and split the rest evenly among the large."""
-    if sum(wanted) <= total:
-        return wanted
-    shares = [0] * len(wanted)
-    for served, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
-        shares[index] = min(wanted[index], -(-total // (len(wanted) - served)))
-        total -= shares[index]
-    return shares
-
-
-def _cut(result: ToolResultMessage, size: int, share: int) -> Text:
-    text = result.text
-    marker = f"\n[... cut here: the full result of call {result.call_id} has {size} bytes ...]\n"
-    # Room is left for the longest id, so that the same result is cut alike in every session.
-    room = len(marker) - len(result.call_id) + 40
-    if size <= max(share, room):
-        return Text(text)
-    half = max(0, share - room) // 2
-    head = text[:half].encode()[:half]
-    tail = text[-half:].encode()[-half:] if half else b""
-    return Text(head.decode(errors="ignore") + marker + tail.decode(errors="ignore"))
-
-
 def _fingerprint(message: Message) -> bytes:
     parts: list[object] = [message.role]
     if isinstance(message, ToolResultMessage):
@@ -464,4 +404,4 @@ def _fingerprint(message: Message) -> bytes:
             parts.append([block.type, block.id, block.name, block.args, block.opaque])
         else:
             parts.append([block.type, block.text, block.opaque])
-    return _encode(parts).encode()
+    return encode_json(parts).encode()

@@ -40,6 +40,7 @@ class Usage:
 
     @property
     def total(self) -> int:
+        """All tokens, cached ones included."""
         return self.input + self.output + self.cache_read + self.cache_write
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -72,12 +73,14 @@ class Image:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Image":
+        """Tell the type from the bytes."""
         if (media_type := image_type(data)) is None:
             raise UsageError("That is not a JPEG, PNG, GIF or WebP image.")
         return cls(base64.b64encode(data).decode(), media_type)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Image":
+        """Read an image file."""
         try:
             with open(os.path.expanduser(path), "rb") as file:
                 return cls.from_bytes(file.read())
@@ -119,8 +122,11 @@ class ToolCall:
     opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
 
 
+_ONE_BLOCK = (str, Text, Image, Thinking, ToolCall)
+
+
 def _as_blocks(content: Any) -> tuple[Any, ...]:
-    if isinstance(content, str | Text | Image | Thinking | ToolCall):
+    if isinstance(content, _ONE_BLOCK):
         content = (content,)
     return tuple([Text(block) if isinstance(block, str) else block for block in content])
 
@@ -138,6 +144,7 @@ class UserMessage:
 
     @property
     def text(self) -> str:
+        """The text blocks, joined."""
         return _text_of(self.content)
 
 
@@ -159,14 +166,17 @@ class AssistantMessage:
 
     @property
     def text(self) -> str:
+        """The text blocks, joined."""
         return _text_of(self.content)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls, in order."""
         return [block for block in self.content if isinstance(block, ToolCall)]
 
     @property
     def is_fragment(self) -> bool:
+        """Whether the reply was aborted or failed."""
         return self.stop in ("aborted", "error")
 
 
@@ -183,6 +193,7 @@ class ToolResultMessage:
 
     @property
     def text(self) -> str:
+        """The text blocks, joined."""
         return _text_of(self.content)
 
 

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias, get_args
 
 import anyio
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
-from attrs import evolve, frozen
 
 from lanework.providers.encoding import checked_json, dumps, to_json
 from lanework.providers.errors import FailureKind, ModelError, UsageError
@@ -21,10 +20,10 @@ _Reply: TypeAlias = "_Content | AssistantMessage | ScriptedReply | ModelError"
 _Replier: TypeAlias = "Callable[[Request], _Reply | Awaitable[_Reply | None] | None]"
 
 
-@frozen
 class _Staged:
-    message: AssistantMessage
-    how: ScriptedReply
+    def __init__(self, message: AssistantMessage, how: ScriptedReply) -> None:
+        self.message = message
+        self.how = how
 
 
 _Outcome = AssistantMessage | ModelError | _Staged
@@ -96,11 +95,13 @@ class ScriptedModel(Model):
         return self._finished(reply, usage)
 
     def _finished(self, reply: AssistantMessage, usage: Usage) -> AssistantMessage:
-        return evolve(
-            reply,
+        return AssistantMessage(
+            reply.content,
             model=reply.model or self.name,
             stop="tool_use" if reply.stop == "stop" and reply.tool_calls else reply.stop,
             usage=usage,
+            error=reply.error,
+            prefix=reply.prefix,
         )
 
     async def _choose(self, request: Request) -> _Outcome:

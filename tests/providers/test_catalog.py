@@ -62,6 +62,17 @@ def test_resolving_imports_nothing_heavy():
     assert "anthropic/claude-opus-5" in known_models()
 
 
+def test_only_the_adapter_that_is_used_is_imported():
+    code = (
+        "import sys; from lanework.runtime import open_runtime; from lanework import providers\n"
+        "loaded = lambda: [name for name in sys.modules if name.endswith(('.openai_chat', '_messages'))]\n"
+        "print(loaded(), 'OpenAIChatModel' in dir(providers), providers.AnthropicModel.__name__, loaded())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == (
+        "[] True AnthropicModel ['lanework.providers.adapters.anthropic_messages']\n"
+    )
+
+
 async def test_windows_come_from_the_price_list_unless_given():
     async def window(model_id, **options):
         return (await AnthropicModel(model_id, base_url=LOOPBACK, **options).describe()).context_window
