@@ -1,6 +1,5 @@
 """Reading cases from CSV and JSONL files, as people and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import json
@@ -18,13 +17,6 @@ _FIELDS = ("prompt", "expected", "id", "session", "entry")
 _ALIASES = {"prompt": ("input", "question"), "expected": ("answer", "expected_output", "target")}
 _KNOWN = {*_FIELDS, *(alias for aliases in _ALIASES.values() for alias in aliases)}
 _ASKING = {"prompt", "session", *_ALIASES["prompt"]}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _TITLE_ROWS = 30
 # Splits nothing, for a file with one column: its commas are part of the prompts.
 _NO_SEPARATOR = "\x1f"
@@ -61,7 +53,8 @@ def read_cases(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
 
 
 def _decode(data: bytes, encoding: str | None) -> str:
-    chosen = encoding or next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+    marked = {"utf-32": "utf-32", "utf-16": "utf-16", "utf-8-sig": "utf-8"}.get(json.detect_encoding(data))
+    chosen = encoding or marked
     if chosen is None and b"\0" in data[:4]:
         chosen = "utf-16-be" if data[0] == 0 else "utf-16-le"
     # A file with any whole UTF-8 sequence is UTF-8. Reading it otherwise would garble it in silence.

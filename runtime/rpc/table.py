@@ -94,22 +94,18 @@ class Table:
 
     def method(self, name: str, **traits: Unpack[Traits]) -> Callable[[_Function], _Function]:
         def add(function: _Function) -> _Function:
-            self._add(name, function, get_type_hints(function), "", traits)
+            self._add(name, function, get_type_hints(function), traits)
             return function
 
         return add
 
-    def forward(
-        self, function: Callable[..., Awaitable[Any]], summary: str = "", **traits: Unpack[Traits]
-    ) -> None:
+    def forward(self, function: Callable[..., Awaitable[Any]], **traits: Unpack[Traits]) -> None:
         """Offer a method of `Lane` or `Session` as it is."""
         owner = {"Lane": Lane, "Session": Session}[function.__qualname__.partition(".")[0]]
         name = f"{owner.__name__.lower()}.{function.__name__}"
-        self._add(name, function, get_type_hints(function) | {"self": owner}, summary, traits)
+        self._add(name, function, get_type_hints(function) | {"self": owner}, traits)
 
-    def _add(
-        self, name: str, function: Callable[..., Any], hints: dict[str, Any], summary: str, traits: Traits
-    ) -> None:
+    def _add(self, name: str, function: Callable[..., Any], hints: dict[str, Any], traits: Traits) -> None:
         handles: list[type] = []
         params: dict[str, Member] = {}
         for each in inspect.signature(function).parameters.values():
@@ -126,7 +122,7 @@ class Table:
             params = {"session": Member(str, True)} | params
         self.methods[name] = Method(
             name=name,
-            summary=summary or inspect.cleandoc(function.__doc__ or ""),
+            summary=inspect.cleandoc(function.__doc__ or ""),
             function=function,
             handles=tuple(handles),
             params=params,
