@@ -76,6 +76,7 @@ class FinishedCall:
 
     @property
     def text(self) -> str:
+        """The text blocks, joined."""
         return "\n".join(block.text for block in self.content if isinstance(block, Text))
 
 

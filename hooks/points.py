@@ -40,6 +40,7 @@ class Hook:
 
     @property
     def name(self) -> str:
+        """The name under which its failures are reported."""
         return f"{self.point} hook {getattr(self.function, '__name__', type(self.function).__name__)}"
 
     def __call__(self, payload: Any) -> Any:

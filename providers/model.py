@@ -103,6 +103,7 @@ class Model(ABC):
     name: str
 
     async def describe(self) -> ModelInfo:
+        """What is known of the model: its window, images and thinking levels."""
         return ModelInfo(self.name)
 
     @abstractmethod

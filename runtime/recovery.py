@@ -30,7 +30,7 @@ class FoundWork:
 
 @frozen(kw_only=True)
 class ResumeReport:
-    """`next_deadline` is the Unix time at which the first of the waiting calls will need a driver again."""
+    """The lanes that were taken up or skipped. At `next_deadline`, a waiting call needs a driver again."""
 
     resumed: tuple[FoundWork, ...]
     skipped: tuple[FoundWork, ...]

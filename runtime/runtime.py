@@ -61,6 +61,7 @@ class Runtime:
 
     @property
     def agents(self) -> dict[str, Agent]:
+        """The agents that may run here, by name."""
         return dict(self._engine.agents)
 
     def set_agent(self, agent: Agent) -> None:

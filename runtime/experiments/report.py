@@ -46,6 +46,7 @@ class Report:
         return "\n\n".join(["\n".join(block) for block in blocks if block])
 
     def to_json(self) -> str:
+        """The figures and every cell, as JSON text."""
         data = asdict(self, filter=lambda field, value: field.name != "messages")
         for row, cell in zip(data["cells"], self.cells, strict=True):
             row["messages"] = [to_json(message) for message in cell.messages]

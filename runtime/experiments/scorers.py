@@ -33,6 +33,7 @@ class Answer:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the model asked for, in order."""
         replies = [message for message in self.messages if isinstance(message, AssistantMessage)]
         return [call for reply in replies if not reply.is_fragment for call in reply.tool_calls]
 
@@ -51,6 +52,8 @@ class Check:
 
 @frozen
 class Judge:
+    """The scorer that `judge` returns."""
+
     agent: Agent
     name: str = "judge"
 

@@ -60,15 +60,19 @@ class ScriptedUser:
         self._stage: _Stage | None = None
 
     def steer(self, text: str, *, at: str, **filters: Unpack[_Filters]) -> Self:
+        """Steer at an event of the type `at`."""
         return self._add("steer", at, filters, lambda lane, _: lane.steer(text))
 
     def follow_up(self, text: str, *, at: str, **filters: Unpack[_Filters]) -> Self:
+        """Follow up at an event of the type `at`."""
         return self._add("follow_up", at, filters, lambda lane, _: lane.follow_up(text))
 
     def abort(self, *, at: str, **filters: Unpack[_Filters]) -> Self:
+        """Abort at an event of the type `at`."""
         return self._add("abort", at, filters, lambda lane, _: lane.abort())
 
     def approve(self, *, always: bool = False, **filters: Unpack[_Filters]) -> Self:
+        """Approve a call that asks."""
         return self._add(
             "approve",
             "approval_requested",
@@ -77,6 +81,7 @@ class ScriptedUser:
         )
 
     def deny(self, reason: str | None = None, **filters: Unpack[_Filters]) -> Self:
+        """Deny a call that asks."""
         return self._add(
             "deny",
             "approval_requested",
@@ -85,6 +90,7 @@ class ScriptedUser:
         )
 
     def answer(self, answer: str | Sequence[str], **filters: Unpack[_Filters]) -> Self:
+        """Answer a question."""
         return self._add(
             "answer", "question_requested", filters, lambda lane, event: lane.answer(event.request.id, answer)
         )

@@ -22,6 +22,8 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 @frozen(kw_only=True)
 class SearchHit:
+    """An entry that a search found, with some of its text."""
+
     session: str
     entry_id: str
     time: float

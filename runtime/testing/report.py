@@ -20,6 +20,7 @@ class SweepReport:
 
     @property
     def ok(self) -> bool:
+        """Whether no crash went wrong."""
         return not self.problems
 
     def __str__(self) -> str:

@@ -111,7 +111,8 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert len(await host.call("runtime.runs", status="aborted")) == 1
         hits = await host.call("runtime.search", text="look")
         assert await host.call("runtime.search", text="look", offset=1) == hits[1:] != []
-        assert await host.call("runtime.resume_all") == {"resumed": [], "skipped": []}
+        nothing_to_do = {"resumed": [], "skipped": [], "next_deadline": None}
+        assert await host.call("runtime.resume_all") == await call("session.resume") == nothing_to_do
         assert {each["type"] for each in await call("session.entries")} >= {"custom", "compaction"}
         stored, head = await call("session.past_events"), (await call("session.info"))["last_event"]
         await host.expect("event", lambda params: params["event"]["seq"] == head)
