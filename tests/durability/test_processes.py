@@ -188,9 +188,17 @@ async def test_a_waiter_takes_over_from_an_owner_that_dies(db, effects):
     assert effects.lines == ["rent"]
 
 
+def freeze(child, db):
+    """Stop it outside any write, whose lock it would keep for as long as it is stopped."""
+    with contextlib.closing(apsw.Connection(str(db))) as connection:
+        connection.set_busy_timeout(60_000)
+        connection.execute("BEGIN IMMEDIATE")
+        os.kill(child.pid, signal.SIGSTOP)
+
+
 async def test_a_stopped_owner_is_not_taken_for_dead_and_goes_on_when_continued(db, effects):
     async with beside_an_owner(db, effects, teller(effects)) as (owner, runtime, _, lane):
-        os.kill(owner.pid, signal.SIGSTOP)
+        freeze(owner, db)
         with pytest.raises(SessionBusy):
             await lane.resume()
         steer = await lane.steer("Hurry.")
@@ -205,7 +213,7 @@ async def test_a_stopped_owner_is_not_taken_for_dead_and_goes_on_when_continued(
 
 async def test_a_deposed_owners_late_result_is_refused_and_its_caller_gets_the_new_one(db, effects):
     async with beside_an_owner(db, effects, teller(effects)) as (owner, _, session, lane):
-        os.kill(owner.pid, signal.SIGSTOP)
+        freeze(owner, db)
         # As a cleaner of old files might. It is the only way for a live owner to look dead.
         [lock] = db.parent.glob(f"{db.name}-owner-*")
         lock.unlink()

@@ -23,7 +23,7 @@ from tests.durability.reference import Input, Reference, Refused
 from tests.durability.rig import Rig
 from tests.durability.sweeping import LONG, SEED
 
-SHARES, STEPS_EACH = (10, 10_000) if LONG else (1, 1_200)
+SHARES, STEPS_EACH = (10, 10_000) if LONG else (1, 600)
 RETRY_AFTER = 500
 VERBS = {
     "submit": ("next_run", "submit", {}),

@@ -21,6 +21,7 @@ from lanework.providers import (
     to_json,
 )
 from lanework.runtime import Agent, LaneworkError, SessionNotFound, ToolContext, tool
+from tests.durability.sweeping import LONG
 from tests.lanes.queues.desk import Desk, Gate, open_session
 from tests.support import Child, both_loops, open_lane
 
@@ -146,7 +147,7 @@ def without_opaque(entry):
     return entry
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(20 if LONG else 2))
 async def test_a_client_that_joins_at_any_moment_folds_to_the_same_true_view(seed, mock_clock):
     rng, model = random.Random(seed), Improviser(random.Random(seed))
     async with open_lane(":memory:", model.agent(), grace=0) as lane, contextlib.AsyncExitStack() as stack:

@@ -2,6 +2,8 @@
 
 import contextlib
 
+import sniffio
+
 from lanework.lanes import MessageEntry
 from lanework.providers import ToolResultMessage
 from lanework.runtime import open_runtime
@@ -31,11 +33,14 @@ async def stored_event(session, type, *, after=0, **fields):
         return await next_event(events, type, **fields)
 
 
-async def say_hello(db, *agents, session="s", lane="main", apis=APIS, context_window=None):
+async def say_hello(db, *agents, session="s", lane="main", apis=None, context_window=None):
     """Restart, and require a strict server to accept "hello". Return the last request it got.
 
     The agents keep all but their model. Work that the lane had left goes first.
     """
+    if apis is None:
+        # A test on asyncio has a twin on trio, which sends the same history to every API.
+        apis = APIS if sniffio.current_async_library() == "trio" else APIS[-1:]
     with StrictServer(lambda request: "Hello.", context_window=context_window) as server:
         for api in apis:
             model = server.model(api, context_window=context_window)

@@ -166,11 +166,16 @@ async def test_a_timeout_cancels_an_async_tool(autojump_clock):
     assert ended == [30]
 
 
-@both_loops
-async def test_a_timeout_leaves_a_thread_behind_and_says_so():
+async def test_a_timeout_leaves_a_thread_behind_and_says_so(mock_clock):
     release = threading.Event()
+
+    @tool(timeout=30)
+    def stuck() -> None:
+        anyio.from_thread.run_sync(mock_clock.jump, 30)
+        release.wait()
+
     try:
-        [result] = await results_of(calling(tool(lambda: release.wait(), name="stuck", timeout=0.3)))
+        [result] = await results_of(calling(stuck))
     finally:
         release.set()
     assert "Timed out" in result.text and "may still be running" in result.text

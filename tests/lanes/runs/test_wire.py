@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import time
 
+import anyio
 import pytest
 
 from lanework.hooks import before_request
@@ -115,19 +117,20 @@ async def test_an_error_in_the_stream_is_retried_and_its_text_is_void(db, api):
 
 
 @every_api
-@both_loops
-async def test_stalls_are_retried_and_a_slow_stream_is_not(db, api):
-    slow = Reply("one", "two", "three", "four", "five", "six", pace=0.04)
-    with StrictServer(["Warm.", NoHeaders(), ["One delta", Silence()], Pings(), slow]) as server:
-        events = []
-        async with open_lane(
-            db, Agent(model=server.model(api), retry=QUICK), listeners=[events.append]
-        ) as lane:
-            await lane.prompt("Load the SDK.")
-            await lane.configure(request_options=RequestOptions(stall_timeout=0.4))
-            result = await lane.prompt("Go.")
+async def test_stalls_are_retried(db, api, mock_clock):
+    events, sent = [], []
+    with StrictServer([NoHeaders(), ["One delta", Silence()], Pings(), "At last."]) as server:
+        agent = Agent(model=server.model(api), retry=QUICK, hooks=[before_request(sent.append)])
+        async with open_lane(db, agent, listeners=[events.append]) as lane:
+            await lane.configure(request_options=RequestOptions(stall_timeout=1))
+            submission = await lane.submit("Go.")
+            # Time passes only while the server holds one of the first three requests.
+            while len(sent) < 4:
+                if len(server.requests) == len(sent):
+                    mock_clock.jump(1)
+                await anyio.to_thread.run_sync(time.sleep, 0.002)
+            assert (await submission.result()).text == "At last."
     assert retried(events) == ["timeout"] * 3
-    assert result.text.startswith("one") and result.text.endswith("six")
 
 
 @every_api

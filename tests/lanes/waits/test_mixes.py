@@ -9,6 +9,7 @@ import pytest
 from lanework.lanes import MessageEntry
 from lanework.providers import ScriptedModel, ToolCall
 from lanework.runtime import Agent, RequestConflict, ToolContext, tool
+from tests.durability.sweeping import LONG
 from tests.lanes.waits.scripts import open_session, past, task_reports
 
 
@@ -79,7 +80,7 @@ async def run_dry(rng, session, lane):
             return
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(200 if LONG else 6))
 async def test_everything_that_is_opened_is_closed_exactly_once(db, autojump_clock, seed):
     rng, charges = random.Random(seed), Counter()
     agent = random_agent(rng, charges)

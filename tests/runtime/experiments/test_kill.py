@@ -5,10 +5,12 @@ import pytest
 from lanework.providers import ScriptedModel
 from lanework.runtime import Agent, open_runtime
 from lanework.runtime.experiments import Case, Experiment, exact
+from tests.durability.sweeping import LONG
 from tests.runtime.experiments.scripts import run, scores
 from tests.support import Child, Effects, die, run_in_child, run_until_killed
 
-CASES, CONCURRENCY = 500, 32
+# Each case runs on two variants, so this is also half the cells.
+CASES, CONCURRENCY = 500 if LONG else 100, 32
 
 
 def sweep(effects):
@@ -26,7 +28,9 @@ def sweep(effects):
 
 
 async def first_life(db, effects):
-    await run(sweep(effects), db, concurrency=CONCURRENCY, progress=lambda done, total: done == 500 and die())
+    await run(
+        sweep(effects), db, concurrency=CONCURRENCY, progress=lambda done, total: done == CASES and die()
+    )
 
 
 async def to_the_end(db, effects):
@@ -34,7 +38,7 @@ async def to_the_end(db, effects):
 
 
 @pytest.mark.timeout(300)
-async def test_a_thousand_cells_killed_half_way_repeat_no_finished_request(db, effects, tmp_path):
+async def test_a_sweep_killed_half_way_repeats_no_finished_request(db, effects, tmp_path):
     with Child(to_the_end, ":memory:", Effects(tmp_path / "other.txt")) as control:
         await run_until_killed(first_life, db, effects)
         before = effects.lines
@@ -43,12 +47,12 @@ async def test_a_thousand_cells_killed_half_way_repeat_no_finished_request(db, e
         finished = {
             f"{info.metadata['variant']} {info.metadata['case']}" for info in sessions if info.usage.output
         }
-        assert 500 <= len(finished) <= len(before) <= 500 + CONCURRENCY
+        assert CASES <= len(finished) <= len(before) <= CASES + CONCURRENCY
 
         resumed = await run_in_child(to_the_end, db, effects)
         after = Counter(effects.lines[len(before) :])
         assert finished.isdisjoint(after)
-        assert len(finished) + len(after) == len(finished) + after.total() == 1000
+        assert len(finished) + len(after) == len(finished) + after.total() == 2 * CASES
 
         unbroken = await control.result()
 

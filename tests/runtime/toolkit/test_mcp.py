@@ -212,13 +212,29 @@ async def test_a_server_that_cannot_start_again_fails_only_its_calls(tmp_path):
         assert exists((await call(tools, "odd__pid")).text)
 
 
-async def test_a_slow_tool_times_out_and_only_a_frozen_server_is_replaced(tmp_path):
-    async with mcp_tools(odd(tmp_path, timeout=1)) as tools:
-        first, slow, same, frozen, new = await results_of(
-            tools, *(ToolCall(f"odd__{name}") for name in ["pid", "ignore", "pid", "freeze", "pid"])
-        )
-        assert first.text == same.text and not exists(first.text) and exists(new.text)
-    assert all(each.is_error and "no answer in 1 seconds" in each.text for each in (slow, frozen))
+async def test_a_slow_tool_times_out_and_only_a_frozen_server_is_replaced(tmp_path, log, mock_clock):
+    async def timed_out(name, *, rate):
+        async def leap():
+            await log.wait_for(name)
+            mock_clock.jump(10_000)
+            mock_clock.rate = rate
+
+        mock_clock.rate = 1
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(leap)
+            result = await call(tools, f"odd__{name}")
+        assert result.is_error and "no answer in 10000 seconds" in result.text
+
+    mock_clock.rate = 1
+    async with mcp_tools(odd(tmp_path, timeout=10_000, start_timeout=10_000)) as tools:
+        first = (await call(tools, "odd__pid")).text
+        # With the clock stopped, the server may take as long as it needs to show that it is alive.
+        await timed_out("ignore", rate=0)
+        assert (await call(tools, "odd__pid")).text == first
+        await timed_out("freeze", rate=20)
+        assert exists((await call(tools, "odd__pid")).text)
+        mock_clock.rate = 1
+        await until(lambda: not exists(first))
 
 
 @both_loops

@@ -7,7 +7,7 @@ from lanework.providers import ToolCall
 from lanework.runtime import UsageError, open_runtime
 from lanework.runtime.toolkit import bash_tool
 from tests.runtime.toolkit.calls import agent_calling, call, resume, until
-from tests.support import Child, both_loops, next_event, open_lane
+from tests.support import Child, both_loops, next_event, open_lane, tool_results
 
 # Each of these holds the FIFO open, and says so once it is there.
 CHILD = "(echo child; exec sleep 60) >alive 2>&1 &"
@@ -74,9 +74,22 @@ async def test_output_is_bounded(tmp_path):
 
 
 @both_loops
-async def test_a_timeout_stops_even_a_flood_and_the_model_cannot_extend_it(tmp_path, alive):
-    result = await bash(tmp_path, "exec 4>alive; yes", {"timeout": 999}, timeout=0.5, output_bytes=8)
-    assert result.text.startswith("y\ny\n") and result.text.endswith("after 0.5 seconds: timed out.]")
+async def test_a_timeout_ends_the_command(tmp_path):
+    assert (await bash(tmp_path, "sleep 200", {"timeout": 0.01})).text.endswith("seconds: timed out.]")
+
+
+async def test_a_timeout_stops_even_a_flood_and_the_model_cannot_extend_it(tmp_path, alive, mock_clock):
+    mock_clock.rate = 1
+    tools = [bash_tool(tmp_path, approval=False, timeout=500, output_bytes=8)]
+    agent = agent_calling(tools, ToolCall("bash", {"command": "exec 4>alive; yes", "timeout": 9999}))
+    events = []
+    async with open_lane(":memory:", agent, listeners=[events.append]) as lane:
+        await lane.submit("Go.")
+        await until(lambda: any(event.type == "tool_update" for event in events))
+        mock_clock.jump(500)
+        await lane.wait()
+        [result] = await tool_results(lane)
+    assert result.text.startswith("y\ny\n") and result.text.endswith("after 500 seconds: timed out.]")
     assert (result.is_error, result.details) == (True, {"exit_status": None})
     await alive.gone()
 
@@ -90,7 +103,7 @@ async def test_a_background_job_neither_holds_up_the_call_nor_outlives_it(tmp_pa
 @both_loops
 @pytest.mark.parametrize("how", ["abort", "close"])
 async def test_stopping_ends_every_process_and_lets_them_clean_up(tmp_path, alive, how):
-    command = f"trap 'touch cleaned; exit' TERM; {CHILD} {STUBBORN} {OWN_GROUP} wait"
+    command = f"trap ': >cleaned; exit' TERM; {CHILD} {STUBBORN} {OWN_GROUP} wait"
     async with open_lane(":memory:", running(tmp_path, command), grace=0) as lane:
         await lane.submit("Go.")
         await alive.started(3)
