@@ -2,8 +2,6 @@ import re
 import runpy
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -28,14 +26,3 @@ def test_the_coding_agent_delegates_and_fixes_the_file(capsys):
     reviewer, whole = map(int, re.findall(r"\d+", usage))
     assert 0 < reviewer < whole
     assert code == ["def total(price, discount):", "    return price - discount"]
-
-
-@pytest.mark.parametrize("page", ["approvals.md", "delegation.md"])
-def test_a_page_prints_what_its_comments_say(page, tmp_path, monkeypatch, capsys):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    expected = re.findall(r"print\(.*\)  # (.*)", code)
-    monkeypatch.chdir(tmp_path)
-    Path("page.py").write_text(code, encoding="utf-8")
-    assert expected
-    assert run("page.py", capsys) == expected

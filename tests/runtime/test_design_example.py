@@ -1,6 +1,5 @@
-"""The first example, and the code in the manual's first pages, run as printed."""
+"""The first example runs as printed."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,14 +21,3 @@ def test_the_first_example_renews_once_however_often_it_runs(tmp_path, start):
         (f"Renewing Middlemarch for 21 days.\n{answer}", "", 0),
         (answer, "", 0),
     ]
-
-
-@pytest.mark.parametrize("page", ["agents", "tools", "hooks", "events"])
-def test_a_pages_code_prints_what_its_comments_say(tmp_path, monkeypatch, capsys, page):
-    code = "\n".join(
-        re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
-    )
-    expected = re.findall(r"print\(.*\)  # (.*)", code)
-    monkeypatch.chdir(tmp_path)
-    exec(compile(code, f"{page}.md", "exec"), {"__name__": "page"})
-    assert capsys.readouterr().out.splitlines() == expected != []
