@@ -5,13 +5,18 @@ RUN := $(UV) run --quiet --all-extras
 # The tests start many processes, each of which would otherwise compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+# No test needs its files to outlast the machine, so spare them the disk's syncs where 2 GiB of tmpfs are free.
+TMPFS = $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 2097152 { print "/dev/shm" }')
+
 .PHONY: demo test lint bench
 
 demo: $(UV)
 	@$(RUN) python examples/crash_demo.py $(MODEL)
 
 test: $(UV)
-	$(RUN) pytest -n auto -ra
+	folder=$$(mktemp -d "$(or $(TMPFS),$(TMPDIR),/tmp)/lanework.XXXXXX") && chmod 1777 "$$folder" && \
+	trap 'rm -rf "$$folder"' EXIT && trap 'exit 130' INT TERM && \
+	TMPDIR="$$folder" $(RUN) pytest -n auto --dist worksteal -ra
 
 lint: $(UV)
 	$(RUN) ruff check .

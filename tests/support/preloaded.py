@@ -1,7 +1,12 @@
 """What the parent of all child processes imports once, so that no child has to."""
 
 import gc
-import importlib
+import importlib.util
+
+import attrs
+
+from lanework.lanes import entries, events, records, state
+from lanework.providers.encoding import converter
 
 for name in (
     "anthropic.resources.messages",
@@ -9,14 +14,24 @@ for name in (
     "docstring_parser",
     "genai_prices.data",
     "jsonschema",
-    "lanework.runtime",
+    "lanework.runtime.lifetime",
     "openai.resources.chat",
     "openai.resources.responses",
     "pytest",
     "tenacity",
     "tests.strict_server",
+    "trio.testing",
 ):
     importlib.import_module(name)
+if importlib.util.find_spec("psycopg"):
+    importlib.import_module("lanework.runtime.store.postgres.database")
+
+# Making these is half of what a short-lived child costs. Twice, since making some clears the cache.
+for module in (entries, events, records, state) * 2:
+    for record in vars(module).values():
+        if isinstance(record, type) and attrs.has(record):
+            converter.get_unstructure_hook(record)
+            converter.get_structure_hook(record)
 
 # Otherwise each child's first collection would copy every page.
 gc.freeze()
