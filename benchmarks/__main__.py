@@ -38,7 +38,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
         help=f"of {', '.join(CONTENDERS)}; lanework means all four",
     )
     add("--repeats", type=int, help="for every workload, in place of its usual number")
-    add("--cap", type=float, default=5.0, help="seconds after which a slow peer is cut off (5); 0 for never")
+    add("--cap", type=float, default=3.0, help="seconds after which a slow peer is cut off (3); 0 for never")
     add("--tiny", action="store_true", help="try the harness out: tiny sizes, once, saved apart")
     add("--results", type=Path, help="the JSON file of samples; the databases are made beside it")
     add("--lanework-python", help="an interpreter that already has Lanework, in place of a new install")

@@ -198,13 +198,23 @@ def _adapters(results: Results) -> Blocks:
 
 
 def _streaming(results: Results) -> Blocks:
-    lanes, rate = results.size("streaming", "lanes"), results.size("streaming", "lane_rate")
+    lanes = results.size("streaming", "lanes")
     yield f"## Streaming: {lanes:,} lanes, with a subscriber each"
-    yield f"Each lane is offered {rate} deltas a second. {_repeats(results, 'streaming')}"
-    names = "lag_p50_ms", "lag_p99_ms", "lag_worst_ms", "deltas_a_second", "peak_mib"
-    header = ["Lag p50, ms", "Lag p99, ms", "Worst, with start and end", "Deltas a second", "Peak MiB"]
-    rows = [[loop, *_medians(results, "streaming", loop, *names)] for loop in results.cells("streaming")]
-    yield _table(["Event loop", *header], rows)
+    yield f"{_repeats(results, 'streaming')} The rows without Lanework are one run each."
+    columns = {
+        "deltas_a_second": "Delivered",
+        "delta_us": "CPU a delta, µs",
+        "lag_p50_ms": "Lag p50, ms",
+        "lag_p99_ms": "Lag p99, ms",
+        "lag_worst_ms": "Worst of the whole run",
+        "peak_mib": "Peak MiB",
+    }
+    rows = []
+    for cell in sorted(results.cells("streaming"), key=lambda cell: (int(cell.split()[1]), "bare" in cell)):
+        loop, rate, *bare = cell.split()
+        label = f"{loop} alone" if bare else f"Lanework, {loop}"
+        rows.append([label, f"{lanes * int(rate):,}", *_medians(results, "streaming", cell, *columns)])
+    yield _table(["", "Deltas a second offered", *columns.values()], rows)
 
 
 def _breakdown(results: Results) -> Blocks:

@@ -113,11 +113,10 @@ def _fanout(results: Results) -> Iterator[Target]:
 
 
 def _resting(results: Results) -> Iterator[Target]:
-    for state in ("idle", "waiting"):
-        added = {loop: results.median("resting", f"{loop} {state}", "added_mib") for loop in LOOPS}
-        sessions = results.size("resting", "resting_sessions")
-        once = " (one run)" if results.workloads["resting"]["repeats"] == 1 else ""
-        yield Target(f"Memory added by {sessions:,} {state} sessions{once}", "under", 20, " MiB", added)
+    added = {loop: results.median("resting", loop, "added_mib") for loop in LOOPS}
+    sessions = results.size("resting", "resting_sessions")
+    once = " (one run)" if results.workloads["resting"]["repeats"] == 1 else ""
+    yield Target(f"Memory added by {sessions:,} idle or waiting sessions{once}", "under", 20, " MiB", added)
 
 
 def _reopen(results: Results) -> Iterator[Target]:

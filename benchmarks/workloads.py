@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks.contenders import CONTENDERS, BenchError, Contender, Environment
 from benchmarks.results import Sample
+from benchmarks.targets import APIS
 from benchmarks.trials import run_trial
 
 Samples = Iterator[tuple[str, Sample]]
@@ -22,18 +23,19 @@ class Sizes:
     session_turns: int = 10
     compacted_entries: int = 100_000
     resting_sessions: int = 10_000
+    apis: tuple[str, ...] = APIS
     messages: int = 1000
-    requests: int = 3
+    requests: int = 5
     reply_deltas: int = 1000
     lanes: int = 1000
-    lane_deltas: int = 30
-    lane_rate: int = 10
-    sampled_turns: int = 400
+    lane_rates: tuple[int, ...] = (2, 10)
+    rate_seconds: float = 2.0
+    sampled_turns: int = 200
 
 
 TINY = Sizes(
-    turns=110,
-    long_turns=220,
+    turns=10,
+    long_turns=110,
     sessions=4,
     session_turns=3,
     compacted_entries=100,
@@ -42,8 +44,8 @@ TINY = Sizes(
     requests=1,
     reply_deltas=50,
     lanes=5,
-    lane_deltas=5,
-    lane_rate=50,
+    lane_rates=(40, 100),
+    rate_seconds=0.05,
     sampled_turns=20,
 )
 
@@ -128,13 +130,12 @@ def long_loop(bench: Bench, repeats: int) -> Samples:
 
 
 def resting(bench: Bench, repeats: int) -> Samples:
-    def measure(cell: tuple[str, str]) -> tuple[str, Sample]:
-        job = {"state": cell[1], "sessions": bench.sizes.resting_sessions}
-        return " ".join(cell), bench.run(bench.lanework[cell[0]], "resting", job)[0]
+    def measure(loop: str) -> tuple[str, Sample]:
+        return loop, bench.run(bench.lanework[loop], "resting", {"sessions": bench.sizes.resting_sessions})[0]
 
     # Nothing here is timed, so the processes may run side by side.
     with ThreadPoolExecutor() as pool:
-        yield from pool.map(measure, [*itertools.product(bench.lanework, ("idle", "waiting"))] * repeats)
+        yield from pool.map(measure, [*bench.lanework] * repeats)
 
 
 def help_imports(bench: Bench, repeats: int) -> Samples:
@@ -148,15 +149,17 @@ def adapters(bench: Bench, repeats: int) -> Samples:
     # One process takes every sample, because importing the SDKs costs more than a sample does.
     for contender in [*bench.lanework.values()][:1]:
         for sample in bench.run(
-            contender, "adapters", job | {"loops": [*bench.lanework], "repeats": repeats}
+            contender, "adapters", job | {"apis": sizes.apis, "loops": [*bench.lanework], "repeats": repeats}
         ):
             yield sample.pop("cell"), sample
 
 
 def streaming(bench: Bench, repeats: int) -> Samples:
-    job = {"lanes": bench.sizes.lanes, "deltas": bench.sizes.lane_deltas, "rate": bench.sizes.lane_rate}
-    for name, contender in [*bench.lanework.items()] * repeats:
-        yield name, bench.run(contender, "streaming", job)[0]
+    job = {"lanes": bench.sizes.lanes, "rates": bench.sizes.lane_rates, "seconds": bench.sizes.rate_seconds}
+    for bare in (True, *[False] * repeats):
+        for name, contender in bench.lanework.items():
+            for sample in bench.run(contender, "streaming", job | {"bare": bare}):
+                yield f"{name} {sample.pop('rate')}{' bare' * bare}", sample
 
 
 def breakdown(bench: Bench, repeats: int) -> Samples:
@@ -166,15 +169,15 @@ def breakdown(bench: Bench, repeats: int) -> Samples:
             yield name, sample
 
 
-# Each with its usual number of repeats. The long ones that have no peer take fewer.
+# Each with its usual number of repeats. The two longest, which have no peer, take fewer.
 WORKLOADS: dict[str, tuple[Callable[[Bench, int], Samples], int]] = {
     "loop": (loop, 5),
     "fanout": (fanout, 5),
     "reopen": (reopen, 5),
-    "long": (long_loop, 1),
+    "long": (long_loop, 3),
     "resting": (resting, 1),
     "help": (help_imports, 5),
     "adapters": (adapters, 5),
-    "streaming": (streaming, 3),
-    "breakdown": (breakdown, 3),
+    "streaming": (streaming, 5),
+    "breakdown": (breakdown, 5),
 }

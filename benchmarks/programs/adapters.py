@@ -4,15 +4,13 @@ import contextlib
 import functools
 import gc
 import itertools
+import pkgutil
 import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
-
-import anthropic
-import openai
 
 from benchmarks.programs.history import import_history
 from benchmarks.programs.loopback import WORD
@@ -26,9 +24,9 @@ Ask = Callable[[], Awaitable[str]]
 
 _KEY = "dummy"
 _APIS = {
-    "anthropic": (providers.AnthropicModel, "claude-opus-5", anthropic.AsyncAnthropic, ""),
-    "openai": (providers.OpenAIResponsesModel, "gpt-5.5", openai.AsyncOpenAI, "/v1"),
-    "openai-chat": (providers.OpenAIChatModel, "gpt-5.5", openai.AsyncOpenAI, "/v1"),
+    "anthropic": (providers.AnthropicModel, "claude-opus-5", "anthropic.AsyncAnthropic", ""),
+    "openai": (providers.OpenAIResponsesModel, "gpt-5.5", "openai.AsyncOpenAI", "/v1"),
+    "openai-chat": (providers.OpenAIChatModel, "gpt-5.5", "openai.AsyncOpenAI", "/v1"),
 }
 _files = (Path(job()["path"]).with_name(f"{number}.db") for number in itertools.count())
 
@@ -97,7 +95,8 @@ def _text_in(event: Any) -> str:
 async def ways_to_ask(
     stack: contextlib.AsyncExitStack, api: str, port: int, *, messages: int, deltas: int, helper: bool
 ) -> dict[str, Ask]:
-    model_class, model_id, client_class, suffix = _APIS[api]
+    model_class, model_id, client_name, suffix = _APIS[api]
+    client_class = pkgutil.resolve_name(client_name)
     server = {"base_url": f"http://127.0.0.1:{port}/{deltas}{suffix}", "api_key": _KEY}
     model = model_class(model_id, context_window=10**8, **server)
     lane, history = await through_lane(stack, model, messages)
@@ -141,5 +140,5 @@ JOB = job()
 command = [sys.executable, "-m", "benchmarks.programs.loopback"]
 with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as loopback:
     port = int(loopback.stdout.readline())
-    for loop, api in itertools.product(JOB["loops"], _APIS):
+    for loop, api in itertools.product(JOB["loops"], JOB["apis"]):
         run_on(loop, functools.partial(measure, loop, api, port))

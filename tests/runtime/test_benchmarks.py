@@ -1,5 +1,6 @@
 """The benchmarks run on today's engine, and the page says what the samples do."""
 
+import dataclasses
 import sys
 from xml.etree import ElementTree
 
@@ -32,7 +33,9 @@ def loop_results(folder, cells):
     return results
 
 
-def test_every_lanework_workload_runs_and_reaches_the_page(tmp_path, page):
+def test_every_lanework_workload_runs_and_reaches_the_page(tmp_path, page, monkeypatch):
+    # One SDK, since loading the other's types takes longer than all the rest.
+    monkeypatch.setattr("benchmarks.__main__.TINY", dataclasses.replace(TINY, apis=("anthropic",)))
     saved = ["--results", str(tmp_path / "results.json")]
     main(["--tiny", "--contenders", "lanework-trio-process", "--lanework-python", sys.executable, *saved])
     main(["--write-docs", str(page), *saved])
@@ -42,7 +45,11 @@ def test_every_lanework_workload_runs_and_reaches_the_page(tmp_path, page):
     assert results.values("loop", "lanework-trio-process", "turns") == [TINY.turns]
     assert results.durability("fanout", "lanework-trio-process") == "process"
     assert results.values("help", "help", "sdks") == [[]]
-    assert all(results.median("breakdown", "trio", part) > 0 for part in ("sqlite", "encoding", "driver"))
+    assert [*results.cells("streaming")] == ["trio 40 bare", "trio 100 bare", "trio 40", "trio 100"]
+    # Which parts the timer's samples fall in is chance, but together they are a turn.
+    [turn] = results.cells("breakdown")["trio"]
+    parts = [value for part, value in turn.items() if part not in ("process", "fsync", "full")]
+    assert sum(parts) == pytest.approx(turn["process"])
     text = page.read_text()
     assert text.startswith("Before.\n") and text.endswith("After.\n")
     assert "Stale." not in text and "Not measured:" not in text
