@@ -73,10 +73,11 @@ class Driver:
         if self._halted:
             return
         state, closing = self.state, self.engine.closing
-        wanted = {call.id for call in state.calls if not call.cancelled}
-        for job in self.jobs.values():
-            if not (job.finished or job.cancelled or self._wants(job, wanted)):
-                job.cancel()
+        if running := [job for job in self.jobs.values() if not (job.finished or job.cancelled)]:
+            wanted = {call.id for call in state.calls if not call.cancelled}
+            for job in running:
+                if not self._wants(job, wanted):
+                    job.cancel()
         if state.driver != self.epoch:
             if not closing:
                 self._ensure("take_up", "take_up", "", _take_up)

@@ -29,7 +29,7 @@ from lanework.lanes.requests import PartialReply
 from lanework.lanes.setup import OperationFailed
 from lanework.lanes.transitions import calls, endings, operations, turns
 from lanework.lanes.transitions.step import Step
-from lanework.providers import LaneworkError, Model, ModelInfo, UsageError
+from lanework.providers import LaneworkError, Model, ModelInfo, Usage, UsageError
 from lanework.providers.model import Closable
 
 _log = logging.getLogger("lanework")
@@ -237,19 +237,15 @@ class Engine:
         """Read whose run this is, and have the host build its context."""
 
         def read(view: View) -> RunInfo:
-            record = view.run(run_id) if run_id else None
-            info = RunInfo(
+            record, metadata = view.run(run_id) if run_id else None, view.metadata
+            return RunInfo(
                 session=session,
                 lane=lane,
                 run_id=run_id,
-                metadata=view.metadata,
-                session_metadata=view.metadata,
-                started=time.time(),
-            )
-            if record is None:
-                return info
-            return evolve(
-                info, metadata=info.metadata | record.metadata, usage=record.usage, started=record.started
+                metadata=metadata | (record.metadata if record else {}),
+                session_metadata=metadata,
+                usage=record.usage if record else Usage(),
+                started=record.started if record else time.time(),
             )
 
         info = await self.journal.read(session, read)

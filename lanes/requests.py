@@ -56,7 +56,7 @@ class Try:
         self._purpose = purpose
         self._exchange: Exchange | None = None
         self._began = 0.0
-        self._first_token: float | None = None
+        self._first_token: list[float] = []
         self._error: str | None = "cancelled"
 
     def plan(
@@ -93,9 +93,12 @@ class Try:
             **fields,
         )
 
+        # Were this to refer to the try, each turn would leave a cycle for the garbage collector.
+        first_token = self._first_token
+
         def note_delta(delta: Delta) -> None:
-            if self._first_token is None:
-                self._first_token = round(time.perf_counter() - self._began, 3)
+            if not first_token:
+                first_token.append(time.perf_counter())
             if on_delta is not None:
                 on_delta(delta)
 
@@ -133,7 +136,7 @@ class Try:
             purpose=self._purpose,
             model=reply.model if reply else self._setup.model.name,
             duration=round(time.perf_counter() - self._began, 3),
-            first_token=self._first_token,
+            first_token=round(self._first_token[0] - self._began, 3) if self._first_token else None,
             error=self._error,
         )
 

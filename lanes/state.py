@@ -32,13 +32,14 @@ from lanework.providers import RequestOptions, ThinkingLevel, Usage
 
 DrainMode = Literal["one_at_a_time", "all"]
 _Record = TypeVar("_Record")
+_new, _set = object.__new__, object.__setattr__
 
 
 def changed(record: _Record, changes: dict[str, Any]) -> _Record:
     """`attrs.evolve` for records without slots or converters, at a tenth of its cost. A turn makes twenty."""
-    copy, values = object.__new__(type(record)), record.__dict__ | changes
-    assert len(values) == len(record.__dict__), changes
-    object.__setattr__(copy, "__dict__", values)
+    copy, before = _new(record.__class__), record.__dict__
+    _set(copy, "__dict__", after := before | changes)
+    assert len(after) == len(before), changes
     return copy
 
 
@@ -206,7 +207,7 @@ class LaneState:
     @property
     def has_work(self) -> bool:
         """Whether the lane needs an owner. An idle or waiting one does not."""
-        return next_step(self) is not None or bool(runnable_calls(self))
+        return next_step(self) is not None or bool(self.calls and runnable_calls(self))
 
 
 OperationStep = Literal["request", "review", "compact", "navigate", "hold", "stop"]
@@ -226,7 +227,10 @@ def next_step(state: LaneState) -> OperationStep | None:
         return "compact"
     if not operation.replied:
         return "request"
-    return None if state.calls and state.round else "review"
+    for call in state.calls:
+        if call.task_of is None:
+            return None
+    return "review"
 
 
 def runnable_calls(state: LaneState) -> list[Call]:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 
 import attrs
 import cattrs
+from cattrs.fns import identity
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from lanework.providers.errors import UsageError
@@ -21,6 +22,7 @@ from lanework.providers.messages import AssistantMessage, Image, Message, Text, 
 MAX_JSON_DEPTH = 200
 
 _M = TypeVar("_M", bound=Message)
+_Writer = Callable[[Any], dict[str, Any]]
 
 
 def internal(default: Any) -> Any:
@@ -45,17 +47,18 @@ def _is_tagged_union(annotation: Any) -> bool:
     return all(member is NoneType or _tag(member) for member in get_args(annotation))
 
 
-def _make_converter(*, for_storage: bool) -> cattrs.Converter:
-    # Detailed validation would add to the code that every process compiles for each class that it reads.
-    converter = cattrs.Converter(
-        omit_if_default=for_storage, unstruct_collection_overrides={tuple: list}, detailed_validation=False
-    )
+def _tagged(cls: Any, write: _Writer) -> _Writer:
+    key, value = _tag(cls) or ("", "")
+    return (lambda record: {key: value, **write(record)}) if key else write
 
-    def write_record(cls: Any) -> Callable[[Any], dict[str, Any]]:
-        hidden: Any = {} if for_storage else dict.fromkeys(_internal_fields(cls), override(omit=True))
-        write = make_dict_unstructure_fn(cls, converter, _cattrs_omit_if_default=for_storage, **hidden)
-        key, value = _tag(cls) or ("", "")
-        return (lambda record: {key: value, **write(record)}) if key else write
+
+def _make_converter() -> cattrs.Converter:
+    # Detailed validation would add to the code that every process compiles for each class that it reads.
+    converter = cattrs.Converter(unstruct_collection_overrides={tuple: list}, detailed_validation=False)
+
+    def write_record(cls: Any) -> _Writer:
+        hidden: Any = dict.fromkeys(_internal_fields(cls), override(omit=True))
+        return _tagged(cls, make_dict_unstructure_fn(cls, converter, **hidden))
 
     def read_tagged(union: Any) -> Callable[[Any, Any], Any]:
         members = {tag: member for member in get_args(union) if (tag := _tag(member))}
@@ -81,12 +84,37 @@ def _make_converter(*, for_storage: bool) -> cattrs.Converter:
     return converter
 
 
-converter = _make_converter(for_storage=False)
-# The same encoding with internal fields, and without those that have their default. `converter` reads both.
-compact_converter = _make_converter(for_storage=True)
+converter = _make_converter()
 
-# Unlike `dumps`, this leaves lone surrogates as they are.
-encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+@functools.cache
+def _stored_fields(cls: Any) -> _Writer:
+    if not attrs.has(cls):
+        raise TypeError(f"A value of type {cls.__name__} is not JSON.")
+    # The encoder comes back for the records inside, which is quicker than converting them by their types.
+    as_they_are: Any = dict.fromkeys(attrs.fields_dict(cls), override(unstruct_hook=identity))
+    return _tagged(cls, make_dict_unstructure_fn(cls, converter, _cattrs_omit_if_default=True, **as_they_are))
+
+
+def _encoder() -> Callable[[Any], str]:
+    encoder = json.JSONEncoder(
+        ensure_ascii=False,
+        allow_nan=False,
+        check_circular=False,
+        separators=(",", ":"),
+        default=lambda record: _stored_fields(record.__class__)(record),
+    )
+    # `encode` sets this up anew at each call, which takes as long as encoding a small value.
+    make = getattr(json.encoder, "c_make_encoder", None)
+    if make is None:
+        return encoder.encode
+    chunks = make(None, encoder.default, json.encoder.encode_basestring, None, ":", ",", False, False, False)
+    return lambda data: "".join(chunks(data, 0))
+
+
+# Records come out as they are stored: with internal fields, and without those that have their default.
+# `converter` reads that too. Unlike `dumps`, this leaves lone surrogates as they are.
+encode_json = _encoder()
 
 
 def to_json(record: Any) -> Any:

@@ -67,7 +67,8 @@ class Step:
         self.update(revision=self.state.revision + 1, **changes)
 
     def update_operation(self, **changes: Any) -> None:
-        self.update(operation=changed(self.operation, changes))
+        state = self.state
+        self.edit.put_lane(self.lane, changed(state, {"operation": changed(state.operation, changes)}))
 
     def update_call(self, call: Call, **changes: Any) -> Call:
         call = changed(call, changes)
@@ -97,8 +98,9 @@ class Step:
         )
 
     def emit(self, event: type[events.Event], /, run: str | None = None, **fields: Any) -> None:
-        operation = self.state.operation
-        self.edit.add_event(event, self.lane, run or (operation.id if operation else None), fields)
+        if run is None and (operation := self.state.operation) is not None:
+            run = operation.id
+        self.edit.add_event(event, self.lane, run, fields)
 
     def announce(
         self, event: type[events.RunStart | events.RunResume | events.RunAbort], **fields: Any
@@ -113,7 +115,7 @@ class Step:
         message = entry.message if isinstance(entry, MessageEntry) else None
         replies = state.replies + (isinstance(message, AssistantMessage) and not message.is_fragment)
         entry = self.edit.add_entry(entry, parent_id=state.tip, replies=replies)
-        self.update(tip=entry.id, replies=replies)
+        self.edit.put_lane(self.lane, changed(state, {"tip": entry.id, "replies": replies}))
         self.emit(events.EntryAdded, entry=entry)
         return entry
 

@@ -12,7 +12,6 @@ from lanework.lanes.state import Call, DrainMode, Run, changed
 from lanework.lanes.transitions import calls, endings, queues
 from lanework.lanes.transitions.step import Step
 from lanework.providers import AssistantMessage, Message, ToolCall, Usage, UserMessage
-from lanework.providers.encoding import compact_converter
 
 MAX_CORRECTIONS = 2
 
@@ -91,7 +90,7 @@ def fall_back(step: Step, spent: Spent, failure: Failure, model: str) -> None:
 def save_partial(step: Step, partial: AssistantMessage | None) -> None:
     run = step.state.operation
     if partial is not None and isinstance(run, Run) and not run.replied:
-        step.edit.put_value(f"partial/{step.lane}", compact_converter.unstructure(partial))
+        step.edit.put_value(f"partial/{step.lane}", partial)
         step.update_operation(has_partial=True)
 
 

@@ -19,10 +19,10 @@ def check_database(database: Database) -> list[str]:
     with database.snapshot() as db:
         try:
             # The rows of a broken file cannot be trusted, and would only add noise.
-            broken = [f"The file is corrupt: {line}." for line in database.physical_problems(db)]
+            broken = [f"The database is corrupt: {line}." for line in database.physical_problems(db)]
             problems.extend(broken or _check_contents(db))
         except database.damage as error:
-            problems.append(f"The file is corrupt: {error}.")
+            problems.append(f"The database is corrupt: {str(error).splitlines()[0]}.")
     return problems
 
 

@@ -9,7 +9,7 @@ import attrs
 from lanework.lanes.entries import Entry, MessageEntry
 from lanework.lanes.events import EVENT_TYPES, EntryAdded, Event, MessageEnd, ToolEnd
 from lanework.lanes.journal import EventParts
-from lanework.providers.encoding import as_utf8, compact_converter, converter
+from lanework.providers.encoding import converter, dumps
 from lanework.runtime.store.backend import Damaged
 
 _T = TypeVar("_T")
@@ -21,16 +21,7 @@ _DEFAULTS = {
 }
 _NO_HEADER: dict[str, Any] = {"session": "", "lane": None, "run": None, "time": 0.0, "seq": None}
 
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=compact_converter.unstructure
-).encode
-
 ENTRY_COLUMNS = "session, seq, parent_session, parent_seq, time, body"
-
-
-def dump(data: Any) -> str:
-    """Return JSON for data that may hold records."""
-    return as_utf8(_encode(data))
 
 
 def load(text: str) -> Any:
@@ -80,20 +71,22 @@ def encode_events(events: list[EventParts], entries: list[Entry]) -> str:
     numbers = {}
     for entry in entries:
         numbers[id(entry)] = numbers[id(getattr(entry, "message", entry))] = entry.seq
-    encoded, last_lane, last_run = [], None, None
+    encoded: list[Any] = []
+    last_lane = last_run = None
     for kind, lane, run, given in events:
         fields: dict[str, Any] = {}
-        if (name := _ENTRY_FIELDS.get(kind)) is not None:
-            fields = {} if given[name] is None else {name: numbers[id(given[name])]}
-        elif given:
-            defaults = _DEFAULTS[kind]
-            fields = {key: value for key, value in given.items() if value != defaults[key]}
+        for name, value in given.items():
+            if name == _ENTRY_FIELDS.get(kind):
+                if value is not None:
+                    fields[name] = numbers[id(value)]
+            elif (default := _DEFAULTS[kind][name]) is attrs.NOTHING or value != default:
+                fields[name] = value
         if lane != last_lane:
             last_lane = fields["lane"] = lane
         if run != last_run:
             last_run = fields["run"] = run
-        encoded.append([kind.type, fields] if fields else [kind.type])
-    return dump(encoded)
+        encoded.append((kind.type, fields) if fields else (kind.type,))
+    return dumps(encoded)
 
 
 def decode_events(

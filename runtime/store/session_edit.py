@@ -12,9 +12,10 @@ from lanework.lanes.events import Event
 from lanework.lanes.journal import Commit, E, EventParts
 from lanework.lanes.records import IN_QUEUE, Input, RunRecord
 from lanework.lanes.state import LaneState, changed
+from lanework.providers.encoding import dumps
 from lanework.runtime.store import codec
 from lanework.runtime.store.backend import Writer
-from lanework.runtime.store.codec import dump, parse_entry_id
+from lanework.runtime.store.codec import parse_entry_id
 from lanework.runtime.store.session_view import SessionView, key_range
 
 _EVENTS_PER_ROW = 256
@@ -30,6 +31,8 @@ class Known:
     tenure: int
     event_seq: int
     lanes: dict[str, LaneState]
+    # Session-wide values that are not set. Every tool call asks for one of them.
+    unset: frozenset[str]
 
 
 class SessionEdit(SessionView):
@@ -45,8 +48,9 @@ class SessionEdit(SessionView):
         self._unheard = (
             (known.event_seq, self.row.event_seq - known.event_seq) if known and self.is_mine else (0, 0)
         )
+        self._unset: frozenset[str] = frozenset()
         if known is not None and self._in_step:
-            self._lanes = dict(known.lanes)
+            self._lanes, self._unset = dict(known.lanes), known.unset
         self._before: dict[str, LaneState | None] = {}
         self._entries: list[Entry] = []
         self._events: list[EventParts] = []
@@ -76,7 +80,7 @@ class SessionEdit(SessionView):
         return codec.entry_id(self.row.key, self.row.entry_seq + 1)
 
     def add_entry(self, entry: E, *, parent_id: str | None, replies: int, time: float | None = None) -> E:
-        body, seq = dump(entry), self.row.entry_seq + 1
+        body, seq = dumps(entry), self.row.entry_seq + 1
         keeps_from = None
         if isinstance(entry, CompactionEntry):
             keeps_from = (parse_entry_id(entry.first_kept_id) or (0, seq))[1]
@@ -116,7 +120,7 @@ class SessionEdit(SessionView):
             item.status,
             item.kind,
             item.seq,
-            dump(item),
+            dumps(item),
         )
 
     def put_run(self, record: RunRecord) -> None:
@@ -126,10 +130,17 @@ class SessionEdit(SessionView):
             record.id,
             record.started,
             record.status,
-            dump(record),
+            dumps(record),
         )
 
+    def value(self, key: str) -> Any:
+        value = None if key in self._unset else super().value(key)
+        if value is None and "/" not in key:
+            self._unset |= {key}
+        return value
+
     def put_value(self, key: str, value: Any) -> None:
+        self._unset -= {key}
         if value is None:
             self._write("DELETE FROM session_values WHERE session = ? AND key = ?", key)
         else:
@@ -137,7 +148,7 @@ class SessionEdit(SessionView):
                 "INSERT INTO session_values (session, key, value) VALUES (?, ?, ?)"
                 " ON CONFLICT (session, key) DO UPDATE SET value = excluded.value",
                 key,
-                dump(value),
+                dumps(value),
             )
 
     def drop_values(self, prefix: str) -> None:
@@ -146,7 +157,7 @@ class SessionEdit(SessionView):
         )
 
     def put_metadata(self, metadata: dict[str, Any]) -> None:
-        self._write("UPDATE sessions SET metadata = ?2 WHERE key = ?1", dump(metadata))
+        self._write("UPDATE sessions SET metadata = ?2 WHERE key = ?1", dumps(metadata))
 
     def _write(self, sql: str, *parameters: Any) -> None:
         self._dirty = True
@@ -181,7 +192,9 @@ class SessionEdit(SessionView):
             )
         known = None
         if self.is_mine:
-            known = Known(row.key, row.version, row.epoch, self.db.tenure, row.event_seq, self._lanes)
+            known = Known(
+                row.key, row.version, row.epoch, self.db.tenure, row.event_seq, self._lanes, self._unset
+            )
         if not (self._dirty or outside):
             return None, known
         commit = Commit(
@@ -209,7 +222,9 @@ class SessionEdit(SessionView):
                 continue
             if before is not None and (before.has_work, before.wake_at) == indexed:
                 # Leaving the indexed columns alone spares a page of each index.
-                self._write("UPDATE lanes SET state = ?3 WHERE session = ?1 AND name = ?2", name, dump(state))
+                self._write(
+                    "UPDATE lanes SET state = ?3 WHERE session = ?1 AND name = ?2", name, dumps(state)
+                )
             else:
                 self._write(
                     "INSERT INTO lanes (session, name, has_work, wake_at, state) VALUES (?, ?, ?, ?, ?)"
@@ -218,7 +233,7 @@ class SessionEdit(SessionView):
                     name,
                     int(indexed[0]),
                     indexed[1],
-                    dump(state),
+                    dumps(state),
                 )
 
     def _write_events(self) -> None:

@@ -199,12 +199,12 @@ async def test_an_overwritten_page_is_reported(filled, table):
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
     problems = await problems_of(filled)
-    assert problems and all(problem.startswith("The file is corrupt: ") for problem in problems)
+    assert problems and all(problem.startswith("The database is corrupt: ") for problem in problems)
 
 
 async def test_text_that_is_not_utf8_is_reported(filled):
     damage(filled, entry(5, "body = CAST(x'ff' AS TEXT)"))
-    assert (await problems_of(filled))[0].startswith("The file is corrupt: ")
+    assert (await problems_of(filled))[0].startswith("The database is corrupt: ")
 
 
 async def test_what_navigation_forks_and_deletion_leave_is_sound(filled):

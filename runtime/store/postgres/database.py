@@ -14,12 +14,17 @@ from lanework.runtime.store.postgres.connection import PostgresConnection
 from lanework.runtime.store.postgres.server import Server, Unusable
 from lanework.runtime.store.postgres.url import Url
 from lanework.runtime.store.postgres.writer import PostgresWriter
-from lanework.runtime.store.sqlite.connection import transaction
+from lanework.runtime.store.sqlite.connection import Transaction
 from lanework.runtime.store.sqlite.database import SqliteDatabase
 
 
 class PostgresDatabase:
-    damage: tuple[type[Exception], ...] = (errors.DataCorrupted, errors.IndexCorrupted)
+    damage: tuple[type[Exception], ...] = (
+        errors.DataCorrupted,
+        errors.IndexCorrupted,
+        errors.UndefinedTable,
+        errors.UndefinedColumn,
+    )
 
     def __init__(self, url: Url, *, durability: Durability, busy_timeout: float) -> None:
         self.name = url.shown
@@ -66,7 +71,7 @@ class PostgresDatabase:
     def copy_to_file(self, path: str) -> None:
         file = SqliteDatabase(path, durability="full", busy_timeout=0).writer
         with self.snapshot() as db, contextlib.closing(file):
-            with transaction(file.raw, "IMMEDIATE"):
+            with Transaction(file.raw):
                 copy_everything(db, file)
             # Only the file itself is kept, so a failure to move the log into it must not pass unseen.
             file.rows("PRAGMA wal_checkpoint(TRUNCATE)")

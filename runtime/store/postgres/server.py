@@ -107,6 +107,10 @@ class Server:
                 cause = f"is corrupt ({said}). Restore it from a backup"
             case errors.InsufficientPrivilege():
                 cause = f"cannot be used by this user: {said}"
+            case psycopg.Error() if error.pgconn is not None and error.pgconn.needs_password:
+                cause = "needs a password. Put it in the URL, in PGPASSWORD or in ~/.pgpass"
+            case psycopg.Error() if "FATAL: " in said:
+                cause = f"refused the connection: {said.rpartition('FATAL: ')[2]}"
             case psycopg.Error() if is_disconnection(error):
                 cause = f"cannot be reached: {said}"
             case _:

@@ -58,13 +58,13 @@ class SqliteConnection:
         return FtsIndex(self)
 
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
-        return self.raw.execute(sql, parameters).fetchall()
+        return (self._raw or self.raw).execute(sql, parameters).fetchall()
 
     def stream(self, sql: str, *parameters: Any) -> Iterator[Any]:
         return self.raw.execute(sql, parameters)
 
     def write(self, sql: str, *parameters: Any) -> None:
-        self.raw.execute(sql, parameters)
+        (self._raw or self.raw).execute(sql, parameters)
 
     def session_row(self, session: str) -> Sequence[Any] | None:
         rows = self.rows(_SESSION_ROW, session)
@@ -100,10 +100,11 @@ class SqliteConnection:
             return {session: row for session in sessions if (row := self.session_row(session))}
 
     def run(self, batch: Sequence[Task], probe: Probe | None) -> None:
+        shares_writes = self._writes and len(batch) > 1
         try:
-            with transaction(self.raw, "IMMEDIATE" if self._writes else ""):
+            with Transaction(self.raw, "BEGIN IMMEDIATE" if self._writes else "BEGIN") as db:
                 for task in batch:
-                    self._run_task(task, shares_writes=self._writes and len(batch) > 1)
+                    self._run_task(db, task, shares_writes=shares_writes)
                 if probe is not None:
                     probe("before")
         except apsw.BusyError as error:
@@ -111,8 +112,7 @@ class SqliteConnection:
         if probe is not None:
             probe("after")
 
-    def _run_task(self, task: Task, *, shares_writes: bool) -> None:
-        db = self.raw
+    def _run_task(self, db: apsw.Connection, task: Task, *, shares_writes: bool) -> None:
         if shares_writes:
             db.execute("SAVEPOINT task")
         try:
@@ -148,16 +148,22 @@ def close_quietly(db: apsw.Connection) -> None:
         db.close(force=True)
 
 
-@contextlib.contextmanager
-def transaction(db: apsw.Connection, mode: str) -> Iterator[None]:
-    db.execute(f"BEGIN {mode}")
-    try:
-        yield
-        db.execute("COMMIT")
-    finally:
-        if db.in_transaction:
-            with contextlib.suppress(apsw.Error):
-                db.execute("ROLLBACK")
+class Transaction:
+    def __init__(self, db: apsw.Connection, begin: str = "BEGIN IMMEDIATE") -> None:
+        self._db = db
+        db.execute(begin)
+
+    def __enter__(self) -> apsw.Connection:
+        return self._db
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self._db.execute("COMMIT")
+        finally:
+            if self._db.in_transaction:
+                with contextlib.suppress(apsw.Error):
+                    self._db.execute("ROLLBACK")
 
 
 @contextlib.contextmanager

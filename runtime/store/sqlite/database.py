@@ -11,7 +11,7 @@ import apsw
 from lanework.lanes.errors import StorageError
 from lanework.runtime.store.backend import Connection, Damaged, Durability, no_database
 from lanework.runtime.store.sqlite import schema
-from lanework.runtime.store.sqlite.connection import SqliteConnection, close_quietly, transaction
+from lanework.runtime.store.sqlite.connection import SqliteConnection, Transaction, close_quietly
 from lanework.runtime.store.sqlite.owners import Owners
 
 MEMORY = ":memory:"
@@ -181,7 +181,7 @@ class SqliteDatabase:
         db.pragma("journal_size_limit", 8 * 2**20)
         db.pragma("temp_store", "memory")
         if version < len(schema.MIGRATIONS):
-            with transaction(db, "IMMEDIATE"):
+            with Transaction(db):
                 for migration in schema.MIGRATIONS[self._format(db) :]:
                     db.execute(migration).fetchall()
                 db.pragma("application_id", schema.APPLICATION_ID)
