@@ -1,5 +1,6 @@
 """Exit statuses, and the error that ends a command with one or two lines."""
 
+import re
 from typing import IO, Any
 
 import click
@@ -12,6 +13,9 @@ WRONG_USAGE = 2
 WAITING = 3
 INTERRUPTED = 130
 
+# A database's URL in the wrong place comes back in a message, as an unknown command, session or file.
+_PASSWORDS = re.compile(r"(postgres[\w+]*:/+[^\s:/]*:)\S*(?=@)|([?&]\w*password=)[^\s&]*")
+
 
 class CommandError(click.ClickException):
     """An expected error: its cause and, where the cause does not say it, the next step."""
@@ -22,6 +26,7 @@ class CommandError(click.ClickException):
         self.exit_code = status  # type: ignore[misc]
 
     def show(self, file: IO[Any] | None = None) -> None:
-        click.echo(f"Error: {one_line(self.message)}", file, err=True)
+        cause = _PASSWORDS.sub(r"\1\2...", self.message)
+        click.echo(f"Error: {one_line(cause)}", file, err=True)
         if self.next_step:
             click.echo(self.next_step, file, err=True)

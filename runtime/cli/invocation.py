@@ -21,7 +21,7 @@ from attrs import Factory, define
 
 from lanework.hooks import RunInfo
 from lanework.lanes import Event, events
-from lanework.runtime import Agent, Lane, Runtime, Session, SessionNotFound, open_runtime
+from lanework.runtime import Agent, Lane, Runtime, Session, SessionNotFound, StorageError, open_runtime
 from lanework.runtime.cli.agents import Context, load_agents
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 from lanework.runtime.cli.logs import showing_warnings
@@ -29,6 +29,7 @@ from lanework.runtime.cli.options import DEFAULT_DB, shared_options, take_shared
 from lanework.runtime.cli.output import Line, Output, reserved_stdout
 from lanework.runtime.cli.running import Signalled, run_until_signalled, short_errors
 from lanework.runtime.cli.text import one_line, shell_word
+from lanework.runtime.store.postgres.url import is_url, without_password
 
 _Function = Callable[..., Awaitable[int | None]]
 
@@ -46,20 +47,20 @@ class Invocation:
     farewell: str = "Interrupted."
 
     @property
-    def db(self) -> str:
+    def database(self) -> str:
+        """What to open. It may hold a password, so print `db` instead."""
         return self.given.get("db", os.environ.get("LANEWORK_DB") or DEFAULT_DB)
+
+    @property
+    def db(self) -> str:
+        """The database as it is shown: a path as it was typed, or a URL without its password."""
+        return without_password(self.database) if is_url(self.database) else self.database
 
     @contextlib.asynccontextmanager
     async def open(
         self, *, create: bool = False, listener: Callable[[Event], object] | None = None, **options: Any
     ) -> AsyncIterator[Runtime]:
         """Open the database with this call's agents. `options` are those of `open_runtime`."""
-        path = os.path.expanduser(self.db)
-        if not create and (not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path))):
-            raise CommandError(
-                f"There is no database at {self.db}.",
-                "Name one with --db or LANEWORK_DB, or start one with: lanework run",
-            )
         listeners = [self._warn, listener] if listener else [self._warn]
 
         async def context(run: RunInfo) -> Any:
@@ -68,8 +69,17 @@ class Invocation:
             return await built if inspect.isawaitable(built) else built
 
         options |= {"context": context} if any(self.contexts.values()) else {}
-        async with open_runtime(self.db, *self.agents, listeners=listeners, **options) as runtime:
-            yield runtime
+        opening = open_runtime(self.database, *self.agents, create=create, listeners=listeners, **options)
+        try:
+            async with opening as runtime:
+                yield runtime
+        except StorageError as error:
+            if not str(error).startswith("There is no database"):
+                raise
+            raise CommandError(
+                f"There is no database at {self.db}.",
+                "Name one with --db or LANEWORK_DB, or start one with: lanework run",
+            ) from None
 
     async def _context_for(self, runtime: Runtime, run: RunInfo) -> Context | None:
         """A sub-agent that no --agent names gets the context of the agent that it works for."""
@@ -103,7 +113,7 @@ class Invocation:
         options = list(flags)
         for key, value in [*[("agent", spec) for spec in self.specs], *self.given.items()]:
             if key == "db" or drives:
-                options += [f"--{key}", value]
+                options += [f"--{key}", self.db if key == "db" else value]
         options += [] if lane == "main" else ["--lane", lane]
         dashed = any(word.startswith("-") for word in words)
         arguments = [*options, "--", *words] if dashed else [*words, *options]

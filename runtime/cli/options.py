@@ -24,7 +24,11 @@ def shared_options(*, show_agent: bool) -> list[click.Parameter]:
         "--replay": ("FILE", "Take the replies from a recording, and ask no model."),
     }
     return [
-        click.Option(["--db"], metavar="FILE", help=f"The database. [default: LANEWORK_DB or {DEFAULT_DB}]"),
+        click.Option(
+            ["--db"],
+            metavar="FILE|URL",
+            help=f"A SQLite file or a postgresql:// URL. [default: LANEWORK_DB or {DEFAULT_DB}]",
+        ),
         *[
             click.Option(
                 [name], metavar=metavar, help=text, hidden=not show_agent, multiple=name == "--agent"
@@ -46,7 +50,7 @@ def take_shared(arguments: dict[str, Any]) -> tuple[tuple[str, ...], dict[str, s
         if (value := before.get(name) if after is None else after) is not None:
             given[name] = value
     if given.get("db") == "":
-        raise click.UsageError("--db is empty. Name a file.")
+        raise click.UsageError("--db is empty. Name a file or a postgresql:// URL.")
     if "record" in given and "replay" in given:
         raise click.UsageError("Give --record or --replay, not both.")
     return arguments.pop("agent") or before.get("agent") or (), given

@@ -73,9 +73,9 @@ async def replay_session(
 ) -> ReplayReport:
     """Play a stored lane's inputs and replies to `agent`, in memory, and report what it does differently.
 
-    `source` is a runtime or a database's path, and is only read. No model is asked. With `tools="live"`
-    the tools really run, and what a person approved then is approved again. `context` is as for
-    `open_runtime`.
+    `source` is a runtime or a database's path or URL, and is only read. No model is asked. With
+    `tools="live"` the tools really run, and what a person approved then is approved again. `context` is
+    as for `open_runtime`.
     """
     if tools not in ("recorded", "live"):
         raise UsageError(f'tools must be "recorded" or "live", not {tools!r:.80}.')
@@ -83,15 +83,9 @@ async def replay_session(
         raise UsageError(f"Expected an Agent, not {agent!r:.80}.")
     if isinstance(source, Runtime):
         stored = await read_lane(source, session, lane)
-    elif (
-        isinstance(source, str | os.PathLike)
-        and os.path.isfile(path := os.path.expanduser(source))
-        and os.path.getsize(path)
-    ):
-        async with open_runtime(source) as runtime:
-            stored = await read_lane(runtime, session, lane)
     else:
-        raise UsageError(f"There is no database at {source}.")
+        async with open_runtime(source, create=False) as runtime:
+            stored = await read_lane(runtime, session, lane)
     if not stored.turns:
         raise UsageError(f"The lane {lane!r} of the session {session!r} has no reply to replay.")
     rerun = Rerun(stored, agent, live=tools == "live")

@@ -9,7 +9,7 @@ _SHOWN = 100
 @command()
 @json_option
 async def check(call: Invocation, as_json: bool) -> int:
-    """Verify the file, and each session's tree, queues, calls, runs and events.
+    """Verify the database, and each session's tree, queues, calls, runs and events.
 
     It repairs nothing, and runs in other processes go on meanwhile. The status is 1 if anything is wrong.
     """

@@ -54,7 +54,7 @@ async def experiment(
     _check_outputs([html_path, csv_path], in_use)
     call.farewell = "Interrupted. The same command goes on from here."
     with _progress_bar(call) as progress:
-        report = await run_experiment(defined, call.db, progress=progress, **options)
+        report = await run_experiment(defined, call.database, progress=progress, **options)
     if as_json:
         call.out.document(report.to_json() + "\n")
     else:

@@ -10,6 +10,7 @@ from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import json_option, lane_option
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.text import counted, encodable, one_line
+from lanework.runtime.store.postgres.url import is_url
 from lanework.runtime.transfer import InvalidSessionFile, export_session, import_pi
 
 _Format = Literal["pi", "markdown", "html"]
@@ -73,7 +74,7 @@ async def export(
     target = None if output is None or output == "-" else Path(os.path.expanduser(output))
     async with call.open() as runtime:
         if target is not None and target.is_file():
-            if target.samefile(os.path.expanduser(call.db)):
+            if not is_url(call.db) and target.samefile(os.path.expanduser(call.db)):
                 raise CommandError(f"{output} is the database itself.", "Name another file.")
             if not force:
                 raise CommandError(f"{output} already exists.", "Name another file, or give --force.")

@@ -4,11 +4,12 @@ import sys
 import click
 
 from lanework.runtime import LaneBusy, SessionBusy
-from lanework.runtime.cli.errors import COMPLETED, FAILED, CommandError
+from lanework.runtime.cli.errors import COMPLETED, FAILED, WRONG_USAGE, CommandError
 from lanework.runtime.cli.inputs import read_line
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import lane_option
 from lanework.runtime.cli.text import counted
+from lanework.runtime.store.postgres.url import is_url
 
 
 @command(agent="required")
@@ -37,7 +38,9 @@ async def compact(call: Invocation, session_id: str, instructions: str | None, l
 @command()
 @click.argument("target", metavar="FILE")
 async def backup(call: Invocation, target: str) -> None:
-    """Copy the database to the new FILE. Runs in other processes go on meanwhile."""
+    """Copy the database to the new SQLite file FILE. Runs in other processes go on meanwhile."""
+    if is_url(target):
+        raise CommandError("A backup is a file.", "To fill a server, use: lanework copy", status=WRONG_USAGE)
     async with call.open() as runtime:
         await runtime.backup(target)
     call.out.say(f"Backed up {call.db} to {target} ({_size(target):,} bytes).")
@@ -63,7 +66,8 @@ async def delete(call: Invocation, session_ids: tuple[str, ...], yes: bool) -> i
         for session_id in ids:
             await runtime.delete_session(session_id)
         await runtime.vacuum()
-    call.out.say(f"Deleted {counted(len(ids), 'session')}; freed {max(0, before - _size(call.db)):,} bytes.")
+    freed = "" if is_url(call.db) else f"; freed {max(0, before - _size(call.db)):,} bytes"
+    call.out.say(f"Deleted {counted(len(ids), 'session')}{freed}.")
     return COMPLETED
 
 

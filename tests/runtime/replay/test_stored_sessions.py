@@ -15,7 +15,16 @@ from lanework.hooks import (
     before_tool,
 )
 from lanework.providers import AssistantMessage, ModelError, ScriptedModel, ScriptedReply, ToolCall
-from lanework.runtime import Agent, RunFailed, SessionNotFound, ToolContext, UsageError, open_runtime, tool
+from lanework.runtime import (
+    Agent,
+    RunFailed,
+    SessionNotFound,
+    StorageError,
+    ToolContext,
+    UsageError,
+    open_runtime,
+    tool,
+)
 from lanework.runtime.replay import ScriptedUser, replay_session
 from lanework.runtime.transfer import import_pi
 from tests.support import both_loops, open_lane
@@ -309,7 +318,7 @@ async def test_an_imported_session_replays(db, tmp_path):
 
 
 async def test_nothing_to_replay_is_an_error_and_not_a_pass(db):
-    with pytest.raises(UsageError, match="There is no database"):
+    with pytest.raises(StorageError, match="There is no database"):
         await replay_session(db, "s", Shop().agent)
     assert not db.exists()
     async with open_lane(db, Shop().agent):
