@@ -48,7 +48,8 @@ async def crash_sweep(
         only: Try just this point, or this pair of points, as a report names them.
         check: Given a runtime when the script has finished. What it raises is reported.
         after_crash: The same between a crash and the recovery, with a runtime that has no agents.
-        database: Returns a new, empty database for each trial. By default, a temporary file.
+        database: Returns a new, empty database for each trial: a path, or a PostgreSQL URL with a new
+            `schema=`. By default, a temporary file.
         runtime_options: For `open_runtime`.
         timeout: Real seconds after which one run of the script counts as stuck.
     """

@@ -1,15 +1,36 @@
 """Puts a scenario, its world and the promises together."""
 
 import os
+import random
+
+import pytest
 
 from tests.durability.promises import Promises
 from tests.durability.scenarios import SCENARIOS
 from tests.durability.world import World
+from tests.support.postgres import connect, schema_of
 
 LONG = os.environ.get("LANEWORK_LONG") == "1"
 SEED = int(os.environ.get("LANEWORK_SEED", "0"))
 # Generous, since it only bounds a test that has already failed.
 TIMEOUT = 30
+
+
+def on_postgres(count):
+    """The scenarios to run on PostgreSQL too: all of them, or by default a seeded few."""
+    return list(SCENARIOS) if LONG else random.Random(f"postgres {SEED}").sample(list(SCENARIOS), count)
+
+
+def case(store, *values):
+    return pytest.param(store, *values, marks=[pytest.mark.servers] if store == "postgres" else [])
+
+
+def new_schemas(server):
+    """Yield new URLs, and drop each schema when the next is asked for: a long sweep makes thousands."""
+    while True:
+        yield (url := server.fresh_url(application_name="sweep"))
+        with connect(url) as connection:
+            connection.execute(f"DROP SCHEMA IF EXISTS {schema_of(url)} CASCADE")
 
 
 class Subject:

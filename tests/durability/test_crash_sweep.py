@@ -1,6 +1,6 @@
 """Every scenario, crashed in this process. A seeded sample by default; LANEWORK_SEED picks another.
 
-LANEWORK_LONG=1 pytest -n 2 tests/durability    every point three ways, and over 10,000 crashes in all
+LANEWORK_LONG=1 pytest -n 2 tests/durability    every point three ways, and over 10,000 crashes a store
 """
 
 import functools
@@ -12,7 +12,7 @@ import trio.testing
 
 from lanework.runtime.testing import assert_crash_safe
 from tests.durability.scenarios import SCENARIOS
-from tests.durability.sweeping import LONG, SEED, Subject
+from tests.durability.sweeping import LONG, SEED, Subject, case, new_schemas, on_postgres
 
 # Under a mock clock the store runs without threads, so that every change has a commit of its own.
 WAYS = {
@@ -22,11 +22,12 @@ WAYS = {
 }
 if LONG:
     pytestmark = pytest.mark.timeout(0)
-    CASES = [(name, way) for name in SCENARIOS for way in WAYS]
+    CASES = POSTGRES_CASES = [(name, way) for name in SCENARIOS for way in WAYS]
     # A scenario has over 40 points of its own on average, and pairs make up the rest.
     EXTENT = {"twice": math.ceil(10_000 / len(CASES)) - 40}
 else:
     CASES = [(name, [*WAYS][(number + SEED) % len(WAYS)]) for number, name in enumerate(SCENARIOS)]
+    POSTGRES_CASES = list(zip(on_postgres(len(WAYS)), WAYS, strict=True))
     EXTENT = {"sample": 7, "twice": 2}
 
 
@@ -43,8 +44,12 @@ def sweep(name, way, **extent):
     return WAYS[way](main)
 
 
-@pytest.mark.parametrize(("name", "way"), CASES)
-def test_the_promises_hold_across_crashes(name, way, tally):
-    crashes = sweep(name, way, **EXTENT)
+@pytest.mark.parametrize(
+    ("store", "name", "way"),
+    [*(case("sqlite", *each) for each in CASES), *(case("postgres", *each) for each in POSTGRES_CASES)],
+)
+def test_the_promises_hold_across_crashes(store, name, way, tally, request):
+    database = new_schemas(request.getfixturevalue("postgres")).__next__ if store == "postgres" else None
+    crashes = sweep(name, way, database=database, **EXTENT)
     assert crashes > EXTENT["twice"]
-    tally("crash points", crashes)
+    tally(f"crash points on {store}", crashes)

@@ -1,7 +1,7 @@
 """The same scenarios and promises, in a child process that SIGKILL ends.
 
 Half of the kills come exactly at a crash point. The others come a moment after one, which puts them
-wherever the process then is: inside SQLite's writes, too. One trial in four kills the recovery as well.
+wherever the process then is: inside the store's writes, too. One trial in four kills the recovery as well.
 """
 
 import itertools
@@ -17,8 +17,9 @@ from lanework.runtime import open_runtime
 from lanework.runtime.testing.life import Life
 from lanework.runtime.testing.wrapping import with_crash_points
 from tests.durability.scenarios import SCENARIOS
-from tests.durability.sweeping import LONG, SEED, TIMEOUT, Subject
+from tests.durability.sweeping import LONG, SEED, TIMEOUT, Subject, case, new_schemas, on_postgres
 from tests.support import die, run_until_killed
+from tests.support.postgres import until_disconnected
 
 KILLS = math.ceil(1000 / len(SCENARIOS)) if LONG else 3
 NAMES = list(SCENARIOS) if LONG else random.Random(SEED).sample(list(SCENARIOS), 4)
@@ -64,10 +65,20 @@ async def finish(subject, db):
     return len(life.points)
 
 
-@pytest.mark.parametrize("name", NAMES)
-async def test_the_promises_hold_across_real_kills(name, tmp_path, tally):
+@pytest.fixture
+def databases(store, request, tmp_path):
+    if store == "postgres":
+        return new_schemas(request.getfixturevalue("postgres"))
+    return (tmp_path / f"{number}.db" for number in itertools.count())
+
+
+@pytest.mark.parametrize(
+    ("store", "name"),
+    [*(case("sqlite", name) for name in NAMES), *(case("postgres", name) for name in on_postgres(2))],
+)
+async def test_the_promises_hold_across_real_kills(store, name, databases, tmp_path, tally):
     subject, chance, notes = Subject(name), random.Random(f"{SEED} {name}"), tmp_path / "notes"
-    world, databases = subject.world, (tmp_path / f"{number}.db" for number in itertools.count())
+    world = subject.world
     points = await finish(subject, next(databases))
     usual, kills = Counter(world.effects()), 0
     while kills < KILLS:
@@ -75,8 +86,10 @@ async def test_the_promises_hold_across_real_kills(name, tmp_path, tally):
         db = next(databases)
         for span in (points, 12)[: chance.choice([1, 1, 1, 2])]:
             number, delay = chance.randrange(span), chance.choice([0, chance.uniform(0.0001, 0.003)])
-            print(f"{db.name}: a kill {delay:.4f} seconds after point {number}")
+            print(f"Kill {kills + 1}: {delay:.4f} seconds after point {number}")
             await run_until_killed(live_and_die, name, db, notes, world.notes, number, delay)
+            if store == "postgres":
+                await until_disconnected(db, "sweep")
             world.load(notes)
             # A kill after the runtime has closed proves nothing, so it is not counted.
             kills += world.notes[-1:] != [("finished",)]
@@ -85,4 +98,4 @@ async def test_the_promises_hold_across_real_kills(name, tmp_path, tally):
                 await subject.promises.after_crash(runtime)
         await finish(subject, db)
         assert not Counter(world.effects()) - usual, "an effect was repeated"
-    tally("real SIGKILLs", kills)
+    tally(f"real SIGKILLs on {store}", kills)

@@ -24,6 +24,7 @@ import uuid
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import anyio
 import pytest
 
 PASSWORD = "never-show-this-7f3a9c"
@@ -69,6 +70,14 @@ def connect(url):
 
     bare = urlsplit(url)._replace(query="").geturl()
     return psycopg.connect(bare, autocommit=True, options=f'-c search_path="{schema_of(url)}"')
+
+
+async def until_disconnected(url, application_name):
+    """Wait for the server to notice that a process has died, and to finish the commit that it sent last."""
+    query = "SELECT FROM pg_stat_activity WHERE application_name = %s"
+    with connect(url) as connection:
+        while connection.execute(query, [application_name]).rowcount:
+            await anyio.sleep(0.002)
 
 
 def _free_port():

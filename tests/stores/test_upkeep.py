@@ -7,14 +7,23 @@ import pytest
 
 from lanework.runtime import StorageError, UsageError, open_runtime
 from tests.lanes.queues.desk import Desk, heard, open_session, queued, said
+from tests.stores.tables import is_postgres, only_postgres, only_sqlite, sql
 from tests.support import both_loops, die, open_lane, run_until_killed, say_hello
 
 
-@pytest.mark.parametrize("in_memory", [False, True], ids=["file", "memory"])
 @both_loops
-async def test_a_backup_taken_during_a_run_resumes_as_after_a_crash(db, tmp_path, in_memory):
-    desk, copy = Desk(), tmp_path / "copy.db"
-    async with open_session(":memory:" if in_memory else db, desk.agent) as (runtime, _, lane):
+async def test_a_backup_taken_during_a_run_resumes_as_after_a_crash(db, tmp_path):
+    await back_up_during_a_run(db, tmp_path / "copy.db")
+
+
+@both_loops
+async def test_a_database_in_memory_can_be_backed_up_too(tmp_path):
+    await back_up_during_a_run(":memory:", tmp_path / "copy.db")
+
+
+async def back_up_during_a_run(db, copy):
+    desk = Desk()
+    async with open_session(db, desk.agent) as (runtime, _, lane):
         run = await desk.start(lane)
         await lane.follow_up("more")
         await runtime.backup(copy)
@@ -59,7 +68,7 @@ async def test_a_backup_that_cannot_be_made_says_why_and_leaves_nothing(db, tmp_
     (folder := tmp_path / "backups").mkdir()
     (folder / "taken.db").write_text("precious")
     async with open_session(db, Desk().agent) as (runtime, _, lane):
-        for target in (folder / "taken.db", folder, db):
+        for target in (folder / "taken.db", folder, *([] if is_postgres(db) else [db])):
             with pytest.raises(StorageError, match="already exists"):
                 await runtime.backup(target)
         with pytest.raises(StorageError, match="No such file"):
@@ -70,6 +79,39 @@ async def test_a_backup_that_cannot_be_made_says_why_and_leaves_nothing(db, tmp_
     assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("taken.db", "precious")]
 
 
+async def test_a_backup_holds_forks_of_deleted_sessions_and_can_be_searched(db, tmp_path):
+    async with open_session(db, Desk().agent) as (runtime, session, lane):
+        await lane.prompt("shared", request_id="r")
+        await runtime.search("shared")
+        await (await (await session.fork("f")).lane()).prompt("own")
+        await runtime.delete_session("s")
+        await runtime.backup(tmp_path / "copy.db")
+        async with open_runtime(tmp_path / "copy.db") as restored:
+            assert await restored.check() == []
+            assert await restored.sessions() == await runtime.sessions()
+            assert await restored.runs() == await runtime.runs()
+            assert await restored.search("re") == await runtime.search("re") != []
+
+
+@only_postgres
+async def test_vacuum_gives_a_deleted_sessions_space_back_to_the_server(db):
+    def size():
+        tables = "pg_class WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'"
+        return sql(db, f"SELECT sum(pg_total_relation_size(oid)) FROM {tables}")[0][0]
+
+    async with open_session(db, Desk().agent) as (runtime, session, lane):
+        await lane.prompt("shared")
+        fork = await session.fork("f")
+        for _ in range(10):
+            await lane.append_message(os.urandom(100_000).hex())
+        await runtime.delete_session("s")
+        before = size()
+        await runtime.vacuum()
+        assert size() < before - 1_000_000
+        assert (await (await fork.lane()).prompt("hi")).text == "re: hi"
+
+
+@only_sqlite
 @both_loops
 async def test_vacuum_gives_back_a_deleted_sessions_space_and_leaves_none_of_its_text(db):
     def files():

@@ -3,20 +3,16 @@
 import itertools
 
 import anyio
-import apsw
 import pytest
 
 from lanework.runtime import SessionBusy, SessionNotFound, UsageError, open_runtime
 from tests.lanes.queues.desk import Desk, meanwhile, open_session, said
+from tests.stores.tables import sql
 from tests.support import both_loops, die, open_lane, run_until_killed, say_hello
 
 
 def stored_entries(db):
-    connection = apsw.Connection(str(db))
-    try:
-        return connection.execute("SELECT count(*) FROM entries").get
-    finally:
-        connection.close()
+    return sql(db, "SELECT count(*) FROM entries")[0][0]
 
 
 @both_loops
@@ -63,6 +59,37 @@ async def test_sessions_are_listed_newest_first_filtered_and_in_pages(db):
                 await runtime.delete_session(last.id)
                 deleted += last.id
         assert deleted == "6543210"
+
+
+async def test_pages_miss_nothing_of_what_was_made_in_the_same_instant(db):
+    ids = ["b", "B", "a", "A", "a b", "ab", "_", "é", "z", "10", "9"]
+    async with open_runtime(db, Desk().agent, durability="process") as runtime:
+        for id in ids:
+            await (await (await runtime.session(id)).lane()).prompt("hi")
+        sql(db, "UPDATE sessions SET created = 1700000000.123456")
+        for list_some in (runtime.sessions, runtime.runs):
+            paged = []
+            while page := await list_some(limit=3, after=paged[-1] if paged else None):
+                paged += page
+            assert paged == await list_some() and len(paged) == len(ids)
+        assert [info.id for info in await runtime.sessions()] == sorted(ids, reverse=True)
+
+
+async def test_runs_are_listed_newest_first_filtered_and_in_pages(db):
+    async with open_runtime(db, Desk().agent, durability="process") as runtime:
+        runs = []
+        for number, (id, text) in enumerate([("a", "hi"), ("b", "hi"), ("a", "hi"), ("b", "ask")]):
+            lane = await (await runtime.session(id)).lane()
+            runs.append((await lane.prompt(text, metadata={"late": number > 1})).run_id)
+
+        async def numbers(**options):
+            return [runs.index(run.id) for run in await runtime.runs(**options)]
+
+        assert await numbers() == [3, 2, 1, 0]
+        assert await numbers(session="a") == [2, 0]
+        assert await numbers(status="waiting") == [3]
+        assert await numbers(status="completed", metadata={"late": True}) == [2]
+        assert await numbers(after=runs[2], limit=1) == [1]
 
 
 async def die_in_a_tool(db):

@@ -1,5 +1,8 @@
 """Full-text search over every session's entries."""
 
+import random
+
+import anyio
 import pytest
 
 from lanework.providers import ScriptedModel, Thinking, ToolCall
@@ -16,43 +19,110 @@ TEXTS = [
     "안녕하세요 세계",
     "Привет, мир",
     "nul\0inside and a lone \ud800 surrogate",
+    "Straße İstanbul Việt nai\u0308ve",
+    "see /usr/local/bin or <b>v1.25.3</b> &amp; it's running",
+    "ภาษาไทย and مرحبا",
 ]
 
 
-@pytest.mark.parametrize(
-    ("query", "found"),
-    [
-        ("cafe", [0]),
-        ("OPEN café", [0]),
-        ("9:30", [0]),
-        ("cafe twice", []),
-        ("cafe OR twice", []),
-        ("NOT", [1]),
-        ('"NOT now', [1]),
-        ("(twice)", [1]),
-        ("-twice ^said*", [1]),
-        ("text:cafe", []),
-        ("NEAR(cafe opens)", []),
-        ("a.b@example.com", [2]),
-        ("foo_bar-baz", [2]),
-        ("京都", [3]),
-        ("都東", []),
-        ("京", [4, 3]),
-        ("北京　明天", [4]),
-        ("안녕", [5]),
-        ("привет", [6]),
-        ("inside surrogate", [7]),
-        ("cafe !!!", [0]),
-        *[(odd, []) for odd in ('"', "*", "'", "%", "\\", "\0", "\ud800", "{}", "🎉")],
-    ],
-    ids=ascii,
-)
-async def test_a_query_is_plain_words_in_any_script(query, found):
-    async with open_session(":memory:") as (runtime, _, lane):
+# Each query, and the numbers of the texts that it finds.
+QUERIES = {
+    "cafe": [0],
+    "OPEN café": [0],
+    "9:30": [0],
+    "cafe twice": [],
+    "cafe OR twice": [],
+    "NOT": [1],
+    '"NOT now': [1],
+    "(twice)": [1],
+    "-twice ^said*": [1],
+    "text:cafe": [],
+    "NEAR(cafe opens)": [],
+    "a.b@example.com": [2],
+    "foo_bar-baz": [2],
+    "京都": [3],
+    "都東": [],
+    "京": [4, 3],
+    "北京　明天": [4],
+    "안녕": [5],
+    "привет": [6],
+    "inside surrogate": [7],
+    "cafe !!!": [0],
+    "the": [0],
+    "afe": [],
+    "opened": [],
+    "30:9": [],
+    "exam": [2],
+    "bar": [2],
+    "baz-foo": [],
+    "cafe & !twice": [],
+    "cafe | twice": [],
+    "caf:*": [0],
+    "ПРИВ": [6],
+    "straße istanbul viet naïve": [8],
+    "cafe\u0301": [0],
+    "local": [9],
+    "/usr/loc": [9],
+    "v1.25": [9],
+    "amp it's run": [9],
+    "ไทย": [10],
+    "مرح": [10],
+    **{odd: [] for odd in ('"', "*", "'", "%", "\\", "\0", "\ud800", "{}", "🎉")},
+}
+
+
+async def test_a_query_is_plain_words_in_any_script(db):
+    async with open_session(db) as (runtime, _, lane):
         for text in TEXTS:
             await lane.append_message(text)
         ids = [entry.id for entry in await lane.entries()]
-        assert [ids.index(hit.entry_id) for hit in await runtime.search(query)] == found
+        found = {query: [ids.index(hit.entry_id) for hit in await runtime.search(query)] for query in QUERIES}
+        assert found == QUERIES
+
+
+async def test_huge_texts_and_words_are_found_and_spoil_nothing(db):
+    # Over a megabyte of distinct words, which is more than one tsvector holds.
+    many = " ".join(f"w{number:06}x{number:06}" for number in range(90_000))
+    long_word = random.Random(0).randbytes(4000).hex()
+    texts = [
+        f"first {many} last 9:30 東京",
+        f"before {long_word} after",
+        "again " * 20_000 + "at 7:45",
+        "small",
+    ]
+    async with open_session(db) as (runtime, _, lane):
+        for text in texts:
+            await lane.append_message(text)
+        ids = [entry.id for entry in await lane.entries()]
+        expected = {
+            "first w045000x last": [0],
+            "9:30 東京": [0],
+            "before after": [1],
+            long_word: [1],
+            long_word[:30]: [1],
+            "again 7:45": [2],
+            "small": [3],
+            many[:3000]: [0],
+        }
+        for query, found in expected.items():
+            assert [ids.index(hit.entry_id) for hit in await runtime.search(query)] == found, query[:40]
+
+
+@both_loops
+async def test_runtimes_that_write_and_search_together_find_each_entry_once(db):
+    async def write_and_search(name):
+        async with open_runtime(db, durability="process") as runtime:
+            lane = await (await runtime.session(name)).lane()
+            for number in range(1, 9):
+                await lane.append_message(f"common {name}")
+                assert len(await runtime.search(name)) == number
+
+    async with anyio.create_task_group() as tasks:
+        for name in ("ann", "bob", "cyd"):
+            tasks.start_soon(write_and_search, name)
+    async with open_runtime(db) as runtime:
+        hits = await runtime.search("common", limit=100)
+        assert len(hits) == len({hit.entry_id for hit in hits}) == 24
 
 
 @both_loops
@@ -96,8 +166,8 @@ async def test_hits_are_filtered_paged_and_shown_in_their_surroundings(db):
                 await runtime.search(query, **options)
 
 
-async def test_the_index_keeps_up_with_additions_and_deletions():
-    async with open_session(":memory:") as (runtime, _, lane):
+async def test_the_index_keeps_up_with_additions_and_deletions(db):
+    async with open_session(db) as (runtime, _, lane):
         for number in range(600):
             await lane.append_custom("n", f"old w{number}x")
         assert len(await runtime.search("w599x")) == 1
