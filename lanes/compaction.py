@@ -19,7 +19,8 @@ from lanework.providers import (
     UserMessage,
 )
 from lanework.providers.encoding import dumps
-from lanework.providers.history import History, bounded_content, estimate_tokens
+from lanework.providers.history import History, estimate_tokens
+from lanework.providers.result_bounds import bounded_content
 
 
 @frozen(kw_only=True)

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import anyio
 from anyio import TaskHandle
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
 from attrs import Factory, define, evolve
 
 from lanework.hooks import RunInfo
@@ -36,6 +37,7 @@ _log = logging.getLogger("lanework")
 # A conversation goes idle between prompts, so the contexts of the most recent lanes stay in memory.
 _RECENT_BRANCHES = 16
 _PARTIAL_SAVE_SECONDS = 1.0
+_PARTIALS_AT_ONCE = 20
 
 Listener = Callable[[events.Event], object]
 
@@ -286,9 +288,11 @@ class Engine:
         with scope:
             await anyio.sleep(_PARTIAL_SAVE_SECONDS)
         self._saving = None
-        while self._unsaved and self.stopped is None:
-            job, partial = self._unsaved.popitem()
-            job.commit_soon(functools.partial(turns.save_partial, partial=partial.message()))
+        for count, job in enumerate(list(self._unsaved), 1):
+            if self.stopped is None and (partial := self._unsaved.pop(job, None)) is not None:
+                job.commit_soon(functools.partial(turns.save_partial, partial=partial.message()))
+            if count % _PARTIALS_AT_ONCE == 0:
+                await checkpoint()
 
     async def expire(self, session: str, lane: str, deadline: float) -> None:
         # The loop's clock may have said that the time has come. Under a mock clock, the wall clock disagrees.

@@ -10,8 +10,8 @@ from lanework.providers import AssistantMessage, Delta, ToolResultMessage, Usage
 from lanework.providers.read_only import read_only
 
 
-# No slots: attrs builds a slotted class twice, and every program waits for these to be built.
-@frozen(kw_only=True, slots=False)
+# Every program waits for these classes to be built. Slots and their own methods would add much to that.
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Event:
     """The base of all events. `seq` counts a session's stored ones from 1, and is None on live-only ones."""
 
@@ -22,8 +22,18 @@ class Event:
     time: float
     seq: int | None
 
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if other.__class__ is self.__class__ else NotImplemented
 
-@frozen(kw_only=True, slots=False)
+    def __hash__(self) -> int:
+        return hash((self.session, self.seq, self.time))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{self.__class__.__name__}({fields})"
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class _RunGoes(Event):
     """`metadata` is that of the run's input. A sub-agent's run names the run and the call it works for."""
 
@@ -33,14 +43,14 @@ class _RunGoes(Event):
     parent_call: str | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RunStart(_RunGoes):
     """A run began."""
 
     type: ClassVar[str] = "run_start"
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RunResume(_RunGoes):
     """A run goes on. Text that was streamed for an unfinished reply is void."""
 
@@ -48,7 +58,7 @@ class RunResume(_RunGoes):
     after: Literal["crash", "close", "waiting"]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RunSuspend(Event):
     """A run waits, or its runtime closed."""
 
@@ -56,7 +66,7 @@ class RunSuspend(Event):
     reason: Literal["close", "waiting"]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RunAbort(_RunGoes):
     """An abort was asked for. `run_end` follows once the tools have stopped."""
 
@@ -64,7 +74,7 @@ class RunAbort(_RunGoes):
     reason: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RunEnd(Event):
     """A run completed, failed or was aborted."""
 
@@ -74,7 +84,7 @@ class RunEnd(Event):
     failure: Failure | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class OperationAbort(Event):
     """An abort was asked for, of an operation that is no run."""
 
@@ -83,7 +93,7 @@ class OperationAbort(Event):
     reason: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TurnStart(Event):
     """A turn began. `turn` counts within the run, from 1."""
 
@@ -91,7 +101,7 @@ class TurnStart(Event):
     turn: int
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TurnEnd(Event):
     """A reply and all its results are in."""
 
@@ -99,14 +109,14 @@ class TurnEnd(Event):
     turn: int
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class MessageStart(Event):
     """The model's reply is about to be requested. Other messages show as `entry_added` alone."""
 
     type: ClassVar[str] = "message_start"
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class MessageUpdate(Event):
     """More of the reply. Live only."""
 
@@ -114,7 +124,7 @@ class MessageUpdate(Event):
     delta: Delta
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class MessageEnd(Event):
     """The reply ended. `message` is None when the run ended before the model said anything."""
 
@@ -122,7 +132,7 @@ class MessageEnd(Event):
     message: AssistantMessage | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolStart(Event):
     """A call begins, or runs again after a wait or a crash. A refused call has only `tool_end`."""
 
@@ -132,7 +142,7 @@ class ToolStart(Event):
     args: dict[str, Any]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolUpdate(Event):
     """A call's progress. Live only."""
 
@@ -142,7 +152,7 @@ class ToolUpdate(Event):
     progress: Any
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolEnd(Event):
     """A call has its result."""
 
@@ -150,7 +160,7 @@ class ToolEnd(Event):
     result: ToolResultMessage
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class EntryAdded(Event):
     """The tree has a new entry."""
 
@@ -158,7 +168,7 @@ class EntryAdded(Event):
     entry: Entry
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class QueueUpdate(Event):
     """An input entered the queue, changed in it or left it."""
 
@@ -168,7 +178,7 @@ class QueueUpdate(Event):
     status: InputStatus
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RetryStart(Event):
     """Try number `attempt` failed, and the text streamed for it is void. The next is `delay` seconds off."""
 
@@ -178,7 +188,7 @@ class RetryStart(Event):
     failure: Failure
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RetryEnd(Event):
     """The tries of a request are over."""
 
@@ -186,7 +196,7 @@ class RetryEnd(Event):
     succeeded: bool
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ModelFallback(Event):
     """`model` takes over from `failed` for the rest of the run. Text streamed for the failed try is void."""
 
@@ -196,7 +206,7 @@ class ModelFallback(Event):
     failure: Failure
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class CompactionStart(Event):
     """A compaction began."""
 
@@ -204,7 +214,7 @@ class CompactionStart(Event):
     reason: CompactionReason
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class CompactionEnd(Event):
     """A compaction ended. `entry_id` is None unless a summary was added."""
 
@@ -215,7 +225,7 @@ class CompactionEnd(Event):
     failure: Failure | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class NavigationStart(Event):
     """The lane sets out for the entry `target`."""
 
@@ -223,7 +233,7 @@ class NavigationStart(Event):
     target: str | None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class NavigationEnd(Event):
     """A navigation ended, with the lane at `tip`."""
 
@@ -233,7 +243,7 @@ class NavigationEnd(Event):
     failure: Failure | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ConfigUpdate(Event):
     """The stored settings named in `changed` were set or reset."""
 
@@ -241,7 +251,7 @@ class ConfigUpdate(Event):
     changed: tuple[str, ...]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ValueUpdate(Event):
     """The "name", "metadata", "label", "approval_policy", "lock" or "exclusive" in `key` changed."""
 
@@ -250,7 +260,7 @@ class ValueUpdate(Event):
     value: Any = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class UsageRecorded(Event):
     """One line of the ledger: a try of a request, a tool's own usage, or the host's. Times are seconds."""
 
@@ -264,7 +274,7 @@ class UsageRecorded(Event):
     error: str | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ApprovalRequested(Event):
     """A call waits for approval."""
 
@@ -272,7 +282,7 @@ class ApprovalRequested(Event):
     request: Pending
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ApprovalResolved(Event):
     """Decided `by` a person, or by a `rule`: always_allow, approve_all, read_only, deadline or abort."""
 
@@ -285,7 +295,7 @@ class ApprovalResolved(Event):
     reason: str | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class QuestionRequested(Event):
     """A call waits for an answer."""
 
@@ -293,7 +303,7 @@ class QuestionRequested(Event):
     request: Pending
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class QuestionAnswered(Event):
     """A question was answered or, with `rule` "deadline" or "abort", closed without an answer."""
 
@@ -305,7 +315,7 @@ class QuestionAnswered(Event):
     rule: str | None = None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TaskStart(Event):
     """A background call began."""
 
@@ -314,7 +324,7 @@ class TaskStart(Event):
     name: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TaskUpdate(Event):
     """A background call's progress. Live only."""
 
@@ -324,7 +334,7 @@ class TaskUpdate(Event):
     progress: Any
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TaskEnd(Event):
     """A background call ended."""
 
@@ -334,7 +344,7 @@ class TaskEnd(Event):
     status: Literal["completed", "failed", "cancelled"]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class HandlerError(Event):
     """A hook, listener or projector raised."""
 
@@ -343,7 +353,7 @@ class HandlerError(Event):
     error: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Error(Event):
     """An operation failed; the event that ends it follows."""
 

@@ -25,7 +25,7 @@ from lanework.lanes.transitions.step import lane_state
 from lanework.lanes.waiting import Bell
 from lanework.providers import AssistantMessage, ToolCall, ToolResultMessage, UsageError, to_json
 from lanework.providers.encoding import converter
-from lanework.providers.history import bounded_content
+from lanework.providers.result_bounds import bounded_content
 
 Frame = dict[str, Any]
 

@@ -31,7 +31,6 @@ from lanework.providers.messages import (
 )
 from lanework.providers.model import ModelInfo, Request, ToolSpec
 from lanework.providers.result_bounds import IMAGE_BYTES, bounded_round
-from lanework.providers.result_bounds import bounded_content as bounded_content
 
 _BYTES_PER_TOKEN = 4
 _MESSAGE_TOKENS = 4

@@ -17,8 +17,8 @@ from lanework.lanes.transitions import queues
 from lanework.lanes.transitions.step import Step, lane_state, new_id
 from lanework.providers import Image, Text, ToolResultMessage, Usage, UserMessage
 from lanework.providers.encoding import converter, to_json
-from lanework.providers.history import bounded_content
 from lanework.providers.read_only import read_only
+from lanework.providers.result_bounds import bounded_content
 
 NOT_RUN = "Not run: the run ended before this call started."
 CANCELLED = "Cancelled before it finished. It may have done part of its work."

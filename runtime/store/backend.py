@@ -22,12 +22,13 @@ class Damaged(Exception):
 
 
 class Declined(Exception):
-    """A batch changed nothing, and the database is still sound. `__cause__` says why.
+    """A batch changed nothing, and the database is still sound. `error` is for its callers.
 
     With `by_one_task`, the others may succeed if they are run without it.
     """
 
-    def __init__(self, *, by_one_task: bool = False) -> None:
+    def __init__(self, error: BaseException, *, by_one_task: bool = False) -> None:
+        self.error = error
         self.by_one_task = by_one_task
 
 
@@ -94,7 +95,7 @@ class Connection(Protocol):
 
     def is_alive(self, owner: str) -> bool: ...
     def run(self, batch: Sequence[Task], probe: Probe | None) -> None:
-        """Run the tasks as one transaction. One that raises is undone, and the rest go on.
+        """Run the tasks as one transaction. One that raises before it has written fails alone.
 
         Any error but `Declined` leaves the database in doubt.
         """

@@ -16,8 +16,8 @@ from lanework.runtime.store.sessions import has_metadata
 
 _CHUNK = 500
 # Scripts that put no spaces between words are indexed a character at a time, and matched as phrases.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+_UNSTORABLE = "[\0\ud800-\udfff]"
 
 
 @frozen(kw_only=True)
@@ -94,7 +94,7 @@ def _strings_in(data: Any) -> Iterator[str]:
 
 
 def _as_indexed(text: str) -> str:
-    return _UNSPACED.sub(r" \g<0> ", _UNSTORABLE.sub(" ", text))
+    return re.sub(_UNSPACED, r" \g<0> ", re.sub(_UNSTORABLE, " ", text))
 
 
 def _snippet(text: str, words: list[str]) -> str:

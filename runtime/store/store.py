@@ -11,7 +11,7 @@ import anyio
 from lanework.lanes.errors import RuntimeClosed, SessionNotFound
 from lanework.lanes.journal import Commit, Deposed, T, Then
 from lanework.providers import LaneworkError
-from lanework.runtime.store.backend import Connection, Database, Declined, Probe, Task
+from lanework.runtime.store.backend import Connection, Database, Probe, Task
 from lanework.runtime.store.child_processes import open_stores
 from lanework.runtime.store.mailbox import Mailbox
 from lanework.runtime.store.session_edit import Known, SessionEdit
@@ -125,9 +125,7 @@ class Store:
         except LaneworkError:
             raise
         except Exception as error:
-            failure = self.database.explain(
-                (error.__cause__ or error) if isinstance(error, Declined) else error
-            )
+            failure = self.database.explain(error)
         raise failure
 
     def probe_commits(self, probe: Probe) -> None:

@@ -102,19 +102,24 @@ class Worker:
             self._finished([], error)
 
     def _run(self, batch: list[Task]) -> None:
-        failure = self._fault
-        if failure is None:
+        error: BaseException | None = None
+        if self._fault is None:
             try:
                 self.db.run(batch, self.probe)
             except Declined as declined:
+                error = declined.error
+                for task in reversed(batch):
+                    task.rewind()
                 if declined.by_one_task and len(batch) > 1:
-                    for task in batch:
-                        self._run([task])
+                    # This is rare, whereas a savepoint for each task would cost every batch.
+                    self._run(batch[: len(batch) // 2])
+                    self._run(batch[len(batch) // 2 :])
                     return
-                failure = declined.__cause__
-            except Exception as error:
-                failure = self._fault = error
-        if failure is not None:
+            except Exception as fault:
+                self._fault = fault
+        if self._fault is not None:
+            error = self._database.explain(self._fault)
+        if error is not None:
             for task in batch:
-                task.error, task.news = self._database.explain(failure), None
+                task.error, task.news = error, None
         self._finished(batch, self._fault)

@@ -43,6 +43,7 @@ class PostgresConnection:
         self._quoting = Transformer()
         self._held: list[bytes] = []
         self._held_bytes = 0
+        self._writes = 0
         self._cursors = itertools.count()
 
     @property
@@ -65,6 +66,7 @@ class PostgresConnection:
 
     def write(self, sql: str, *parameters: Any) -> None:
         statement = self._statement(sql, parameters)
+        self._writes += 1
         self._held.append(statement)
         self._held_bytes += len(statement)
         if self._held_bytes > _MOST_HELD_BACK:
@@ -90,21 +92,19 @@ class PostgresConnection:
                 break
             except Exception as error:
                 self._roll_back(error)
-                for task in reversed(batch):
-                    task.rewind()
-                if is_disconnection(error):
-                    # A connection that the server closed while it was idle is always tried again.
-                    if losses and time.monotonic() > deadline:
-                        raise Declined from error
+                # A connection that the server closed while it was idle is always tried again.
+                if is_disconnection(error) and not (losses and time.monotonic() > deadline):
                     pause(losses)
-                elif isinstance(error, errors.LockNotAvailable):
-                    raise Declined from error
                 elif isinstance(error, _CONFLICTS) and conflicts < _CONFLICT_TRIES:
                     conflicts += 1
+                elif is_disconnection(error) or isinstance(error, errors.LockNotAvailable):
+                    raise Declined(self._server.explain(error)) from None
                 elif isinstance(error, psycopg.Error) and (error.sqlstate or "").startswith(_REFUSALS):
-                    raise Declined(by_one_task=True) from error
+                    raise Declined(self._server.explain(error), by_one_task=True) from None
                 else:
                     raise
+                for task in reversed(batch):
+                    task.rewind()
         if probe is not None:
             probe("after")
 
@@ -132,17 +132,17 @@ class PostgresConnection:
             self._run_task(task)
         self._send(b"COMMIT")
 
-    def _run_task(self, task: Task) -> bool:
-        """Return whether it succeeded. What the server refuses ends the whole transaction."""
+    def _run_task(self, task: Task) -> None:
+        writes = self._writes
         try:
             task.value = task.function(self, task)
         except Exception as error:
-            is_ours = isinstance(error, psycopg.DataError) and error.sqlstate is None
-            if isinstance(error, psycopg.Error | Damaged) and not is_ours:
+            is_unsendable = isinstance(error, psycopg.DataError) and error.sqlstate is None
+            if isinstance(error, psycopg.Error | Damaged) and not is_unsendable:
                 raise
-            task.rewind()
-            task.error = self._server.explain(error) if is_ours else error
-        return task.error is None
+            task.error = self._server.explain(error) if is_unsendable else error
+            if self._writes != writes:
+                raise Declined(task.error, by_one_task=True) from None
 
     def _adopt(self, raw: psycopg.Connection) -> None:
         self._raw, self._quoting = raw, Transformer(raw)

@@ -35,16 +35,8 @@ class PostgresWriter(PostgresConnection):
         # None until this runtime has its row in `runtimes`.
         self._commits: int | None = None
         self._commit_in_doubt = False
-        self._has_written = False
         self._locked: dict[str, Sequence[Any]] = {}
         self._announced: set[int] = set()
-        # Where the running task's statements begin among those held back, or None once some were sent.
-        self._task_start: int | None = None
-        self._has_savepoint = False
-
-    def write(self, sql: str, *parameters: Any) -> None:
-        self._has_written = True
-        super().write(sql, *parameters)
 
     def session_row(self, session: str) -> Sequence[Any] | None:
         # A row that was locked with the batch is current only until its first use.
@@ -137,7 +129,7 @@ class PostgresWriter(PostgresConnection):
                 self._disconnect()
             elif not isinstance(error, errors.LockNotAvailable | errors.QueryCanceled):
                 raise
-            raise Declined from error
+            raise Declined(self._server.explain(error)) from None
 
     def _count_commits(self, known: int) -> None:
         rows = self.rows("SELECT commits FROM runtimes WHERE name = ?", self.me)
@@ -149,17 +141,11 @@ class PostgresWriter(PostgresConnection):
         self._commits = rows[0][0]
 
     def _transact(self, batch: Sequence[Task], probe: Probe | None) -> None:
-        self._has_written, self._has_savepoint, self._task_start = False, False, None
+        self._writes = 0
         self._announced.clear()
         self._begin({task.session for task in batch if task.session is not None})
         for task in batch:
-            self._task_start = len(self._held)
-            if not self._run_task(task):
-                self._undo_task()
-            self._task_start = None
-            if self._has_savepoint:
-                self._held.append(b"RELEASE task")
-                self._has_savepoint = False
+            self._run_task(task)
         if probe is not None:
             probe("before")
         self._commit()
@@ -179,14 +165,8 @@ class PostgresWriter(PostgresConnection):
             )
         self._locked = {row[1]: row[2:] for row in rows if row[1] is not None}
 
-    def _undo_task(self) -> None:
-        if self._has_savepoint:
-            self._held = [b"ROLLBACK TO task"]
-        else:
-            del self._held[self._task_start or 0 :]
-
     def _commit(self) -> None:
-        if not self._has_written:
+        if not self._writes:
             self._send(b"COMMIT")
             return
         assert self._commits is not None
@@ -221,21 +201,11 @@ class PostgresWriter(PostgresConnection):
                 pause(losses + 1)
         self._commit_in_doubt = False
 
-    def _roll_back(self, cause: BaseException) -> None:
-        self._task_start = None
-        super()._roll_back(cause)
-
     def _disconnect(self) -> None:
-        self._contact = self._task_start = None
+        self._contact = None
         super()._disconnect()
 
     def _send(self, statement: bytes) -> list[Any]:
-        # Savepoints are dear to the whole server, so only a task that reads after writing gets one.
-        if self._task_start is not None and not self._has_savepoint:
-            if len(self._held) > self._task_start:
-                self._held.insert(self._task_start, b"SAVEPOINT task")
-                self._has_savepoint = True
-            self._task_start = 0
         sent = _now()
         rows = super()._send(statement)
         assert self._raw is not None

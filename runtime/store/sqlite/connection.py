@@ -91,40 +91,45 @@ class SqliteConnection:
         pass
 
     def changed_elsewhere(self) -> Collection[int] | None:
-        with _declining_if_busy():
+        with self._declining_if_busy():
             last, self._data_version = self._data_version, self.rows("PRAGMA data_version")
         return () if last == self._data_version else None
 
     def heads(self, sessions: Sequence[str]) -> dict[str, Sequence[Any]]:
-        with _declining_if_busy():
+        with self._declining_if_busy():
             return {session: row for session in sessions if (row := self.session_row(session))}
 
     def run(self, batch: Sequence[Task], probe: Probe | None) -> None:
-        shares_writes = self._writes and len(batch) > 1
         try:
             with Transaction(self.raw, "BEGIN IMMEDIATE" if self._writes else "BEGIN") as db:
                 for task in batch:
-                    self._run_task(db, task, shares_writes=shares_writes)
+                    self._run_task(db, task)
                 if probe is not None:
                     probe("before")
         except apsw.BusyError as error:
-            raise Declined from error
+            raise Declined(self._explain(error)) from error
         if probe is not None:
             probe("after")
 
-    def _run_task(self, db: apsw.Connection, task: Task, *, shares_writes: bool) -> None:
-        if shares_writes:
-            db.execute("SAVEPOINT task")
+    def _run_task(self, db: apsw.Connection, task: Task) -> None:
+        changes = db.total_changes()
         try:
             task.value = task.function(self, task)
         except _FAULTS:
             raise
+        except apsw.Error as error:
+            raise Declined(self._explain(error), by_one_task=True) from error
         except Exception as error:
-            task.rewind()
-            task.error = self._explain(error) if type(error).__module__ == "apsw" else error
-            db.execute("ROLLBACK TO task" if shares_writes else "ROLLBACK; BEGIN")
-        if shares_writes:
-            db.execute("RELEASE task")
+            if db.total_changes() != changes:
+                raise Declined(error, by_one_task=True) from None
+            task.error = error
+
+    @contextlib.contextmanager
+    def _declining_if_busy(self) -> Iterator[None]:
+        try:
+            yield
+        except apsw.BusyError as error:
+            raise Declined(self._explain(error)) from error
 
     def close(self) -> None:
         if self._raw is not None:
@@ -164,11 +169,3 @@ class Transaction:
             if self._db.in_transaction:
                 with contextlib.suppress(apsw.Error):
                     self._db.execute("ROLLBACK")
-
-
-@contextlib.contextmanager
-def _declining_if_busy() -> Iterator[None]:
-    try:
-        yield
-    except apsw.BusyError as error:
-        raise Declined from error
