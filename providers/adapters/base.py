@@ -153,7 +153,7 @@ class HttpModel(Model):
 
         def report() -> None:
             nonlocal priced
-            if reader.usage is not None and reader.usage != priced:
+            if reader.usage is not priced and reader.usage is not None and reader.usage != priced:
                 priced = reader.usage
                 exchange.usage = evolve(priced, cost=listing.cost(priced, reader.tier))
             deltas, reader.deltas = reader.deltas, []

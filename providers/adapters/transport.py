@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _CONNECT_TIMEOUT = 15.0
 # After a whole reply, how long to wait for the end of the body so that the connection can be reused.
 _LINGER = 0.25
+# Moving a deadline is dear, so it goes this much of the timeout further, and most deltas leave it alone.
+_STALL_SLACK = 0.001
 
 
 @frozen(kw_only=True)
@@ -70,7 +72,9 @@ class Connection:
                 _feed(reader, name, data)
                 after_event()
                 if reader.progress != progress:
-                    stall.deadline = anyio.current_time() + options.stall_timeout
+                    due = anyio.current_time() + options.stall_timeout
+                    if stall.deadline < due:
+                        stall.deadline = due + options.stall_timeout * _STALL_SLACK
 
             stall.deadline = anyio.current_time() + options.stall_timeout
             response = await self._post(client, path, body, headers)
