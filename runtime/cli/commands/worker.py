@@ -1,17 +1,23 @@
+import contextlib
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any
+
 import click
 import trio
 
 from lanework.lanes import Event, events
 from lanework.providers import to_json
-from lanework.runtime import FoundWork, Runtime
+from lanework.runtime import FoundWork, Runtime, SessionNotFound
+from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import events_option
 from lanework.runtime.cli.text import counted, one_line
 from lanework.runtime.cli.waiting import local_time
 
 _SECONDS = click.FloatRange(0, 86_400)
-# A search for work that lasts longer than this has found some.
-_QUICK = 0.05
+
+_Work = Callable[..., Coroutine[Any, Any, None]]
 
 
 @command(agent="required", ends_on_sigterm=True)
@@ -32,8 +38,25 @@ _QUICK = 0.05
     metavar="SECONDS",
     help="How long running tools get to finish when the worker stops. [default: 5]",
 )
+@click.option("--temporal", metavar="ADDRESS", help="Let the Temporal server at HOST:PORT hand out the work.")
+@click.option("--namespace", metavar="NAME", help="Its namespace. [default: TEMPORAL_NAMESPACE or default]")
+@click.option("--task-queue", metavar="NAME", help="Its task queue. [default: one made from --db]")
+@click.option(
+    "--heartbeat-timeout",
+    type=click.FloatRange(1, 86_400),
+    metavar="SECONDS",
+    help="The silence after which it takes a worker for dead. [default: 10]",
+)
 @events_option
-async def worker(call: Invocation, concurrency: int, interval: float, grace: float, as_json: bool) -> None:
+async def worker(
+    call: Invocation,
+    concurrency: int,
+    interval: float,
+    grace: float,
+    as_json: bool,
+    temporal: str | None,
+    **temporal_options: Any,
+) -> None:
     """Keep taking up work that no process is driving, until SIGTERM or Ctrl-C."""
 
     def log(event: Event) -> None:
@@ -42,39 +65,66 @@ async def worker(call: Invocation, concurrency: int, interval: float, grace: flo
         elif news := _news(event):
             call.out.say(one_line(f"{local_time(event.time)} {event.session} {event.lane} {news}"))
 
-    async with call.open(create=True, listener=log, grace=grace) as runtime:
+    given = {name: value for name, value in temporal_options.items() if value is not None}
+    if temporal is None and given:
+        raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} needs --temporal.")
+    work = functools.partial(_poll, call) if temporal is None else _temporal_worker(temporal, given)
+    async with (
+        call.open(create=True, listener=log, grace=grace, auto_drive=False) as runtime,
+        trio.open_nursery() as tasks,
+    ):
+        queue = await tasks.start(
+            functools.partial(work, runtime, concurrency=concurrency, interval=interval)
+        )
         call.farewell = f"Stopping. Running tools get {grace:g} s, and the next worker takes up the rest."
-        call.out.note(f"Worker started on {call.db}, for up to {counted(concurrency, 'session')} at once.")
-        await _keep_looking(call, runtime, concurrency, interval)
+        through = f", through the task queue {queue} at {temporal}" if queue else ""
+        at_once = counted(concurrency, "session")
+        call.out.note(
+            one_line(f"Worker started on {runtime.location}, for up to {at_once} at once{through}.")
+        )
+        try:
+            await runtime.wait_closed()
+        finally:
+            # At once, so that no new tool starts while Temporal is told that this worker leaves.
+            with trio.CancelScope(shield=True):
+                await runtime.close()
 
 
-async def _keep_looking(call: Invocation, runtime: Runtime, concurrency: int, interval: float) -> None:
-    """Each search drives one session at a time, and the next starts beside it while there is room."""
+def _temporal_worker(address: str, options: dict[str, Any]) -> _Work:
+    try:
+        from lanework.runtime.temporal import run_worker
+    except ModuleNotFoundError as error:
+        hint = 'Install Lanework with its extra "temporal": pip install ".[temporal]"'
+        raise CommandError(f"--temporal needs the package {error.name}.", hint, status=WRONG_USAGE) from None
+    return functools.partial(run_worker, client=address, **options)
+
+
+async def _poll(
+    call: Invocation, runtime: Runtime, *, concurrency: int, interval: float, task_status: trio.TaskStatus
+) -> None:
     room = trio.Semaphore(concurrency)
+    driving: set[str] = set()
     told: set[FoundWork] = set()
 
-    async def search(done: trio.Event) -> None:
-        nonlocal told
-        try:
-            skipped = set((await runtime.resume_all(concurrency=1)).skipped)
-        finally:
-            room.release()
-        done.set()
-        # Sessions that other processes drive are the ordinary case, and no news.
-        for work in skipped - told:
-            if "no agent" in (work.reason or ""):
-                call.out.note(one_line(f"Skipped {work.session} {work.lane}: {work.reason}."))
-        told = skipped
+    async def drive(session: str) -> None:
+        with contextlib.suppress(SessionNotFound):
+            for work in (await (await runtime.session(session, create=False)).resume()).skipped:
+                # That another runtime was quicker is ordinary, and no news.
+                if work not in told and work.missing_agent:
+                    told.add(work)
+                    call.out.note(one_line(f"Skipped {work.session} {work.lane}: {work.reason}."))
+        driving.remove(session)
+        room.release()
 
-    async with trio.open_nursery() as searches:
+    task_status.started()
+    async with trio.open_nursery() as drives:
         while True:
-            await room.acquire()
-            done = trio.Event()
-            searches.start_soon(search, done)
-            with trio.move_on_after(_QUICK):
-                await done.wait()
-            if done.is_set():
-                await trio.sleep(interval)
+            for due in await runtime.backlog():
+                if due.session not in driving:
+                    await room.acquire()
+                    driving.add(due.session)
+                    drives.start_soon(drive, due.session)
+            await trio.sleep(interval)
 
 
 def _news(event: Event) -> str | None:

@@ -1,0 +1,73 @@
+"""The activity: it drives one session until that is idle or waiting, and shows that the worker lives."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from typing import Any
+
+import anyio
+from attrs import frozen
+from temporalio import activity
+
+from lanework.runtime import Runtime, RuntimeClosed, SessionNotFound, StorageError
+from lanework.runtime.temporal.loops import OnHost
+from lanework.runtime.temporal.workflow import ACTIVITY, Order, Outcome
+
+BEATS_PER_TIMEOUT = 5
+
+_log = logging.getLogger("lanework.temporal")
+
+
+@frozen(kw_only=True)
+class Driving:
+    runtime: Runtime
+    on_host: OnHost
+    database: str
+
+    @activity.defn(name=ACTIVITY)
+    async def drive(self, order: Order) -> Outcome:
+        resuming = asyncio.create_task(self.on_host(functools.partial(self._resume, order)))
+        stopping = asyncio.create_task(activity.wait_for_worker_shutdown())
+        ends: list[asyncio.Task[Any]] = [resuming, stopping]
+        try:
+            while not (resuming.done() or stopping.done()):
+                # The run belongs to the runtime, and goes on even if Temporal gives up on this attempt.
+                # So the attempt stays too, or its slot would admit a session beyond the limit.
+                with contextlib.suppress(asyncio.CancelledError):
+                    beat = order.heartbeat_timeout / BEATS_PER_TIMEOUT
+                    await asyncio.wait(ends, timeout=beat, return_when=asyncio.FIRST_COMPLETED)
+                if not (resuming.done() or activity.is_cancelled()):
+                    activity.heartbeat()
+            return resuming.result() if resuming.done() else Outcome(skipped="the worker stopped")
+        finally:
+            for task in ends:
+                task.cancel()
+
+    async def _resume(self, order: Order) -> Outcome:
+        try:
+            report = await (await self.runtime.session(order.session, create=False)).resume()
+        except SessionNotFound:
+            if order.database != self.database:
+                _log.warning(
+                    "The session %r was handed out by a worker on another database. "
+                    "Give each database a task queue of its own.",
+                    order.session,
+                )
+            return Outcome()
+        except (RuntimeClosed, StorageError) as error:
+            if isinstance(error, RuntimeClosed) or self.runtime.quarantined:
+                # An answer before the worker has stopped polling could bring it the workflow's next step.
+                await anyio.sleep_forever()
+            _log.warning("Skipped %s: %s", order.session, error)
+            return Outcome(skipped="the database failed")
+        for work in report.skipped:
+            # That another runtime drives a session is ordinary, and no news.
+            if not order.skips and work.missing_agent:
+                _log.warning("Skipped %s %s: %s.", work.session, work.lane, work.reason)
+        return Outcome(
+            skipped=report.skipped[0].reason if report.skipped else None,
+            # A span and not a time, since Temporal's clock is not this host's.
+            deadline_in=None if report.next_deadline is None else report.next_deadline - time.time(),
+        )

@@ -1,0 +1,36 @@
+"""Temporal's SDK needs asyncio, while the runtime and its tools stay on the host's loop, whichever it is."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+import anyio
+from anyio.from_thread import BlockingPortal
+
+_T = TypeVar("_T")
+
+
+class OnHost(Protocol):
+    """Awaited on asyncio, it calls `function` on the host's loop, and hands cancellation on to it."""
+
+    async def __call__(self, function: Callable[[], Awaitable[_T]]) -> _T: ...
+
+
+async def run_on_asyncio(main: Callable[[OnHost], Coroutine[Any, Any, None]]) -> None:
+    """Run `main` to its end: on the host's loop if that is asyncio, or else on a new one in a thread."""
+    if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+        # A host's client may have codecs and interceptors that only work on its loop.
+        async def directly(function: Callable[[], Awaitable[_T]]) -> _T:
+            return await function()
+
+        return await main(directly)
+
+    async with BlockingPortal() as portal:
+
+        async def through_portal(function: Callable[[], Awaitable[_T]]) -> _T:
+            return await asyncio.wrap_future(portal.start_task_soon(function))
+
+        # A limiter of its own, so that the thread takes none of the host's for good.
+        own_thread = anyio.CapacityLimiter(1)
+        await anyio.to_thread.run_sync(asyncio.run, main(through_portal), limiter=own_thread)
+        await portal.stop(cancel_remaining=True)
