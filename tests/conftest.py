@@ -3,9 +3,15 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
-pytest_plugins = ["tests.support.postgres"]
+pytest_plugins = ["tests.support.postgres", "tests.support.temporal"]
 
-OUTSIDE_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_", "PG")
+OUTSIDE_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_", "PG", "TEMPORAL_")
+# These engine tests look into the database's file, so they keep one whatever `--store` says.
+READ_THE_FILE = {
+    "test_a_failing_reviewer_withholds_the_result_from_model_and_store",
+    "test_a_key_reaches_neither_the_store_nor_an_event_nor_a_log",
+    "test_storage_grows_with_the_turns_and_hardly_with_forks",
+}
 
 
 def pytest_addoption(parser):
@@ -31,7 +37,7 @@ def no_outside_variables():
 
 @pytest.fixture
 def db(request, tmp_path):
-    if request.config.getoption("store") == "postgres":
+    if request.config.getoption("store") == "postgres" and request.node.originalname not in READ_THE_FILE:
         return request.getfixturevalue("postgres_url")
     return tmp_path / "agents.db"
 

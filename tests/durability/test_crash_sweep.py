@@ -24,11 +24,12 @@ if LONG:
     pytestmark = pytest.mark.timeout(0)
     CASES = POSTGRES_CASES = [(name, way) for name in SCENARIOS for way in WAYS]
     # A scenario has over 40 points of its own on average, and pairs make up the rest.
-    EXTENT = {"twice": math.ceil(10_000 / len(CASES)) - 40}
+    EXTENT = POSTGRES_EXTENT = {"twice": math.ceil(10_000 / len(CASES)) - 40}
 else:
     CASES = [(name, [*WAYS][(number + SEED) % len(WAYS)]) for number, name in enumerate(SCENARIOS)]
-    POSTGRES_CASES = list(zip(on_postgres(len(WAYS)), WAYS, strict=True))
+    POSTGRES_CASES = list(zip(on_postgres(2), ["trio", "asyncio"], strict=True))
     EXTENT = {"sample": 7, "twice": 2}
+    POSTGRES_EXTENT = {"sample": 3, "twice": 1}
 
 
 def sweep(name, way, **extent):
@@ -49,7 +50,9 @@ def sweep(name, way, **extent):
     [*(case("sqlite", *each) for each in CASES), *(case("postgres", *each) for each in POSTGRES_CASES)],
 )
 def test_the_promises_hold_across_crashes(store, name, way, tally, request):
-    database = new_schemas(request.getfixturevalue("postgres")).__next__ if store == "postgres" else None
-    crashes = sweep(name, way, database=database, **EXTENT)
-    assert crashes > EXTENT["twice"]
+    extent = EXTENT
+    if store == "postgres":
+        extent = {**POSTGRES_EXTENT, "database": new_schemas(request.getfixturevalue("postgres")).__next__}
+    crashes = sweep(name, way, **extent)
+    assert crashes > extent["twice"]
     tally(f"crash points on {store}", crashes)

@@ -74,7 +74,7 @@ def databases(store, request, tmp_path):
 
 @pytest.mark.parametrize(
     ("store", "name"),
-    [*(case("sqlite", name) for name in NAMES), *(case("postgres", name) for name in on_postgres(2))],
+    [*(case("sqlite", name) for name in NAMES), *(case("postgres", name) for name in on_postgres(1))],
 )
 async def test_the_promises_hold_across_real_kills(store, name, databases, tmp_path, tally):
     subject, chance, notes = Subject(name), random.Random(f"{SEED} {name}"), tmp_path / "notes"

@@ -1,11 +1,12 @@
-"""Looking at a store's tables behind the runtime's back."""
+"""Looking at a store behind the runtime's back."""
 
 import contextlib
 
 import apsw
 import pytest
 
-from tests.support.postgres import connect
+from tests.support import run_until_killed
+from tests.support.postgres import connect, until_disconnected, with_options
 
 only_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 only_postgres = pytest.mark.parametrize(
@@ -26,6 +27,16 @@ def sql(db, statement):
     with contextlib.closing(apsw.Connection(str(db))) as connection:
         connection.set_busy_timeout(60_000)
         return connection.execute(statement).fetchall()
+
+
+async def kill_in(function, *arguments):
+    """Like `run_until_killed`, but it also waits for the server, if there is one, to notice the death."""
+    named = [
+        with_options(each, application_name="doomed") if is_postgres(each) else each for each in arguments
+    ]
+    await run_until_killed(function, *named)
+    for url in filter(is_postgres, arguments):
+        await until_disconnected(url, "doomed")
 
 
 @contextlib.contextmanager

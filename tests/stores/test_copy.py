@@ -11,9 +11,8 @@ from tests.durability.errands import prompts
 from tests.durability.freeze_format_1 import FROZEN, Cast
 from tests.durability.test_format_1 import RESUMED, lane_of
 from tests.lanes.queues.desk import Desk, open_session, said
-from tests.stores.tables import is_postgres, sql
-from tests.support import both_loops, die, run_until_killed
-from tests.support.postgres import until_disconnected, with_options
+from tests.stores.tables import kill_in, sql
+from tests.support import both_loops, die
 
 _PAIRS = [
     pytest.param(*pair, marks=pytest.mark.servers)
@@ -196,10 +195,7 @@ async def test_a_session_can_be_moved_there_and_back_past_its_forks(db, other):
 
 async def move_and_die(db, other, point):
     passed = itertools.count()
-    named = [
-        with_options(each, application_name="doomed") if is_postgres(each) else each for each in (db, other)
-    ]
-    async with both(*named) as (source, target):
+    async with both(db, other) as (source, target):
         for runtime in (source, target):
             runtime._store.probe_commits(lambda when: next(passed) == point and die())
         await source.copy_sessions(target, move=True)
@@ -216,9 +212,7 @@ async def test_a_kill_at_any_commit_of_a_move_loses_nothing_and_moving_again_fin
             await (await (await (await source.session("origin")).fork("s")).lane()).submit("unfinished")
             await source.delete_session("origin")
             expected = await contents(source)
-            await run_until_killed(move_and_die, db, other, point)
-            for each in filter(is_postgres, (db, other)):
-                await until_disconnected(each, "doomed")
+            await kill_in(move_and_die, db, other, point)
             left, arrived = await contents(source), await contents(target)
             assert left | arrived == arrived | left == expected
             assert await source.check() == await target.check() == []

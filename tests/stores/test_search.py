@@ -168,8 +168,10 @@ async def test_hits_are_filtered_paged_and_shown_in_their_surroundings(db):
 
 async def test_the_index_keeps_up_with_additions_and_deletions(db):
     async with open_session(db) as (runtime, _, lane):
-        for number in range(600):
-            await lane.append_custom("n", f"old w{number}x")
+        async with anyio.create_task_group() as tasks:
+            for number in range(599):
+                tasks.start_soon(lane.append_custom, "n", f"old w{number}x")
+        await lane.append_custom("n", "old w599x")
         assert len(await runtime.search("w599x")) == 1
         await runtime.delete_session("s")
         await (await (await runtime.session("t")).lane()).append_message("new")

@@ -6,8 +6,9 @@ import anyio
 import pytest
 
 from lanework.runtime import SessionBusy, SessionNotFound, UsageError, open_runtime
+from tests.durability.sweeping import LONG, case
 from tests.lanes.queues.desk import Desk, meanwhile, open_session, said
-from tests.stores.tables import sql
+from tests.stores.tables import kill_in, sql
 from tests.support import both_loops, die, open_lane, run_until_killed, say_hello
 
 
@@ -98,7 +99,7 @@ async def die_in_a_tool(db):
 
 
 async def test_a_listing_shows_what_each_session_is_doing(db):
-    await run_until_killed(die_in_a_tool, db)
+    await kill_in(die_in_a_tool, db)
     desk = Desk()
     async with open_runtime(db, desk.agent, grace=0) as runtime:
         await (await (await runtime.session("idle")).lane()).prompt("hi")
@@ -138,7 +139,17 @@ async def test_a_deleted_session_is_gone_and_its_id_starts_afresh(db):
         assert (len(desk.requests[-1].messages), (await session.info()).name) == (1, None)
 
 
-@pytest.mark.parametrize("order", ["".join(order) for order in itertools.permutations("sfgh")])
+ORDERS = ["".join(order) for order in itertools.permutations("sfgh")]
+
+
+@pytest.mark.parametrize(
+    ("db", "order"),
+    [
+        *(case("sqlite", order) for order in ORDERS),
+        *(case("postgres", each) for each in ORDERS[:: 1 if LONG else 7]),
+    ],
+    indirect=["db"],
+)
 async def test_deleting_keeps_exactly_what_forks_still_reach(db, order):
     async with open_session(db, Desk().agent) as (runtime, source, lane):
         await lane.append_message("s shared")

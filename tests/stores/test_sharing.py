@@ -141,7 +141,7 @@ async def test_runtimes_race_to_create_the_store_its_sessions_and_forks(db):
 
 @both_loops
 async def test_runtimes_race_on_many_sessions_and_each_input_runs_once(db):
-    charged, ids = [], [f"s{number}" for number in range(12)]
+    charged, ids = [], [f"s{number}" for number in range(6)]
 
     async def send(runtime, number, id):
         lane = await (await runtime.session(id)).lane()

@@ -9,7 +9,10 @@ fails if LANEWORK_REQUIRE_SERVERS=1. The methods block: an async test whose task
 calls them through `anyio.to_thread.run_sync`.
 """
 
+import base64
 import glob
+import hashlib
+import hmac
 import importlib.util
 import os
 import pwd
@@ -90,6 +93,15 @@ def _free_port():
             except OSError:
                 continue
         return port
+
+
+def _quick_verifier():
+    """The password as SCRAM stores it, but hashed once: the usual 4,096 times double a connection's cost."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, 1)
+    client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (base64.b64encode(each).decode() for each in (salt, hashlib.sha256(client).digest(), server))
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
 
 
 def _unprivileged():
@@ -187,7 +199,7 @@ class PostgresServer:
         assert self._spawn("initdb", "-D", "data", *options.split()).wait() == 0, self.log
         self.start()
         with connect(self.admin_url) as admin:
-            admin.execute(f"CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'")
+            admin.execute(f"CREATE ROLE app LOGIN PASSWORD '{_quick_verifier()}'")
             # Most real databases sort text as a language does, unlike SQLite.
             has_icu = admin.execute("SELECT 1 FROM pg_collation WHERE collprovider = 'i'").fetchone()
             english = has_icu and admin.info.server_version >= 150_000

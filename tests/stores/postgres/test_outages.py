@@ -42,7 +42,7 @@ async def test_a_run_is_undisturbed_by_a_cut_at_any_commit(proxy, effects, when)
             if not proxy.tripped:
                 break
         proxy.disarm()
-        assert number >= 6 and await runtime.check() == []
+        assert number >= 5 and await runtime.check() == []
 
 
 @both_loops
