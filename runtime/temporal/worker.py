@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskStatus
 from attrs import frozen
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from lanework.runtime import LaneworkError, Runtime, RuntimeClosed, UsageError
 from lanework.runtime.temporal.connecting import cause_of, connect
@@ -142,6 +142,9 @@ class _Service:
             # A cached workflow would stick to this worker, and wait for it when it is gone.
             max_cached_workflows=0,
             max_concurrent_workflow_tasks=8,
+            # Each poll that a frozen worker leaves open can swallow a task, which then has to time out.
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             # Otherwise the worker that runs a workflow's step would be first in line for its session.
             disable_eager_activity_execution=True,
         )

@@ -59,7 +59,7 @@ class Customers:
 
 @pytest.mark.timeout(400)
 async def test_no_input_is_lost_and_no_unsafe_effect_repeated(restartable_postgres, temporal, start_worker):
-    url = restartable_postgres.fresh_url(lease=3)
+    url = restartable_postgres.fresh_url(lease=5)
     options = f"--temporal {temporal.address} --task-queue {QUEUE} --heartbeat-timeout 3 --concurrency 8"
     everyone, cut_off = [], []
 
@@ -76,6 +76,9 @@ async def test_no_input_is_lost_and_no_unsafe_effect_repeated(restartable_postgr
             cut_off.append((victim.pid, *map(victim.caught, TOOLS)))
             victim.kill()
             workers[number] = new_worker()
+            # Were the next faults to hit the same calls, these would rightly end as a crash loop.
+            for key in cut_off[-1][1:]:
+                await customers.answer(key)
 
         async def freeze_until_taken_over(number):
             await customers.keep_busy(victim := workers[number])
