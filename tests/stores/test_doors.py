@@ -168,5 +168,5 @@ def test_copy_refuses_before_it_creates_or_moves_anything():
     lanework("run", "hello", "--session", "s", *AGENT)
     assert "no session 'missing'" in lanework("copy", "new.db", "s", "missing", status=1).stderr
     lanework("copy", ":memory:", "--move", status=2)
-    lanework("copy", "lanework.db", "--move", status=1)
+    assert "itself" in lanework("copy", "./lanework.db", "--move", status=2).stderr
     assert ids("lanework.db") == ["s"] and not Path("new.db").exists()

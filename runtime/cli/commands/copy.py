@@ -17,8 +17,8 @@ from lanework.runtime.store.postgres.url import is_url
 async def copy(call: Invocation, target: str, session_ids: tuple[str, ...], move: bool, as_json: bool) -> int:
     """Copy sessions, by default all, to the database TARGET: a file or a postgresql:// URL.
 
-    Unfinished runs go on in TARGET. A session that is being driven, or that TARGET already has, is
-    skipped, and the status is then 1.
+    Unfinished runs go on in TARGET. A session that is being driven, or whose id TARGET has for a
+    different one, is skipped, and the status is then 1.
     """
     if target in ("", ":memory:"):
         raise CommandError("TARGET must be a file or a postgresql:// URL.", status=WRONG_USAGE)
@@ -27,6 +27,8 @@ async def copy(call: Invocation, target: str, session_ids: tuple[str, ...], move
         for session_id in session_ids:
             await call.session(runtime, session_id)
         async with open_runtime(target) as destination:
+            if destination.location == runtime.location:
+                raise CommandError("TARGET is the database itself.", "Name another.", status=WRONG_USAGE)
             report = await runtime.copy_sessions(destination, session_ids or None, move=move)
             shown = destination.location if is_url(target) else target
             unfinished = 0 if move else await _count_unfinished(runtime, set(report.copied))
