@@ -12,9 +12,8 @@ from lanework.hooks import AskApproval, Block, FinishedCall, PlannedCall, RunInf
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.pipeline import HookFailed
 from lanework.lanes.asyncio_cancel import cancelled_once, on_asyncio
-from lanework.lanes.errors import RuntimeClosed, StorageError
 from lanework.lanes.jobs import Job, Transition
-from lanework.lanes.journal import Deposed
+from lanework.lanes.journal import CANNOT_ACT
 from lanework.lanes.setup import Setup
 from lanework.lanes.state import Call
 from lanework.lanes.tool_context import Parked, ToolContext
@@ -177,7 +176,7 @@ class _Execution:
         except InvalidArguments as error:
             return failed(str(error))
         except Exception as error:
-            if not self._entered and isinstance(error, Deposed | StorageError | RuntimeClosed):
+            if not self._entered and isinstance(error, CANNOT_ACT):
                 raise
             return failed(describe_error(error))
         fate = (

@@ -168,18 +168,22 @@ class Driver:
             job.finished, job.on_cancel = True, None
 
     def _failed(self, key: str, job: Job, error: BaseException, *, again: bool = False) -> None:
+        def then(error: BaseException | None) -> None:
+            self._failed(key, job, error, again=True) if error else self._forget(key, job)
+
         if isinstance(error, Deposed | SessionNotFound | RuntimeClosed):
             self.halt()
-        elif isinstance(error, Stale):
-            pass
-        elif again or isinstance(error, StorageError) or job.kind in ("take_up", "stop"):
+        elif isinstance(error, StorageError) or (again and not isinstance(error, Stale)):
             # The job's outcome is not stored, so going on could repeat its effect.
             self.engine.quarantine(error)
+        elif isinstance(error, Stale):
+            # `state` may lag behind the store, and would start the job again. An edit brings it up to date.
+            self.engine.apply_soon(self.session, self.lane, lambda step: None, self.epoch, then)
+            return
+        elif job.kind in ("take_up", "stop"):
+            self.engine.quarantine(error)
         else:
-            job.commit_soon(
-                self._failure(job, error),
-                lambda error: self._failed(key, job, error, again=True) if error else self._forget(key, job),
-            )
+            job.commit_soon(self._failure(job, error), then)
             return
         self._forget(key, job)
 

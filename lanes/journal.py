@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 from attrs import define
 
 from lanework.lanes.entries import Entry
+from lanework.lanes.errors import RuntimeClosed, StorageError
 from lanework.lanes.events import Event
 from lanework.lanes.records import IN_QUEUE, Input, InputKind, InputStatus, RunRecord
 from lanework.lanes.state import LaneState
@@ -25,6 +26,10 @@ Then = Callable[[BaseException | None], None]
 
 class Deposed(LaneworkError):
     """A driver's write was refused because the session has another owner now."""
+
+
+# What confirming ownership raises when the runtime may start no effect.
+CANNOT_ACT = (Deposed, StorageError, RuntimeClosed)
 
 
 class View(Protocol):

@@ -10,6 +10,7 @@ from attrs import evolve
 from lanework.hooks import PlannedPayload, PlannedRequest, RunInfo
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.pipeline import HookFailed, Pipeline
+from lanework.lanes.journal import CANNOT_ACT
 from lanework.lanes.setup import OperationFailed, Setup
 from lanework.lanes.transitions.turns import Spent
 from lanework.providers import (
@@ -157,13 +158,15 @@ class Try:
         payload = PlannedPayload(
             run=self._run, purpose=self._purpose, model=self._setup.model.name, body=body
         )
-        return await self._setup.pipeline.before_payload(payload)
+        edited = await self._setup.pipeline.before_payload(payload)
+        await self._before_sending()
+        return edited
 
 
 async def _generate(model: Model, request: Request, exchange: Exchange) -> AssistantMessage:
     try:
         reply = _storable(await call_host(model.generate, request, exchange))
-    except (ModelError, HookFailed):
+    except (ModelError, HookFailed, *CANNOT_ACT):
         raise
     except Exception as error:
         raise ModelError("unknown", f"{model.name} failed: {describe_error(error)}") from error

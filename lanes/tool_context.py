@@ -86,6 +86,7 @@ class ToolContext(Generic[_Context]):
         """
         key = f"user/{checked_name(key, 'The key of a memo')}"
         if (stored := await self._recall(key)) is None:
+            await self._job.driver.confirm_ownership()
             is_async = inspect.iscoroutinefunction(compute)
             # In a list, since trio refuses a coroutine from a thread, and a lambda may return one.
             [made] = [compute()] if is_async else await anyio.to_thread.run_sync(lambda: [compute()])

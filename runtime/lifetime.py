@@ -48,7 +48,7 @@ async def open_runtime(
         listeners: Quick plain functions, called on the loop with each event. Of several runtimes on one
             database, the session's owner hears an event, or else the runtime that committed it.
         limits: Replaces the default `Limits`.
-        busy_timeout: Seconds to wait for a database that is locked, or a server that is down.
+        busy_timeout: Seconds to wait for a database that is locked, or a server that has gone.
         auto_drive: If false, input, decisions and deadlines are stored but start nothing in this runtime,
             which drives only what it is told to resume.
         create: If false, a database that does not exist raises `StorageError`.

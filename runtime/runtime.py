@@ -100,7 +100,7 @@ class Runtime:
         if not isinstance(after, SessionInfo | None):
             after = await (await self.session(after, create=False)).info()
         start = (after.created, after.id) if after else None
-        return await self._store.query(lambda db: sessions.list_sessions(db, wanted, start, limit))
+        return await self._store.browse(lambda db: sessions.list_sessions(db, wanted, start, limit))
 
     async def runs(
         self,
@@ -121,7 +121,7 @@ class Runtime:
             "after": after if isinstance(after, RunRecord) else _optional_name(after, "after"),
             "limit": checked_count(limit, "limit"),
         }
-        return await self._store.query(lambda db: sessions.list_runs(db, **filters))
+        return await self._store.browse(lambda db: sessions.list_runs(db, **filters))
 
     async def search(
         self,
@@ -141,7 +141,7 @@ class Runtime:
         more = await store.query(search.is_behind)
         while more:
             more = await store.change(search.index_some)
-        return await store.query(lambda db: search.find(db, text, session, wanted, page))
+        return await store.browse(lambda db: search.find(db, text, session, wanted, page))
 
     async def resume_all(self, *, concurrency: int = 16) -> ResumeReport:
         """Drive every unowned lane that has work, `concurrency` sessions at once, until it idles or waits.

@@ -10,7 +10,7 @@ from lanework.runtime import open_runtime
 async def main() -> None:
     agent = scripted_agent(meter.reply, meter.work)
     async with open_runtime(meter.path, agent, durability=meter.job["durability"]) as runtime:
-        synchronous = await runtime._store.change(lambda db: db.pragma("synchronous"))
+        synchronous = await runtime._store.change(lambda db: db.raw.pragma("synchronous"))
         meter.start(lambda: synchronous)
         async with anyio.create_task_group() as tasks:
             for session in meter.sessions:

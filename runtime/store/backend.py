@@ -15,6 +15,8 @@ Probe = Callable[[str], None]
 SESSION_COLUMNS = "key, version, owner, epoch, entry_seq, event_seq"
 # The tables whose rows go with a session when it is deleted. Its entries may stay, for its forks.
 SESSION_TABLES = ("lanes", "inputs", "runs", "events", "session_values")
+# After a runtime's name: it holds the session without driving it.
+HOLDING = "+holding"
 
 
 class Damaged(Exception):
@@ -66,8 +68,8 @@ class SearchIndex(Protocol):
     def missing(self, limit: int) -> list[Any]: ...
     def add(self, texts: Sequence[tuple[int, str]]) -> None: ...
     def remove(self, numbers: Iterable[int]) -> None: ...
-    def candidates(self, words: Sequence[str]) -> Iterator[Any]:
-        """The entries that may hold every word, newest first."""
+    def candidates(self, words: Sequence[str], sessions: Sequence[int] | None) -> Iterator[Any]:
+        """The entries, of the sessions with these keys or of all, that may hold every word, newest first."""
 
     def confirms(self, text: str, words: Sequence[str]) -> bool:
         """Whether a candidate does."""
@@ -126,16 +128,19 @@ class Writer(Connection, Protocol):
 class Database(Protocol):
     # Its path or URL, without any password.
     name: str
+    # False if only the writer can reach it.
+    is_shared: bool
     # Seconds between looks at other runtimes' doings: while some session is watched, and while none is.
-    poll_seconds: float | None
+    poll_seconds: float
     idle_poll_seconds: float | None
     # The errors that mean that the stored bytes are wrong.
     damage: tuple[type[Exception], ...]
 
     @property
     def writer(self) -> Writer: ...
-    @property
-    def reader(self) -> Connection: ...
+    def new_reader(self) -> Connection:
+        """It connects when it is first used."""
+
     def open(self, *, create: bool) -> None:
         """Connect, and create or migrate the tables if need be."""
 

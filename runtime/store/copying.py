@@ -8,7 +8,7 @@ from attrs import frozen
 
 from lanework.lanes.errors import SessionNotFound
 from lanework.runtime.store import sessions
-from lanework.runtime.store.backend import SESSION_TABLES, Connection
+from lanework.runtime.store.backend import HOLDING, SESSION_TABLES, Connection
 from lanework.runtime.store.session_view import NO_LIMIT, WALK, SessionView
 from lanework.runtime.store.store import Store
 
@@ -79,23 +79,26 @@ async def _copy(source: Store, target: Store, session: str, *, move: bool) -> No
         await target.change_as_guest(lambda db: _unpack(db, parcel), session=session)
         return
 
+    holder = target.database.writer.me + HOLDING
+
     def unpack_and_hold(db: Connection) -> bool:
         # Nothing may drive the copy until the original is gone.
         is_new = _unpack(db, parcel)
         target.database.writer.become_owner()
-        db.write("UPDATE sessions SET owner = ? WHERE key = ?", db.me, parcel.key)
+        db.write("UPDATE sessions SET owner = ? WHERE key = ?", holder, parcel.key)
         return is_new
 
     def delete_original(db: Connection) -> bool:
         row = db.session_row(session)
-        if row is not None and row[2] == target.database.writer.me:
+        if row is not None and row[2] == holder:
             raise _Skipped("the source and the target are one database")
-        if unchanged := row is not None and _has_same_copy(db, parcel):
+        unchanged = row is not None and _has_same_copy(db, parcel) and not (row[2] and db.is_alive(row[2]))
+        if unchanged:
             sessions.delete(db, session)
         return unchanged
 
     def release(db: Connection) -> None:
-        db.write("UPDATE sessions SET owner = NULL WHERE key = ? AND owner = ?", parcel.key, db.me)
+        db.write("UPDATE sessions SET owner = NULL WHERE key = ? AND owner = ?", parcel.key, holder)
         if is_new and not moved and _has_same_copy(db, parcel):
             sessions.delete(db, session)
 

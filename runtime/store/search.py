@@ -1,5 +1,6 @@
 """Full-text search over entries. The index catches up when someone searches."""
 
+import functools
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -10,7 +11,7 @@ from attrs import frozen
 from lanework.lanes.entries import CustomEntry, Entry, MessageEntry
 from lanework.providers import Text, ToolCall
 from lanework.runtime.store.backend import Connection
-from lanework.runtime.store.codec import decode_entry
+from lanework.runtime.store.codec import decode_entry, entry_id
 from lanework.runtime.store.session_view import SessionView
 from lanework.runtime.store.sessions import has_metadata
 
@@ -49,18 +50,35 @@ def find(
     wanted = [_as_indexed(word) for word in words]
     within = None if session is None else SessionView(db, session)
 
+    @functools.cache
+    def holders(key: int) -> list[SessionView]:
+        views = [within] if within else _holders(db, key)
+        return [view for view in views if not metadata or has_metadata(view.metadata, metadata)]
+
     def hits() -> Iterator[SearchHit]:
-        for row in index.candidates(wanted):
-            entry = decode_entry(row[1:])
-            if not index.confirms(_as_indexed(_text_of(entry)), wanted):
-                continue
-            for view in [within] if within else _holders(db, row[1]):
-                if view.has_entry(entry.id) and has_metadata(view.metadata, metadata):
-                    snippet = _snippet(_text_of(entry), words)
-                    yield SearchHit(session=view.session, entry_id=entry.id, time=entry.time, snippet=snippet)
+        for row in index.candidates(wanted, _ancestry(db, within.row.key) if within else None):
+            key, seq = row[1:3]
+            for view in holders(key):
+                if view.row.key == key or view.has_entry(entry_id(key, seq)):
+                    text = _text_of(entry := decode_entry(row[1:]))
+                    if index.confirms(_as_indexed(text), wanted):
+                        snippet = _snippet(text, words)
+                        yield SearchHit(
+                            session=view.session, entry_id=entry.id, time=entry.time, snippet=snippet
+                        )
                     break
 
     return list(islice(hits(), page.start, page.stop))
+
+
+def _ancestry(db: Connection, key: int) -> list[int]:
+    """The keys of the sessions whose entries this one may share, and its own."""
+    keys = [key]
+    while (rows := db.rows("SELECT base_session FROM sessions WHERE key = ?", keys[-1])) and rows[0][
+        0
+    ] not in (None, *keys):
+        keys.append(rows[0][0])
+    return keys
 
 
 def _holders(db: Connection, key: int) -> Iterator[SessionView]:

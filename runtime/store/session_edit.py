@@ -14,7 +14,7 @@ from lanework.lanes.records import IN_QUEUE, Input, RunRecord
 from lanework.lanes.state import LaneState, changed
 from lanework.providers.encoding import dumps
 from lanework.runtime.store import codec
-from lanework.runtime.store.backend import Writer
+from lanework.runtime.store.backend import HOLDING, Writer
 from lanework.runtime.store.codec import parse_entry_id
 from lanework.runtime.store.session_view import SessionView, key_range
 
@@ -63,7 +63,7 @@ class SessionEdit(SessionView):
     def claim(self) -> int:
         if not self.is_mine:
             if self.live_epoch is not None:
-                name, _, host = str(self.row.owner).partition("@")
+                name, _, host = str(self.row.owner).removesuffix(HOLDING).partition("@")
                 process = name.split("-")[0] + (f" on {host}" if host else "")
                 raise SessionBusy(
                     f"The session {self.session!r} is being driven by another runtime (process {process}). "

@@ -1,4 +1,4 @@
-"""The journal: one thread that batches every lane's commits, and one that reads."""
+"""The journal: one thread that batches every lane's commits, and two that read."""
 
 import functools
 import sys
@@ -16,10 +16,8 @@ from lanework.runtime.store.child_processes import open_stores
 from lanework.runtime.store.mailbox import Mailbox
 from lanework.runtime.store.session_edit import Known, SessionEdit
 from lanework.runtime.store.session_view import SessionView
+from lanework.runtime.store.watching import Head, Watch
 from lanework.runtime.store.worker import Worker
-
-# A watched session's key, version and live owner.
-_Head = tuple[int, int, str | None]
 
 
 class Store:
@@ -33,21 +31,23 @@ class Store:
         self._agents = agents
         self._auto_drive = auto_drive
         self._db = database.writer
-        self._is_shared = database.reader is not self._db
+        self._is_shared = database.is_shared
         # A mock clock jumps ahead whenever the loop is idle, so there the loop must not idle on a thread.
         self._inline = not self._is_shared or _clock_is_simulated()
         self._writer = Worker(database, self._db, self._finished, poll=self._poll)
-        self._reader = Worker(database, database.reader, self._finished) if self._is_shared else self._writer
+        self._reader = self._browser = self._writer
+        if self._is_shared:
+            self._reader = Worker(database, database.new_reader(), self._finished)
+            self._browser = Worker(database, database.new_reader(), self._finished)
         self._refusal: LaneworkError | None = None
         self._waiting: set[Task] = set()
-        # The writer's thread alone changes these, but for `_watched`, which the loop alone changes.
+        # Changed only under the writer's lock.
         self._owned: dict[str, Known] = {}
-        self._watched: dict[str, None] = {}
-        self._seen: dict[str, _Head] = {}
+        self._watch = Watch(self._db, database.poll_seconds)
         open_stores.add(self)
         database.listen(self._writer.poll_soon)
         if database.idle_poll_seconds is not None:
-            self._writer.submit(True)
+            self._writer.wake()
 
     async def read(self, session: str, function: Callable[[SessionView], T]) -> T:
         result: T = await self._call(self._reader, lambda db, task: function(SessionView(db, session)))
@@ -56,6 +56,11 @@ class Store:
     async def query(self, function: Callable[[Connection], T]) -> T:
         """Call `function` on one snapshot of the whole database."""
         result: T = await self._call(self._reader, lambda db, task: function(db))
+        return result
+
+    async def browse(self, function: Callable[[Connection], T]) -> T:
+        """Like `query`, for listing and searching. However long they take, no run waits for them."""
+        result: T = await self._call(self._browser, lambda db, task: function(db))
         return result
 
     async def edit(
@@ -133,14 +138,14 @@ class Store:
 
     def watch(self, session: str) -> None:
         if self._is_shared and self._refusal is None:
-            self._watched[session] = None
+            self._watch.sessions[session] = None
             if not self._writer.watching:
                 self._writer.watching = True
-                self._writer.submit(True)
+                self._writer.wake()
 
     def unwatch(self, session: str) -> None:
-        self._watched.pop(session, None)
-        self._writer.watching = bool(self._watched)
+        self._watch.sessions.pop(session, None)
+        self._writer.watching = bool(self._watch.sessions)
 
     def check_open(self) -> None:
         if self._refusal is not None:
@@ -163,6 +168,7 @@ class Store:
     def close(self) -> None:
         """Finish what is queued, then let go of the database and of every session. This blocks."""
         try:
+            self._browser.close()
             self._reader.close()
         finally:
             self._writer.close()
@@ -170,12 +176,12 @@ class Store:
 
     @property
     def locks(self) -> set[threading.Lock]:
-        return {self._reader.db.lock, self._db.lock}
+        return {self._browser.db.lock, self._reader.db.lock, self._db.lock}
 
     def leave_to_parent(self) -> None:
         self.refuse(RuntimeClosed("This runtime belongs to the parent process. Open a new one after fork."))
-        self._reader.leave_to_parent()
-        self._writer.leave_to_parent()
+        for worker in {self._browser, self._reader, self._writer}:
+            worker.leave_to_parent()
 
     async def _call(
         self, worker: Worker, function: Callable[[Connection, Task], Any], session: str | None = None
@@ -212,11 +218,13 @@ class Store:
     def _change(
         self, function: Callable[[Connection], T], session: str | None, db: Connection, task: Task
     ) -> T:
-        if session is not None and (row := db.session_row(session)):
-            self._db.announce(row[0])
-        result = function(db)
-        task.news = _outside_change(session, 0) if session else None
-        return result
+        if session is not None:
+            self._watch.forget(session)
+            if row := db.session_row(session):
+                self._db.announce(row[0])
+            # News without an epoch would stop this runtime's drivers.
+            task.news = None if session in self._owned else _outside_change(session, 0)
+        return function(db)
 
     def _edit(
         self,
@@ -237,47 +245,32 @@ class Store:
             raise Deposed(f"The session {session!r} has another owner now.")
         result = function(edit)
         task.news, now_known = edit.finish(self._agents, wake=wake and self._auto_drive)
-        task.undo = functools.partial(self._remember, session, known, None)
-        seen = self._seen.get(session)
-        head = (row.key, row.version, row.owner) if seen is not None and seen[:2] == before else None
-        self._remember(session, now_known, head)
+        task.undo = functools.partial(self._restore, session, known)
+        if now_known is None:
+            self._owned.pop(session, None)
+        else:
+            self._owned[session] = now_known
+        self._watch.follow(session, before, Head(row.key, row.version, row.owner, row.event_seq))
         return result
 
-    def _remember(self, session: str, known: Known | None, head: _Head | None) -> None:
+    def _restore(self, session: str, known: Known | None) -> None:
+        self._watch.forget(session)
         if known is None:
             self._owned.pop(session, None)
         else:
             self._owned[session] = known
-        if head is None:
-            self._seen.pop(session, None)
-        else:
-            self._seen[session] = head
 
     def _poll(self) -> list[Task]:
-        """Look for what other runtimes did to the watched sessions. Return the edits that this calls for."""
-        seen, self._seen = self._seen, {}
-        watched, changed = list(self._watched), self._db.changed_elsewhere()
-
-        def may_differ(session: str) -> bool:
-            key = seen[session][0] if session in seen else 0
-            return changed is None or not key or key in changed
-
-        in_doubt = dict.fromkeys(filter(may_differ, watched))
-        rows = self._db.heads(list(in_doubt)) if in_doubt else {}
-        is_alive = functools.cache(self._db.is_alive)
-        heads, edits, news = {}, [], []
-        for session in watched:
-            row = rows.get(session)
-            key, version, owner = row[:3] if row else (0, 0, None) if session in in_doubt else seen[session]
-            heads[session] = key, version, owner if owner is not None and is_alive(owner) else None
-            if (known := self._owned.get(session)) is not None:
-                if (known.key, known.version) != (key, version):
-                    edits.append(Task(functools.partial(self._catch_up, session), None, session))
-            elif heads[session] != seen.get(session):
-                news.append(_outside_change(session, row[5] if row else 0))
-        self._seen = heads
-        for commit in news:
-            self.mailbox.post(functools.partial(self.on_commit, commit))
+        """Report what other runtimes did to the watched sessions. Return the edits that this calls for."""
+        edits = []
+        for session, head in self._watch.look().items():
+            if (known := self._owned.get(session)) is None:
+                self.mailbox.post(functools.partial(self.on_commit, _outside_change(session, head.event_seq)))
+            elif (known.key, known.version) != head[:2]:
+                edit = Task(functools.partial(self._catch_up, session), None, session)
+                # Should the edit fail, the next look must find the change again.
+                self._watch.forget(session)
+                edits.append(edit)
         return edits
 
     def _catch_up(self, session: str, db: Connection, task: Task) -> None:
@@ -285,7 +278,7 @@ class Store:
             # If this runtime was taken for dead and nobody has the session now, it claims it anew.
             self._edit(session, lambda edit: None, True, None, None, db, task)
         except SessionNotFound:
-            task.undo = functools.partial(self._remember, session, self._owned.pop(session), None)
+            task.undo = functools.partial(self._restore, session, self._owned.pop(session, None))
             task.news = _outside_change(session, 0)
 
 

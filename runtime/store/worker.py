@@ -1,15 +1,22 @@
 """A thread with one connection, which runs whatever has queued up as one transaction."""
 
+import enum
 import queue
 import threading
 import time
 from collections.abc import Callable
 
+from lanework.lanes.errors import RuntimeClosed
 from lanework.runtime.store.backend import Connection, Database, Declined, Probe, Task
 
 _MAX_BATCH = 512
-# However often other runtimes commit, their changes are looked up no more often than this.
+# However often other runtimes commit, looking up their changes takes at most a fifth of the thread's time.
 _SHORTEST_POLL_SECONDS = 0.005
+
+
+class _Signal(enum.Enum):
+    WAKE = enum.auto()
+    STOP = enum.auto()
 
 
 class Worker:
@@ -29,21 +36,24 @@ class Worker:
         self._finished = finished
         self._poll = poll
         self._has_news = False
-        self._queue: queue.SimpleQueue[Task | bool] = queue.SimpleQueue()
+        self._shortest_pause = _SHORTEST_POLL_SECONDS
+        self._queue: queue.SimpleQueue[Task | _Signal] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._fault: BaseException | None = None
 
-    def submit(self, task: Task | bool) -> None:
-        """Queue a task. True only wakes the thread."""
+    def submit(self, task: Task | _Signal) -> None:
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="lanework store", daemon=True)
             self._thread.start()
         self._queue.put(task)
 
+    def wake(self) -> None:
+        self.submit(_Signal.WAKE)
+
     def poll_soon(self) -> None:
         if self.watching and not self._has_news:
             self._has_news = True
-            self._queue.put(True)
+            self._queue.put(_Signal.WAKE)
 
     def run(self, batch: list[Task]) -> None:
         """Run a batch on the calling thread."""
@@ -53,9 +63,10 @@ class Worker:
     def close(self) -> None:
         """Finish what is queued and close the connection. This blocks."""
         if self._thread is not None:
-            self._queue.put(False)
+            self._queue.put(_Signal.STOP)
             self._thread.join()
         with self.db.lock:
+            self._fault = self._fault or RuntimeClosed("the runtime is closed")
             self.db.close()
 
     def leave_to_parent(self) -> None:
@@ -65,7 +76,7 @@ class Worker:
     def _serve(self) -> None:
         last_poll = 0.0
         while True:
-            items: list[Task | bool] = []
+            items: list[Task | _Signal] = []
             try:
                 items.append(self._queue.get(timeout=self._time_to_poll(last_poll)))
                 while len(items) < _MAX_BATCH and not self._queue.empty():
@@ -76,18 +87,23 @@ class Worker:
                 batch = [item for item in items if isinstance(item, Task)]
                 if batch:
                     self._run(batch)
-                if False in items:
+                if _Signal.STOP in items:
                     return
                 if self._time_to_poll(last_poll) == 0:
+                    began = time.monotonic()
                     self._look_around()
                     last_poll = time.monotonic()
+                    self._shortest_pause = max(_SHORTEST_POLL_SECONDS, 4 * (last_poll - began))
             del items, batch
 
     def _time_to_poll(self, last_poll: float) -> float | None:
         pause = self._database.poll_seconds if self.watching else self._database.idle_poll_seconds
         if self._poll is None or pause is None or self._fault is not None:
             return None
-        return max(0.0, last_poll + (_SHORTEST_POLL_SECONDS if self._has_news else pause) - time.monotonic())
+        return max(
+            0.0,
+            last_poll + (min(pause, self._shortest_pause) if self._has_news else pause) - time.monotonic(),
+        )
 
     def _look_around(self) -> None:
         assert self._poll is not None

@@ -18,7 +18,7 @@ from psycopg import errors
 from psycopg.adapt import Transformer
 from psycopg.sql import Literal
 
-from lanework.runtime.store.backend import SESSION_COLUMNS, Damaged, Declined, Probe, Task
+from lanework.runtime.store.backend import HOLDING, SESSION_COLUMNS, Damaged, Declined, Probe, Task
 from lanework.runtime.store.postgres.search_index import WordIndex
 from lanework.runtime.store.postgres.server import Server, abandon, is_disconnection
 
@@ -27,12 +27,13 @@ _PAGE = 200
 _CONFLICT_TRIES = 10
 # Another transaction got in the way, and a new try sees what it did.
 _CONFLICTS = (errors.DeadlockDetected, errors.UniqueViolation, errors.SerializationFailure)
-# SQLSTATE classes for a value or a statement that the server will not take.
-_REFUSALS = ("22", "23", "40", "54", "57014")
 
 
 class PostgresConnection:
     """As it is, this reads. `PostgresWriter` adds what writing and owning need."""
+
+    # The SQLSTATEs with which the server turns one statement down, for its values or for lack of room.
+    _refusals: tuple[str, ...] = ("22", "23", "40", "53", "54", "57014")
 
     def __init__(self, server: Server, *, may_dawdle: bool = False) -> None:
         self.lock = threading.Lock()
@@ -81,6 +82,7 @@ class PostgresConnection:
 
     def is_alive(self, owner: str) -> bool:
         sql = "SELECT CASE WHEN pg_try_advisory_lock_shared(?1) THEN pg_advisory_unlock_shared(?1) END"
+        owner = owner.removesuffix(HOLDING)
         return owner == self.me or self.rows(sql, self._server.lock_id(owner))[0][0] is None
 
     def run(self, batch: Sequence[Task], probe: Probe | None) -> None:
@@ -91,7 +93,7 @@ class PostgresConnection:
                 self._transact(batch, probe)
                 break
             except Exception as error:
-                self._roll_back(error)
+                self._roll_back()
                 # A connection that the server closed while it was idle is always tried again.
                 if is_disconnection(error) and not (losses and time.monotonic() > deadline):
                     pause(losses)
@@ -99,7 +101,7 @@ class PostgresConnection:
                     conflicts += 1
                 elif is_disconnection(error) or isinstance(error, errors.LockNotAvailable):
                     raise Declined(self._server.explain(error)) from None
-                elif isinstance(error, psycopg.Error) and (error.sqlstate or "").startswith(_REFUSALS):
+                elif isinstance(error, psycopg.Error) and (error.sqlstate or "").startswith(self._refusals):
                     raise Declined(self._server.explain(error), by_one_task=True) from None
                 else:
                     raise
@@ -140,7 +142,7 @@ class PostgresConnection:
             is_unsendable = isinstance(error, psycopg.DataError) and error.sqlstate is None
             if isinstance(error, psycopg.Error | Damaged) and not is_unsendable:
                 raise
-            task.error = self._server.explain(error) if is_unsendable else error
+            task.error, task.news = self._server.explain(error) if is_unsendable else error, None
             if self._writes != writes:
                 raise Declined(task.error, by_one_task=True) from None
 
@@ -153,9 +155,9 @@ class PostgresConnection:
         if raw is not None:
             raw.close()
 
-    def _roll_back(self, cause: BaseException) -> None:
+    def _roll_back(self) -> None:
         self._held, self._held_bytes = [], 0
-        if self._raw is not None and not is_disconnection(cause):
+        if self._raw is not None:
             with contextlib.suppress(psycopg.Error):
                 self._send(b"ROLLBACK")
                 return

@@ -19,6 +19,7 @@ from lanework.runtime.store.sqlite.database import SqliteDatabase
 
 
 class PostgresDatabase:
+    is_shared = True
     damage: tuple[type[Exception], ...] = (
         errors.DataCorrupted,
         errors.IndexCorrupted,
@@ -29,11 +30,13 @@ class PostgresDatabase:
     def __init__(self, url: Url, *, durability: Durability, busy_timeout: float) -> None:
         self.name = url.shown
         # Commits are announced, so polls are only for owners' deaths and for this runtime's own sign of life.
-        self.poll_seconds: float | None = min(0.25, url.lease / 4)
+        self.poll_seconds = min(0.25, url.lease / 4)
         self.idle_poll_seconds: float | None = url.lease / 4
         self._server = Server(url, durability=durability, busy_timeout=busy_timeout)
         self.writer = PostgresWriter(self._server)
-        self.reader = PostgresConnection(self._server)
+
+    def new_reader(self) -> PostgresConnection:
+        return PostgresConnection(self._server)
 
     def open(self, *, create: bool) -> None:
         try:

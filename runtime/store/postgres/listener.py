@@ -42,8 +42,9 @@ class Listener:
         )
         self._thread.start()
 
-    def notice(self, keys: Iterable[int]) -> str:
-        return " ".join([self._sender, *[f"{key:x}" for key in keys]])
+    def notice(self, keys: Iterable[int] | None) -> str:
+        """Without keys, it says that this runtime is back, which bears on any session."""
+        return " ".join([self._sender, *[f"{key:x}" for key in keys or ()]])
 
     def take(self) -> Collection[int] | None:
         with self._lock:
@@ -94,7 +95,9 @@ class Listener:
         sender, *keys = notice.split(" ")
         if sender != self._sender:
             with self._lock, contextlib.suppress(ValueError):
-                if self._heard is not None:
+                if not keys:
+                    self._heard = None
+                elif self._heard is not None:
                     self._heard.update([int(key, 16) for key in keys])
             self._on_change()
 

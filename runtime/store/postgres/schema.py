@@ -9,7 +9,7 @@ INSERT INTO lanework_format VALUES (0);
 CREATE TABLE runtimes (
     name text PRIMARY KEY,
     commits bigint NOT NULL,
-    opened timestamptz NOT NULL DEFAULT now()
+    seen timestamptz NOT NULL DEFAULT now()
 ) WITH (fillfactor = 10);
 
 CREATE TABLE sessions (
@@ -81,6 +81,7 @@ CREATE TABLE runs (
     PRIMARY KEY (session, id)
 );
 CREATE INDEX runs_by_age ON runs (started, id);
+CREATE INDEX runs_by_status ON runs (status, started, id) WHERE status <> 'completed';
 
 CREATE TABLE events (
     session bigint NOT NULL,

@@ -41,14 +41,16 @@ class WordIndex:
     def remove(self, numbers: Iterable[int]) -> None:
         pass
 
-    def candidates(self, words: Sequence[str]) -> Iterator[Any]:
+    def candidates(self, words: Sequence[str], sessions: Sequence[int] | None) -> Iterator[Any]:
         tokens = list(dict.fromkeys(token[:_INDEXED_LENGTH] for word in words for token in _tokens(word)))
         if not tokens:
             return iter(())
         every_token = " & ".join(f"'{token}':*" for token in tokens[:100])
         return self._db.stream(
-            f"SELECT number, {ENTRY_COLUMNS} FROM entries WHERE words @@ ?::tsquery ORDER BY number DESC",
+            f"SELECT number, {ENTRY_COLUMNS} FROM entries WHERE words @@ ?1::tsquery"
+            " AND (?2::bigint[] IS NULL OR session = ANY(?2::bigint[])) ORDER BY number DESC",
             f"({every_token}) | '{_TOO_MANY}'",
+            sessions,
         )
 
     def confirms(self, text: str, words: Sequence[str]) -> bool:

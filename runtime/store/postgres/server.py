@@ -34,7 +34,7 @@ class Server:
         if given is None:
             # libpq's own message, which may quote the password, is not even kept as the context.
             raise UsageError(
-                f"{url.shown} is not a valid URL. Check its parameters' names, and write % as %25. "
+                "The database is not a valid URL. Check its parameters' names, and write % as %25. "
                 "Its form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
             )
         seconds = math.ceil(url.lease)
@@ -66,6 +66,9 @@ class Server:
             "idle_in_transaction_session_timeout": 0 if may_dawdle else lease,
             "tcp_user_timeout": 0 if may_dawdle else lease,
             "lock_timeout": min(max(1, math.ceil(self.busy_timeout * 1000)), 2**31 - 1),
+            "statement_timeout": 0,
+            # A plan for a cursor's quick first row would pass the word index by.
+            "cursor_tuple_fraction": 1,
             "extra_float_digits": 3,
             # Every join here follows a key. With a young table's statistics, each step would be a scan.
             "enable_hashjoin": "off",
@@ -115,7 +118,7 @@ class Server:
                 cause = f"cannot be reached: {said}"
             case _:
                 cause = f"failed: {said}"
-        failure = StorageError(f"{self.url.shown} {cause}.")
+        failure = StorageError(f"{self.url.shown} {cause}{'' if cause.endswith('?') else '.'}")
         # A connection error's traceback passes through frames that hold the password.
         failure.__cause__ = error.with_traceback(None) if isinstance(error, psycopg.Error) else error
         return failure

@@ -10,6 +10,7 @@ from lanework.providers import UsageError
 
 _SCHEME = re.compile(r"postgres(ql)?://", re.IGNORECASE)
 _SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
+_LIKE_A_SECRET = re.compile("pass(?!file)|pwd|secret", re.IGNORECASE)
 
 
 @frozen(kw_only=True)
@@ -28,21 +29,31 @@ def without_password(url: str) -> str:
     """Whatever might be part of a password is left out, even if the URL is malformed."""
     scheme, _, rest = url.partition("://")
     front, _, back = rest.rpartition("@")
-    if any(f"{name}=" in unquote(front) for name in _SECRETS):
-        return f"{scheme}://..."
-    user = re.split("[:@]", front)[0]
     place, _, query = back.partition("?")
     kept = [item for item in query.split("&") if "=" in item and unquote(item.split("=")[0]) not in _SECRETS]
+    if _is_ambiguous(rest) or any(_LIKE_A_SECRET.search(unquote(item.split("=")[0])) for item in kept):
+        return f"{scheme}://..."
+    user = front.partition(":")[0]
     return f"{scheme}://{user}{'@' if user else ''}{place}{'?' if kept else ''}{'&'.join(kept)}"
+
+
+def _is_ambiguous(rest: str) -> bool:
+    """Whether libpq might take part of a password for a host, a port or the like, and name it in an error."""
+    place, _, query = rest.rpartition("@")[2].partition("?")
+    hosts = re.sub(r"\[[^\]]*\]", "", place.partition("/")[0]).split(",")
+    return (
+        rest.count("@") > 1
+        or bool(re.search("[/?].*@|\0", rest) or re.search("[=&]", place) or re.search("=[^&]*=", query))
+        or not all(re.fullmatch(r"[^:]*(:\d*)?", host) for host in hosts)
+    )
 
 
 def parse_url(url: str) -> Url:
     rest = url.partition("://")[2]
-    # libpq would take the rest of such a password for a host or a port, and name it in its errors.
-    if rest.count("@") > 1 or re.search("[/?].*@", rest) or "\0" in rest:
+    if _is_ambiguous(rest):
         raise UsageError(
-            "The PostgreSQL URL is ambiguous. In a user name, password or parameter, "
-            "write @ as %40, / as %2F and ? as %3F."
+            "The PostgreSQL URL is ambiguous. Its form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE. "
+            "Inside a part, write @ as %40, / as %2F, ? as %3F and = as %3D."
         )
     place, _, query = rest.partition("?")
     own, passed = {"schema": "lanework", "lease": "10"}, []

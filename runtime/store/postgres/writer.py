@@ -21,10 +21,15 @@ from lanework.runtime.store.postgres.listener import KEYS_PER_NOTICE, Listener
 from lanework.runtime.store.postgres.server import Server, Unusable, is_disconnection
 
 _SESSION_ROWS = f"SELECT id, {SESSION_COLUMNS} FROM sessions WHERE id = ANY(?::text[])"
+# After a restart of the server, the other owners get this long to come back before they count as dead.
+_PATIENCE_SECONDS = 1.0
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLIN)
 
 
 class PostgresWriter(PostgresConnection):
+    # A full disk is a fault here, as on SQLite.
+    _refusals = ("22", "23", "40", "53200", "53400", "54", "57014")
+
     def __init__(self, server: Server) -> None:
         super().__init__(server)
         self.tenure = 0
@@ -32,6 +37,7 @@ class PostgresWriter(PostgresConnection):
         # The socket, and when the last message that the server answered was sent.
         self._contact: tuple[int, float] | None = None
         self._backend = 0
+        self._patient_until = 0.0
         # None until this runtime has its row in `runtimes`.
         self._commits: int | None = None
         self._commit_in_doubt = False
@@ -46,6 +52,8 @@ class PostgresWriter(PostgresConnection):
         return rows[0][1:] if rows else None
 
     def is_alive(self, owner: str) -> bool:
+        if _now() < self._patient_until:
+            return True
         if self._in_transaction or owner == self.me:
             return super().is_alive(owner)
         with self._between_batches():
@@ -81,6 +89,7 @@ class PostgresWriter(PostgresConnection):
             self._backend = self.rows(sql, self._server.lock_id(self.me))[0][0]
             if self._commits is not None:
                 self._count_commits(self._commits)
+                self._patient_until = _now() + min(_PATIENCE_SECONDS, self._server.url.lease)
         except BaseException:
             self._disconnect()
             raise
@@ -89,7 +98,10 @@ class PostgresWriter(PostgresConnection):
         self.write("INSERT INTO runtimes (name, commits) VALUES (?, 0)", self.me)
         self._send(b"")
         self._commits = 0
-        for (name,) in self.rows("SELECT name FROM runtimes WHERE opened < now() - interval '30 days'"):
+        for (name,) in self.rows(
+            "SELECT name FROM runtimes WHERE seen < now() - interval '30 days'"
+            " AND pg_postmaster_start_time() < now() - interval '1 hour'"
+        ):
             if not super().is_alive(name):
                 self.rows("DELETE FROM runtimes WHERE name = ?", name)
 
@@ -132,7 +144,9 @@ class PostgresWriter(PostgresConnection):
             raise Declined(self._server.explain(error)) from None
 
     def _count_commits(self, known: int) -> None:
-        rows = self.rows("SELECT commits FROM runtimes WHERE name = ?", self.me)
+        self.write("SELECT pg_notify(?, ?)", self.listener.channel, self.listener.notice(None))
+        # As a write, this also waits until a synchronous standby has the commit that was in doubt.
+        rows = self.rows("UPDATE runtimes SET seen = now() WHERE name = ? RETURNING commits", self.me)
         if not rows or rows[0][0] not in (known, known + self._commit_in_doubt):
             raise Unusable(
                 "has lost commits that it had confirmed, as after a restore, a failover to a lagging "
@@ -174,7 +188,7 @@ class PostgresWriter(PostgresConnection):
         for start in range(0, len(keys), KEYS_PER_NOTICE):
             notice = self.listener.notice(keys[start : start + KEYS_PER_NOTICE])
             self.write("SELECT pg_notify(?, ?)", self.listener.channel, notice)
-        self.write("UPDATE runtimes SET commits = ? WHERE name = ?", number, self.me)
+        self.write("UPDATE runtimes SET commits = ?, seen = now() WHERE name = ?", number, self.me)
         try:
             self._send(b"COMMIT")
         except psycopg.Error as error:

@@ -8,7 +8,7 @@ from typing import Any
 import apsw
 
 from lanework.lanes.errors import StorageError
-from lanework.runtime.store.backend import SESSION_COLUMNS, Damaged, Declined, Probe, Task
+from lanework.runtime.store.backend import HOLDING, SESSION_COLUMNS, Damaged, Declined, Probe, Task
 from lanework.runtime.store.sqlite.owners import Owners
 from lanework.runtime.store.sqlite.search_index import FtsIndex
 
@@ -74,7 +74,7 @@ class SqliteConnection:
         pass
 
     def is_alive(self, owner: str) -> bool:
-        return self._owners.is_alive(owner)
+        return self._owners.is_alive(owner.removesuffix(HOLDING))
 
     def become_owner(self) -> None:
         try:
@@ -122,7 +122,7 @@ class SqliteConnection:
         except Exception as error:
             if db.total_changes() != changes:
                 raise Declined(error, by_one_task=True) from None
-            task.error = error
+            task.error, task.news = error, None
 
     @contextlib.contextmanager
     def _declining_if_busy(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ _creating = threading.Lock()
 
 
 class SqliteDatabase:
-    poll_seconds: float | None = 0.04
+    poll_seconds = 0.04
     idle_poll_seconds: float | None = None
     damage: tuple[type[Exception], ...] = (
         apsw.CorruptError,
@@ -33,11 +33,11 @@ class SqliteDatabase:
     def __init__(self, path: str, *, durability: Durability, busy_timeout: float) -> None:
         # Every process must find the same lock files, whichever link it came through.
         self.name = path if path == MEMORY else os.path.realpath(path)
+        self.is_shared = path != MEMORY
         self.durability = durability
         self.busy_timeout = busy_timeout
         self._owners = Owners(None if path == MEMORY else self.name)
         self.writer = SqliteConnection(self._connect_writer, self.explain, self._owners, writes=True)
-        self.reader = self.writer if path == MEMORY else self._new_reader()
 
     def open(self, *, create: bool) -> None:
         is_empty = os.path.isfile(self.name) and not os.path.getsize(self.name)
@@ -84,10 +84,10 @@ class SqliteDatabase:
             with self.writer.lock:
                 yield self.writer
         else:
-            with contextlib.closing(self._new_reader()) as db:
+            with contextlib.closing(self.new_reader()) as db:
                 yield db
 
-    def _new_reader(self) -> SqliteConnection:
+    def new_reader(self) -> SqliteConnection:
         return SqliteConnection(self._connect, self.explain, self._owners, writes=False)
 
     def explain(self, error: BaseException) -> StorageError:

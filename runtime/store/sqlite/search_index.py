@@ -33,10 +33,11 @@ class FtsIndex:
             " SET indexed = min(indexed, (SELECT coalesce(max(number), 0) FROM entries))"
         )
 
-    def candidates(self, words: Sequence[str]) -> Iterator[Any]:
+    def candidates(self, words: Sequence[str], sessions: Sequence[int] | None) -> Iterator[Any]:
+        among = "" if sessions is None else f"AND +session IN ({', '.join(map(str, sessions))})"
         return self._db.stream(
             f"SELECT number, {ENTRY_COLUMNS} FROM search JOIN entries ON number = search.rowid"
-            " WHERE search MATCH ? ORDER BY search.rowid DESC",
+            f" WHERE search MATCH ? {among} ORDER BY search.rowid DESC",
             " ".join('"{}"*'.format(word.replace('"', '""')) for word in words),
         )
 
