@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# SERVERS=1 adds the tests that start PostgreSQL and Temporal, and fails if those are not installed.
+SERVERS ?= 0
 UV := .tools/bin/uv
 RUN := $(UV) run --quiet --all-extras
 
@@ -16,7 +18,7 @@ demo: $(UV)
 test: $(UV)
 	folder=$$(mktemp -d "$(or $(TMPFS),$(TMPDIR),/tmp)/lanework.XXXXXX") && chmod 1777 "$$folder" && \
 	trap 'rm -rf "$$folder"' EXIT && trap 'exit 130' INT TERM && \
-	TMPDIR="$$folder" $(RUN) pytest -n auto --dist worksteal -ra
+	TMPDIR="$$folder" LANEWORK_REQUIRE_SERVERS=$(SERVERS) $(RUN) pytest -n auto --dist worksteal -ra
 
 lint: $(UV)
 	$(RUN) ruff check .

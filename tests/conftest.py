@@ -23,6 +23,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(items):
+    if os.environ.get("LANEWORK_REQUIRE_SERVERS") == "0":
+        for item in items:
+            if item.get_closest_marker("servers"):
+                item.add_marker(pytest.mark.skip(reason="needs PostgreSQL or Temporal: make test SERVERS=1"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_outside_variables():
     """No test may reach a real provider or database through the developer's environment."""

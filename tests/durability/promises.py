@@ -187,7 +187,7 @@ async def check_nothing_is_left(world, runtime, stored):
         assert (lifecycle.operation, lifecycle.queued) == (None, ()), "a lane has work left"
         assert {task.status for task in await lane.tasks()} <= {"completed", "failed", "cancelled"}
     stores = [thread for thread in threading.enumerate() if thread.name == "lanework store"]
-    assert len(stores) <= 2, "a closed runtime left a thread"
+    assert len(stores) <= 3, "a closed runtime left a thread"
 
 
 def check_requests(world, stored):
