@@ -108,6 +108,8 @@ class Server:
                 cause = "cannot grow: the server's disk is full"
             case errors.DataCorrupted() | errors.IndexCorrupted() | Damaged():
                 cause = f"is corrupt ({said}). Restore it from a backup"
+            case errors.UndefinedTable():
+                cause = f"has lost its tables, or is behind a pooler in transaction mode ({said})"
             case errors.InsufficientPrivilege():
                 cause = f"cannot be used by this user: {said}"
             case psycopg.Error() if error.pgconn is not None and error.pgconn.needs_password:
