@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
 
 import anyio
@@ -14,6 +15,19 @@ class OnHost(Protocol):
     """Awaited on asyncio, it calls `function` on the host's loop, and hands cancellation on to it."""
 
     async def __call__(self, function: Callable[[], Awaitable[_T]]) -> _T: ...
+
+
+class WaitingExecutor(ThreadPoolExecutor):
+    """For the workflow's steps, which are brief and wait for nothing.
+
+    The SDK reports a deadlock if a step is unfinished 2 s after `submit` returns, which a process that
+    was frozen or starved would set off.
+    """
+
+    def submit(self, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        future = super().submit(function, *args, **kwargs)
+        wait([future])
+        return future
 
 
 async def run_on_asyncio(main: Callable[[OnHost], Coroutine[Any, Any, None]]) -> None:

@@ -80,6 +80,7 @@ class Relay:
             self._relayed = {work: self._relayed[work] for work in backlog if work in self._relayed}
             new = [work for work in backlog if work not in self._relayed]
             late = [work for work, reminder in self._relayed.items() if reminder.at <= now]
+            late.sort(key=lambda work: self._relayed[work].at)
             if not self._last_reminder_helped:
                 late = late[:1] if self._no_reminder_until <= now else []
             batch = (new + late)[:_BATCH]

@@ -13,7 +13,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from lanework.runtime import LaneworkError, Runtime, RuntimeClosed, UsageError
 from lanework.runtime.temporal.connecting import cause_of, connect
 from lanework.runtime.temporal.driving import BEATS_PER_TIMEOUT, Driving
-from lanework.runtime.temporal.loops import OnHost, run_on_asyncio
+from lanework.runtime.temporal.loops import OnHost, WaitingExecutor, run_on_asyncio
 from lanework.runtime.temporal.relay import Relay, digest
 from lanework.runtime.temporal.workflow import SessionWorkflow
 
@@ -142,6 +142,8 @@ class _Service:
             # A cached workflow would stick to this worker, and wait for it when it is gone.
             max_cached_workflows=0,
             max_concurrent_workflow_tasks=8,
+            # Never shut down, or a late eviction would retry for ever. Its thread ends when it is collected.
+            workflow_task_executor=WaitingExecutor(1),
             # Each poll that a frozen worker leaves open can swallow a task, which then has to time out.
             workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),

@@ -9,6 +9,7 @@ activities and timers needs `workflow.patched`.
 
 import contextlib
 import dataclasses
+import math
 from datetime import timedelta
 
 from temporalio import workflow
@@ -80,6 +81,8 @@ class SessionWorkflow:
 def _sleep_after(outcome: Outcome, skips: int) -> float | None:
     """None if there is nothing to stay up for. A later deadline comes back through the backlog."""
     sleeps = [min(0.1 * 1.5 ** min(skips, 20), _LONGEST_SLEEP)] if skips else []
-    if outcome.deadline_in is not None and outcome.deadline_in <= _LONGEST_SLEEP:
+    # A deadline that has passed is among the skipped work, and no reason to try again sooner.
+    earliest = 0.0 if skips else -math.inf
+    if outcome.deadline_in is not None and earliest < outcome.deadline_in <= _LONGEST_SLEEP:
         sleeps.append(max(outcome.deadline_in, 0.01))
     return min(sleeps, default=None)

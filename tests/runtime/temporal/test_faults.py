@@ -126,6 +126,8 @@ async def test_no_input_is_lost_and_no_unsafe_effect_repeated(restartable_postgr
         text == f"{key} unknown" or (text == f"{key} charged" and charges[key])
         for key, text in answers.items()
     )
+    # Five faults can cut off 72 calls at most. Giving up on every call would also repeat none.
+    assert sum(text.endswith("charged") for text in answers.values()) > SESSIONS // 2
     assert {key for name, key, _ in effects if name == "look"} == answers.keys()
 
     # The kills and the freeze hit running tools, and what came after was done by another worker.

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import threading
+import time
 
 import anyio
 import pytest
@@ -23,7 +24,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.service import RPCError
 
-from lanework.runtime.temporal import run_worker
+from lanework.runtime.temporal import relay, run_worker, workflow
 
 ECHO = Agent(model=ScriptedModel(lambda request: f"Got: {request.messages[-1].text}"))
 
@@ -249,6 +250,55 @@ async def test_a_session_waits_for_a_worker_with_its_agent_and_history_stays_bou
         runtime.set_agent(ECHO.replace(name="rare"))
         await send(sender, "s", "cuts the sleep short")
         assert (await submission.result()).text == "Got: hello"
+
+
+async def test_a_passed_deadline_that_no_worker_can_serve_is_tried_ever_more_rarely(
+    db, temporal, monkeypatch
+):
+    async def nap(context: ToolContext) -> str:
+        await context.sleep(3600)
+        return "rested"
+
+    async with open_runtime(db, calling(nap).replace(name="rare")) as runtime:
+        assert (await (await send(runtime, "s")).result()).status == "waiting"
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 7200)
+    async with working(db, temporal.address, ECHO) as (_, queue):
+        history = await history_with(temporal, f"{queue}/s", "TIMER_STARTED", 2)
+    timers = [event.timer_started_event_attributes.start_to_fire_timeout for event in history.events]
+    first, second, *_ = filter(None, [timer.ToMilliseconds() for timer in timers])
+    assert 100 < first < second
+
+
+async def test_reminders_take_turns_so_that_older_work_hides_no_lost_workflow(db, temporal, monkeypatch):
+    async def terminate_and_await_the_next(client):
+        handle = client.get_workflow_handle(f"{queue}/lost")
+        ended = (await handle.describe()).run_id
+        await handle.terminate()
+        while (await handle.describe()).run_id == ended:
+            await asyncio.sleep(0.05)
+
+    for pause in ("_FIRST_REMINDER", "_PAUSE_AFTER_NEEDLESS_REMINDER"):
+        monkeypatch.setattr(relay, pause, 0)
+    gate = Gate()
+    async with working(db, temporal.address, gate.agent, concurrency=1) as (runtime, queue):
+        await send(runtime, "running")
+        await until(lambda: gate.entered)
+        for name in ("older", "lost"):
+            submission = await send(runtime, name)
+            await history_with(temporal, f"{queue}/{name}", "ACTIVITY_TASK_SCHEDULED")
+        await temporal.ask(terminate_and_await_the_next)
+        gate.open()
+        assert (await submission.result()).text == "passed"
+
+
+async def test_a_pause_within_a_workflows_step_is_not_taken_for_a_deadlock(db, temporal, monkeypatch, caplog):
+    pauses = [2.2]  # the SDK's patience is 2 s
+    monkeypatch.setattr(workflow, "_sleep_after", lambda *_: time.sleep(pauses.pop()) if pauses else None)
+    async with working(db, temporal.address, ECHO) as (runtime, queue):
+        await send(runtime, "s")
+        await history_with(temporal, f"{queue}/s", "WORKFLOW_EXECUTION_COMPLETED")
+    assert not pauses
+    assert "deadlock detected" not in caplog.text
 
 
 async def test_work_outlasts_a_temporal_that_is_down_and_forgets_everything(db, restartable_temporal, caplog):

@@ -23,7 +23,8 @@ async def send(runtime, session, text="hello", **options):
 
 def shop_effects():
     """Each as its tool, key and process id."""
-    lines = Path("effects").read_text().splitlines() if Path("effects").exists() else []
+    # What follows the last newline is still being written.
+    lines = Path("effects").read_text().split("\n")[:-1] if Path("effects").exists() else []
     return [(name, key, int(pid)) for name, key, pid in map(str.split, lines)]
 
 
