@@ -37,7 +37,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
         default=[*CONTENDERS],
         help=f"of {', '.join(CONTENDERS)}; lanework means all four",
     )
-    add("--repeats", type=int, help="for every workload, in place of its usual number")
+    add("--repeats", type=int, help="samples of each figure (default: 5)")
     add("--cap", type=float, default=3.0, help="seconds after which a slow peer is cut off (3); 0 for never")
     add("--tiny", action="store_true", help="try the harness out: tiny sizes, once, saved apart")
     add("--results", type=Path, help="the JSON file of samples; the databases are made beside it")
@@ -68,7 +68,7 @@ def _run(name: str, bench: Bench, repeats: int, results: Results) -> None:
         repeats=repeats,
     )
     began, load = time.monotonic(), machine.OtherLoad()
-    for cell, sample in WORKLOADS[name][0](bench, repeats):
+    for cell, sample in WORKLOADS[name](bench, repeats):
         results.add(name, cell, sample)
         figures = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in sample.items())
         print(f"{name}, {cell}:", *figures, flush=True)
@@ -95,7 +95,7 @@ def main(argv: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=results.path.parent) as scratch:
         bench = Bench(environments, TINY if arguments.tiny else Sizes(), arguments.cap or None, Path(scratch))
         for name in arguments.only:
-            _run(name, bench, arguments.repeats or (1 if arguments.tiny else WORKLOADS[name][1]), results)
+            _run(name, bench, arguments.repeats or (1 if arguments.tiny else 5), results)
     results.workloads = {name: results.workloads[name] for name in arguments.only}
     print(report.figures(results))
 

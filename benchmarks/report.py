@@ -200,7 +200,7 @@ def _adapters(results: Results) -> Blocks:
 def _streaming(results: Results) -> Blocks:
     lanes = results.size("streaming", "lanes")
     yield f"## Streaming: {lanes:,} lanes, with a subscriber each"
-    yield f"{_repeats(results, 'streaming')} The rows without Lanework are one run each."
+    yield _repeats(results, "streaming")
     columns = {
         "deltas_a_second": "Delivered",
         "delta_us": "CPU a delta, µs",
@@ -220,7 +220,7 @@ def _streaming(results: Results) -> Blocks:
 def _breakdown(results: Results) -> Blocks:
     yield "## Where a turn's time goes"
     turns = results.size("breakdown", "sampled_turns")
-    yield f"In µs a turn, over {turns} turns. {_repeats(results, 'breakdown')}"
+    yield f"In µs a turn, over {turns:,} turns. {_repeats(results, 'breakdown')}"
     loops = [*results.cells("breakdown")]
     rows = [
         [label, *(f"{results.median('breakdown', loop, part) * 1000:,.0f}" for loop in loops)]

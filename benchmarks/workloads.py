@@ -30,7 +30,7 @@ class Sizes:
     lanes: int = 1000
     lane_rates: tuple[int, ...] = (2, 10)
     rate_seconds: float = 2.0
-    sampled_turns: int = 200
+    sampled_turns: int = 1000
 
 
 TINY = Sizes(
@@ -156,7 +156,7 @@ def adapters(bench: Bench, repeats: int) -> Samples:
 
 def streaming(bench: Bench, repeats: int) -> Samples:
     job = {"lanes": bench.sizes.lanes, "rates": bench.sizes.lane_rates, "seconds": bench.sizes.rate_seconds}
-    for bare in (True, *[False] * repeats):
+    for bare in (True, False) * repeats:
         for name, contender in bench.lanework.items():
             for sample in bench.run(contender, "streaming", job | {"bare": bare}):
                 yield f"{name} {sample.pop('rate')}{' bare' * bare}", sample
@@ -169,15 +169,14 @@ def breakdown(bench: Bench, repeats: int) -> Samples:
             yield name, sample
 
 
-# Each with its usual number of repeats. The two longest, which have no peer, take fewer.
-WORKLOADS: dict[str, tuple[Callable[[Bench, int], Samples], int]] = {
-    "loop": (loop, 5),
-    "fanout": (fanout, 5),
-    "reopen": (reopen, 5),
-    "long": (long_loop, 3),
-    "resting": (resting, 1),
-    "help": (help_imports, 5),
-    "adapters": (adapters, 5),
-    "streaming": (streaming, 5),
-    "breakdown": (breakdown, 5),
+WORKLOADS: dict[str, Callable[[Bench, int], Samples]] = {
+    "loop": loop,
+    "fanout": fanout,
+    "reopen": reopen,
+    "long": long_loop,
+    "resting": resting,
+    "help": help_imports,
+    "adapters": adapters,
+    "streaming": streaming,
+    "breakdown": breakdown,
 }
