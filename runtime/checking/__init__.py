@@ -1,4 +1,4 @@
-"""Verifying a database: the file itself, then each session's tree, events, lanes, inputs and runs.
+"""Verifying a database: its pages, then each session's tree, events, lanes, inputs and runs.
 
 The rules hold after every commit, so a session may be checked while it runs or after a crash.
 """

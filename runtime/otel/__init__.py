@@ -4,7 +4,7 @@ import importlib.util
 
 if not (importlib.util.find_spec("opentelemetry") and importlib.util.find_spec("opentelemetry.trace")):
     raise ModuleNotFoundError(
-        "Tracing needs OpenTelemetry: pip install 'lanework[otel]'", name="opentelemetry"
+        'Tracing needs OpenTelemetry. In a clone of Lanework: pip install ".[otel]"', name="opentelemetry"
     )
 
 from lanework.runtime.otel.tracing import Tracing

@@ -24,7 +24,7 @@ def database_at(location: str | os.PathLike[str], *, durability: Durability, bus
     if is_url(location):
         url = parse_url(str(location))
         if importlib.util.find_spec("psycopg") is None:
-            raise UsageError('PostgreSQL needs an extra. Install Lanework with it, as "lanework[postgres]".')
+            raise UsageError('PostgreSQL needs an extra. In a clone of Lanework: pip install ".[postgres]"')
         from lanework.runtime.store.postgres.database import PostgresDatabase
 
         return PostgresDatabase(url, durability=durability, busy_timeout=busy_timeout)

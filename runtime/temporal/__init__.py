@@ -4,7 +4,8 @@ import importlib.util
 
 if not importlib.util.find_spec("temporalio"):
     raise ModuleNotFoundError(
-        "A Temporal worker needs Temporal's SDK: pip install 'lanework[temporal]'", name="temporalio"
+        'A Temporal worker needs its SDK. In a clone of Lanework: pip install ".[temporal]"',
+        name="temporalio",
     )
 
 from lanework.runtime.temporal.worker import run_worker

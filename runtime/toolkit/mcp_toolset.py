@@ -39,7 +39,9 @@ async def mcp_tools(*servers: McpServer) -> AsyncIterator[list[Tool]]:
         await anyio.to_thread.run_sync(importlib.import_module, "mcp.client.client")
         from lanework.runtime.toolkit.mcp_connection import Connection
     except ImportError as error:
-        raise McpError(f"MCP servers need the mcp extra: pip install 'lanework[mcp]' ({error}).") from error
+        raise McpError(
+            f'MCP servers need the mcp extra ({error}). In a clone of Lanework: pip install ".[mcp]"'
+        ) from error
 
     failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:

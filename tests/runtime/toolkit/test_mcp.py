@@ -294,7 +294,7 @@ async def test_a_failure_to_start_names_its_cause_and_stops_the_other_servers(tm
 
 async def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp.client.client", None)
-    with pytest.raises(McpError, match=r"lanework\[mcp\]"):
+    with pytest.raises(McpError, match=r"\.\[mcp\]"):
         async with mcp_tools(odd(tmp_path)):
             pass
 

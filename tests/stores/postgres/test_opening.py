@@ -181,5 +181,5 @@ async def test_an_open_runtime_shows_its_url_without_the_password(db, caplog, tm
 
 async def test_a_missing_driver_names_the_extra(db, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(UsageError, match=r"lanework\[postgres\]"):
+    with pytest.raises(UsageError, match=r"\.\[postgres\]"):
         await prompt(db)
