@@ -173,14 +173,12 @@ class Driver:
 
         if isinstance(error, Deposed | SessionNotFound | RuntimeClosed):
             self.halt()
-        elif isinstance(error, StorageError) or (again and not isinstance(error, Stale)):
-            # The job's outcome is not stored, so going on could repeat its effect.
-            self.engine.quarantine(error)
         elif isinstance(error, Stale):
             # `state` may lag behind the store, and would start the job again. An edit brings it up to date.
             self.engine.apply_soon(self.session, self.lane, lambda step: None, self.epoch, then)
             return
-        elif job.kind in ("take_up", "stop"):
+        elif again or isinstance(error, StorageError) or job.kind in ("take_up", "stop"):
+            # The job's outcome is not stored, so going on could repeat its effect.
             self.engine.quarantine(error)
         else:
             job.commit_soon(self._failure(job, error), then)

@@ -123,12 +123,9 @@ def to_json(record: Any) -> Any:
 
 
 def dumps(data: Any) -> str:
-    return as_utf8(encode_json(data))
-
-
-def as_utf8(json_text: str) -> str:
-    """Make JSON valid UTF-8, by keeping its lone surrogates as escapes."""
-    return json_text if json_text.isascii() else json_text.encode("utf-8", "backslashreplace").decode()
+    """Return compact JSON that is always valid UTF-8: lone surrogates are kept as escapes."""
+    text = encode_json(data)
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def utf8_size(text: str) -> int:

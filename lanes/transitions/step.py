@@ -67,8 +67,7 @@ class Step:
         self.update(revision=self.state.revision + 1, **changes)
 
     def update_operation(self, **changes: Any) -> None:
-        state = self.state
-        self.edit.put_lane(self.lane, changed(state, {"operation": changed(state.operation, changes)}))
+        self.update(operation=changed(self.operation, changes))
 
     def update_call(self, call: Call, **changes: Any) -> Call:
         call = changed(call, changes)
@@ -115,7 +114,7 @@ class Step:
         message = entry.message if isinstance(entry, MessageEntry) else None
         replies = state.replies + (isinstance(message, AssistantMessage) and not message.is_fragment)
         entry = self.edit.add_entry(entry, parent_id=state.tip, replies=replies)
-        self.edit.put_lane(self.lane, changed(state, {"tip": entry.id, "replies": replies}))
+        self.update(tip=entry.id, replies=replies)
         self.emit(events.EntryAdded, entry=entry)
         return entry
 

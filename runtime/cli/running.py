@@ -10,6 +10,7 @@ import trio
 
 from lanework.runtime import LaneworkError, RunFailed, UsageError
 from lanework.runtime.cli.errors import FAILED, WRONG_USAGE, CommandError
+from lanework.runtime.error_groups import first_error
 
 
 class Signalled(Exception):
@@ -71,9 +72,7 @@ def short_errors() -> Iterator[None]:
             if unexpected is not None:
                 raise
             first: BaseException | None = expected
-            while isinstance(first, BaseExceptionGroup):
-                first = first.exceptions[0]
-            raise first or group from None
+            raise (first_error(first) if first else group) from None
     except LaneworkError as error:
         raise CommandError(
             describe(error), status=WRONG_USAGE if isinstance(error, UsageError) else FAILED

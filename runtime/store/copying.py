@@ -9,7 +9,7 @@ from attrs import frozen
 from lanework.lanes.errors import SessionNotFound
 from lanework.runtime.store import sessions
 from lanework.runtime.store.backend import HOLDING, SESSION_TABLES, Connection
-from lanework.runtime.store.session_view import NO_LIMIT, WALK, SessionView
+from lanework.runtime.store.session_view import NO_LIMIT, SessionView, walk_selecting
 from lanework.runtime.store.store import Store
 
 # Each table's columns and the order of its rows. An owner means nothing in another store.
@@ -124,9 +124,8 @@ def _pack(view: SessionView) -> _Parcel:
         raise _Skipped("a runtime is driving it, and a copy would repeat what that goes on to do")
     db, key = view.db, view.row.key
     tables = {table: _select(db, table, key) for table in _TABLES}
-    columns = ", ".join(f"e.{column}" for column in _TABLES["entries"][0].split(", "))
     shared = db.rows(
-        f"{WALK} SELECT {columns} FROM walk w CROSS JOIN entries e WHERE e.number = w.number ORDER BY e.seq",
+        walk_selecting(_TABLES["entries"][0]) + " ORDER BY e.seq",
         *db.rows("SELECT base_session, base_seq FROM sessions WHERE key = ?", key)[0],
         *(0, NO_LIMIT, False),
     )

@@ -122,8 +122,7 @@ class SessionView:
     def _walk(self, tip: str | None, floor: int, limit: int, *, context: bool) -> list[Entry]:
         if (key := parse_entry_id(tip)) is None:
             return []
-        columns = ", ".join(f"e.{column}" for column in ENTRY_COLUMNS.split(", "))
-        sql = f"{WALK} SELECT {columns} FROM walk w CROSS JOIN entries e WHERE e.number = w.number"
+        sql = walk_selecting(ENTRY_COLUMNS)
         path = [codec.decode_entry(row) for row in self.rows(sql, *key, floor, limit, context)]
         if not path and key[1] >= floor:
             raise Damaged(f"the entry {tip} is missing")
@@ -198,6 +197,12 @@ class SessionView:
             if len(found) >= limit:
                 break
         return found[:limit]
+
+
+def walk_selecting(columns: str) -> str:
+    """The query for these columns of the entries on a `WALK`."""
+    of_entries = ", ".join(f"e.{column}" for column in columns.split(", "))
+    return f"{WALK} SELECT {of_entries} FROM walk w CROSS JOIN entries e WHERE e.number = w.number"
 
 
 def key_range(prefix: str) -> tuple[str, str]:

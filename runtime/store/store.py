@@ -31,12 +31,11 @@ class Store:
         self._agents = agents
         self._auto_drive = auto_drive
         self._db = database.writer
-        self._is_shared = database.is_shared
         # A mock clock jumps ahead whenever the loop is idle, so there the loop must not idle on a thread.
-        self._inline = not self._is_shared or _clock_is_simulated()
+        self._inline = not self.database.is_shared or _clock_is_simulated()
         self._writer = Worker(database, self._db, self._finished, poll=self._poll)
         self._reader = self._browser = self._writer
-        if self._is_shared:
+        if self.database.is_shared:
             self._reader = Worker(database, database.new_reader(), self._finished)
             self._browser = Worker(database, database.new_reader(), self._finished)
         self._refusal: LaneworkError | None = None
@@ -137,7 +136,7 @@ class Store:
         self._writer.probe = probe
 
     def watch(self, session: str) -> None:
-        if self._is_shared and self._refusal is None:
+        if self.database.is_shared and self._refusal is None:
             self._watch.sessions[session] = None
             if not self._writer.watching:
                 self._writer.watching = True
@@ -246,15 +245,15 @@ class Store:
         result = function(edit)
         task.news, now_known = edit.finish(self._agents, wake=wake and self._auto_drive)
         task.undo = functools.partial(self._restore, session, known)
-        if now_known is None:
-            self._owned.pop(session, None)
-        else:
-            self._owned[session] = now_known
+        self._remember(session, now_known)
         self._watch.follow(session, before, Head(row.key, row.version, row.owner, row.event_seq))
         return result
 
     def _restore(self, session: str, known: Known | None) -> None:
         self._watch.forget(session)
+        self._remember(session, known)
+
+    def _remember(self, session: str, known: Known | None) -> None:
         if known is None:
             self._owned.pop(session, None)
         else:

@@ -13,6 +13,7 @@ from attrs import Factory, define, frozen
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.lanes import Agent
 from lanework.providers import UsageError
+from lanework.runtime.error_groups import first_error
 from lanework.runtime.lifetime import open_runtime
 from lanework.runtime.runtime import Runtime
 from lanework.runtime.testing.life import Database, Life, Stage
@@ -103,8 +104,7 @@ def _counted(effects: Any) -> Counter[str]:
 
 
 def _describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     frames = list(traceback.walk_tb(error.__traceback__))
     # The host's own last line says more than the place in the library that raised.
     own = [each for each in frames if not each[0].f_globals.get("__name__", "").startswith("lanework.")]

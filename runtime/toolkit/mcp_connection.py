@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from lanework.lanes import ToolResult
+from lanework.runtime.error_groups import first_error
 from lanework.runtime.toolkit.mcp_results import as_tool_result
 from lanework.runtime.toolkit.mcp_servers import McpError, McpServer
 
@@ -133,8 +134,7 @@ class _Link:
                     await anyio.sleep_forever()
         except Exception as error:
             cause: BaseException = error
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
+            cause = first_error(cause)
             self.error = self.error or cause.__cause__ or cause
         finally:
             if self.error is not None:

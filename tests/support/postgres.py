@@ -9,19 +9,13 @@ fails if LANEWORK_REQUIRE_SERVERS=1. The methods block: an async test whose task
 calls them through `anyio.to_thread.run_sync`.
 """
 
-import base64
 import glob
-import hashlib
-import hmac
 import importlib.util
 import os
 import pwd
-import random
 import shutil
 import signal
-import socket
 import subprocess
-import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -29,6 +23,8 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import anyio
 import pytest
+
+from tests.support.servers import PrivateServer, free_port, unavailable
 
 PASSWORD = "never-show-this-7f3a9c"
 _STOP_SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
@@ -39,13 +35,6 @@ _SETTINGS = {
     "shared_buffers": "32MB",
     "autovacuum": "off",
 }
-
-
-def unavailable(reason):
-    """Skip the test for want of a server, unless servers are required."""
-    if os.environ.get("LANEWORK_REQUIRE_SERVERS") == "1":
-        pytest.fail(f"LANEWORK_REQUIRE_SERVERS=1, but {reason}", pytrace=False)
-    pytest.skip(reason)
 
 
 def find_programs():
@@ -83,27 +72,6 @@ async def until_disconnected(url, application_name):
             await anyio.sleep(0.002)
 
 
-def _free_port():
-    # Below the ephemeral range, so that no outgoing connection takes the port during a restart.
-    while True:
-        port = random.SystemRandom().randrange(20_000, 32_000)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
-
-
-def _quick_verifier():
-    """The password as SCRAM stores it, but hashed once: the usual 4,096 times double a connection's cost."""
-    salt = os.urandom(16)
-    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, 1)
-    client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
-    parts = (base64.b64encode(each).decode() for each in (salt, hashlib.sha256(client).digest(), server))
-    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
-
-
 def _unprivileged():
     """Return the options of `Popen` that drop root, which PostgreSQL refuses."""
     if os.geteuid() != 0:
@@ -115,7 +83,7 @@ def _unprivileged():
     return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
 
 
-class PostgresServer:
+class PostgresServer(PrivateServer):
     """`with PostgresServer() as server:` makes and starts a cluster, and removes it at the end.
 
     `url` names an ordinary role, as an application would have, and a database that it owns.
@@ -129,30 +97,13 @@ class PostgresServer:
             unavailable("psycopg is not installed (the extra 'postgres')")
         self._settings = {**_SETTINGS, **settings}
         self._process = None
-        self.port = _free_port()
+        self.port = free_port()
         self.url = f"postgresql://app:{PASSWORD}@127.0.0.1:{self.port}/agents"
         self.admin_url = f"postgresql://admin:{PASSWORD}@127.0.0.1:{self.port}/postgres"
-
-    def __enter__(self):
-        self._folder = Path(tempfile.mkdtemp(prefix="lanework-postgres-"))
-        try:
-            self._create()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *error):
-        self.stop("immediate")
-        shutil.rmtree(self._folder)
 
     def fresh_url(self, **options):
         """Return `url` with a schema that does not exist yet, and further options such as `lease`."""
         return with_options(self.url, schema=f"test_{uuid.uuid4().hex[:16]}", **options)
-
-    @property
-    def log(self):
-        return (self._folder / "log").read_text(errors="replace")
 
     def start(self):
         """Start the server unless it is running, and return once it accepts connections."""
@@ -182,6 +133,9 @@ class PostgresServer:
     def restart(self, mode="fast"):
         self.stop(mode)
         self.start()
+
+    def _kill(self):
+        self.stop("immediate")
 
     def _is_ready(self):
         try:

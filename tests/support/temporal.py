@@ -12,14 +12,13 @@ import importlib.util
 import os
 import shutil
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
 import anyio
 import pytest
 
-from tests.support.postgres import _free_port, unavailable
+from tests.support.servers import PrivateServer, free_port, unavailable
 
 OTHER_NAMESPACE = "other"
 _SETTINGS = [
@@ -36,7 +35,7 @@ def find_program():
     return found and Path(found).absolute()
 
 
-class TemporalServer:
+class TemporalServer(PrivateServer):
     """`with TemporalServer() as server:` starts one, with the namespaces "default" and OTHER_NAMESPACE."""
 
     def __init__(self):
@@ -48,25 +47,8 @@ class TemporalServer:
         if importlib.util.find_spec("temporalio") is None:
             unavailable("temporalio is not installed (the extra 'temporal')")
         self._process = None
-        self.port = _free_port()
+        self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
-
-    def __enter__(self):
-        self._folder = Path(tempfile.mkdtemp(prefix="lanework-temporal-"))
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *error):
-        self.stop()
-        shutil.rmtree(self._folder)
-
-    @property
-    def log(self):
-        return (self._folder / "log").read_text(errors="replace")
 
     def start(self):
         """Start the server unless it is running, and return once it says that it serves."""
@@ -92,6 +74,8 @@ class TemporalServer:
             self._process.kill()
             self._process.wait()
             self._process = None
+
+    _create, _kill = start, stop
 
     async def ask(self, function, *, namespace="default"):
         """Return `await function(client)`, from a test on either event loop."""
