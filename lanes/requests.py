@@ -59,6 +59,7 @@ class Try:
         self._began = 0.0
         self._first_token: list[float] = []
         self._error: str | None = "cancelled"
+        self._forbidden: BaseException | None = None
 
     def plan(
         self, system_prompt: str, messages: Sequence[Message], tools: tuple[ToolSpec, ...] = ()
@@ -116,6 +117,8 @@ class Try:
         try:
             reply = await _generate(model, request, exchange)
         except ModelError as error:
+            if self._forbidden is not None:
+                raise self._forbidden from None
             self._error = error.kind
             raise
         self._error = None
@@ -159,14 +162,19 @@ class Try:
             run=self._run, purpose=self._purpose, model=self._setup.model.name, body=body
         )
         edited = await self._setup.pipeline.before_payload(payload)
-        await self._before_sending()
+        try:
+            await self._before_sending()
+        except CANNOT_ACT as error:
+            # This passes through the model, whose own errors of these types must only fail its request.
+            self._forbidden = error
+            raise
         return edited
 
 
 async def _generate(model: Model, request: Request, exchange: Exchange) -> AssistantMessage:
     try:
         reply = _storable(await call_host(model.generate, request, exchange))
-    except (ModelError, HookFailed, *CANNOT_ACT):
+    except (ModelError, HookFailed):
         raise
     except Exception as error:
         raise ModelError("unknown", f"{model.name} failed: {describe_error(error)}") from error
