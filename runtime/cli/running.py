@@ -71,8 +71,7 @@ def short_errors() -> Iterator[None]:
             expected, unexpected = group.split((CommandError, LaneworkError, OSError))
             if unexpected is not None:
                 raise
-            first: BaseException | None = expected
-            raise (first_error(first) if first else group) from None
+            raise (first_error(expected) if expected else group) from None
     except LaneworkError as error:
         raise CommandError(
             describe(error), status=WRONG_USAGE if isinstance(error, UsageError) else FAILED

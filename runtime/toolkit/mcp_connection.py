@@ -133,8 +133,7 @@ class _Link:
                     self.ready.set()
                     await anyio.sleep_forever()
         except Exception as error:
-            cause: BaseException = error
-            cause = first_error(cause)
+            cause = first_error(error)
             self.error = self.error or cause.__cause__ or cause
         finally:
             if self.error is not None:

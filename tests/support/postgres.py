@@ -9,7 +9,10 @@ fails if LANEWORK_REQUIRE_SERVERS=1. The methods block: an async test whose task
 calls them through `anyio.to_thread.run_sync`.
 """
 
+import base64
 import glob
+import hashlib
+import hmac
 import importlib.util
 import os
 import pwd
@@ -70,6 +73,15 @@ async def until_disconnected(url, application_name):
     with connect(url) as connection:
         while connection.execute(query, [application_name]).rowcount:
             await anyio.sleep(0.002)
+
+
+def _quick_verifier():
+    """The password as SCRAM stores it, but hashed once: the usual 4,096 times double a connection's cost."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, 1)
+    client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (base64.b64encode(each).decode() for each in (salt, hashlib.sha256(client).digest(), server))
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
 
 
 def _unprivileged():

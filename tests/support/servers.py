@@ -29,15 +29,6 @@ def free_port():
         return port
 
 
-def _quick_verifier():
-    """The password as SCRAM stores it, but hashed once: the usual 4,096 times double a connection's cost."""
-    salt = os.urandom(16)
-    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, 1)
-    client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
-    parts = (base64.b64encode(each).decode() for each in (salt, hashlib.sha256(client).digest(), server))
-    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
-
-
 class PrivateServer:
     """`with server:` sets it up in a folder of its own, and removes that at the end."""
 
