@@ -1,6 +1,7 @@
 """A chat: what is typed goes to the lane, and what is shown comes from its frames."""
 
 import re
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from anyio.abc import TaskStatus
 
 from lanework.hooks.host_code import describe_error
 from lanework.lanes import NotFound, OperationAborted, Pending
-from lanework.runtime import Lane, LaneBusy, LaneworkError, Session, StorageError
+from lanework.runtime import Lane, LaneBusy, LaneworkError, Runtime, Session, StorageError
 from lanework.runtime.cli.driving import settle
 from lanework.runtime.cli.errors import COMPLETED, FAILED, WAITING
 from lanework.runtime.cli.inputs import login_name
@@ -33,6 +34,34 @@ _COMMANDS = {
 # A command's name has no second slash, so a path such as /etc/hosts is an ordinary message.
 _COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
 _DENIAL = re.compile(r"no?(?:[\s,.:]+(.*))?", re.DOTALL | re.IGNORECASE)
+
+
+async def converse(
+    call: Invocation,
+    runtime: Runtime,
+    lane: Lane,
+    *,
+    again: Callable[[Lane], str],
+    metadata: dict[str, Any] | None = None,
+    first: str | None = None,
+) -> int:
+    """Talk on `lane` until the person leaves, on a terminal or line by line, and return the exit status.
+
+    Args:
+        again: Gives the command line that comes back to a lane. The person may move to another session.
+        metadata: What the sessions of this conversation have in common, such as their project. `/new` gives
+            it to a new session, and `/sessions` and the input history look only at those that have it.
+        first: A message to begin with, as if it had been typed.
+    """
+    conversation = Conversation(call, await runtime.session(lane.session_id, create=False), lane)
+    call.farewell = f"Go on with: {again(lane)}"
+    if first:
+        await lane.submit(first, when_busy="steer")
+    if sys.stdin and sys.stdin.isatty() and call.out.is_terminal:
+        status = await conversation.on_terminal()
+        call.out.note(call.farewell)
+        return status
+    return await conversation.line_by_line()
 
 
 class Conversation:

@@ -1,8 +1,7 @@
-import sys
-
 import click
 
-from lanework.runtime.cli.conversation import Conversation
+from lanework.runtime import Lane
+from lanework.runtime.cli.conversation import converse
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import lane_option
 
@@ -19,11 +18,8 @@ async def chat(call: Invocation, session_id: str | None, lane_name: str) -> int:
         session = await runtime.session(session_id)
         lane = await session.lane(lane_name)
         await call.use_model(lane)
-        conversation = Conversation(call, session, lane)
-        again = call.hint("chat", lane=lane_name, drives=True, flags=("--session", session.id))
-        call.farewell = f"Go on with: {again}"
-        if sys.stdin and sys.stdin.isatty() and call.out.is_terminal:
-            status = await conversation.on_terminal()
-            call.out.note(call.farewell)
-            return status
-        return await conversation.line_by_line()
+
+        def again(lane: Lane) -> str:
+            return call.hint("chat", lane=lane.name, drives=True, flags=("--session", lane.session_id))
+
+        return await converse(call, runtime, lane, again=again)
