@@ -20,6 +20,7 @@ from lanework.providers import (
     ToolResultMessage,
     to_json,
 )
+from lanework.runtime.replay.wording import as_released
 
 Json = dict[str, Any]
 
@@ -71,7 +72,7 @@ class Content:
 
     @property
     def key(self) -> str:
-        head = self.model, self.purpose, self.settings, self.system_prompt, self.tools
+        head = self.model, self.purpose, self.settings, self.system_prompt, list(map(as_released, self.tools))
         return digest(*head, self.last and self.last.key)
 
 

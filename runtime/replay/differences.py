@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from lanework.runtime.replay.content import Content, Json, Link, links_up_to
 from lanework.runtime.replay.lines import Take
+from lanework.runtime.replay.wording import as_released
 
 _BEFORE, _AFTER = 30, 90  # characters shown around the first that differs
 _COMPARED = 500  # characters of a message that decide between requests that are otherwise as near
@@ -91,7 +92,7 @@ def _differences(recorded: Content, now: Content) -> Iterator[str]:
 
 
 def tool_differences(recorded: Sequence[Json], now: Sequence[Json]) -> Iterator[str]:
-    old, new = [{spec["name"]: spec for spec in specs} for specs in (recorded, now)]
+    old, new = [{spec["name"]: as_released(spec) for spec in specs} for specs in (recorded, now)]
     for name in old | new:
         if name not in old or name not in new:
             yield f"the tool {name} is {'new' if name in new else 'gone'}."

@@ -9,9 +9,11 @@ The file tools reach paths only through `root`, which keeps them inside one fold
 `shell` runs each command in a process group that dies with the host. An MCP server's tools are listed once,
 and share one connection, which is made again if it is lost.
 
-A tool function's docstring is what the model reads, so changing one changes prompts and breaks recordings.
+A tool function's docstring is what the model reads, so changing one changes prompts. Recordings made before
+the change still match only if `replay/wording.py` lists it.
 """
 
+from lanework.runtime.toolkit.diffs import FileDiff, pending_diff, result_diff
 from lanework.runtime.toolkit.files import file_tools
 from lanework.runtime.toolkit.mcp_servers import McpError, McpServer
 from lanework.runtime.toolkit.mcp_toolset import mcp_tools
@@ -19,4 +21,15 @@ from lanework.runtime.toolkit.questions import question_tool
 from lanework.runtime.toolkit.results import result_tool
 from lanework.runtime.toolkit.shell import bash_tool
 
-__all__ = ["McpError", "McpServer", "bash_tool", "file_tools", "mcp_tools", "question_tool", "result_tool"]
+__all__ = [
+    "FileDiff",
+    "McpError",
+    "McpServer",
+    "bash_tool",
+    "file_tools",
+    "mcp_tools",
+    "pending_diff",
+    "question_tool",
+    "result_diff",
+    "result_tool",
+]

@@ -10,13 +10,14 @@ import anyio
 from attrs import frozen
 
 from lanework.lanes import Tool, ToolContext, ToolResult, tool
-from lanework.providers import File, Image, UsageError
+from lanework.providers import UsageError
+from lanework.runtime.toolkit.changes import Change, bytes_at, edited, written
 from lanework.runtime.toolkit.options import Approval, checked_folder
 from lanework.runtime.toolkit.pages import PAGE_LINES, page, view_file
-from lanework.runtime.toolkit.root import Place, find
-from lanework.runtime.toolkit.text import SAMPLE_BYTES, Encoding, replace_text, usual_line_end
+from lanework.runtime.toolkit.root import Place, find, inside
+from lanework.runtime.toolkit.unified import unified_diff
 
-_MAX_EDIT_BYTES = 32 * 2**20
+_STORED_DIFF_CHARACTERS = 100_000
 
 
 def file_tools(root: str | os.PathLike[str], *, approval: Approval = True) -> list[Tool]:
@@ -36,7 +37,7 @@ def file_tools(root: str | os.PathLike[str], *, approval: Approval = True) -> li
     Raises:
         UsageError: `root` is not a folder that exists.
     """
-    files = _Files(checked_folder(root, "root"))
+    files = FileTools(checked_folder(root, "root"))
     # Neither change is replayed: somebody may have changed the file between the crash and the restart.
     return [
         tool(files.read, replay="safe", read_only=True, label="Read"),
@@ -46,13 +47,13 @@ def file_tools(root: str | os.PathLike[str], *, approval: Approval = True) -> li
 
 
 @frozen
-class _Files:
+class FileTools:
     root: Path
 
     async def read(
         self, context: ToolContext[Any], path: str, offset: int = 1, limit: int = PAGE_LINES, column: int = 1
     ) -> ToolResult:
-        """Read a text file or an image, or list a folder. A long file comes a page at a time.
+        """Read a text file, an image or a PDF, or list a folder. A long file comes a page at a time.
 
         Args:
             path: Relative to the project's root folder.
@@ -61,17 +62,14 @@ class _Files:
             column: Where to start in the first line, from 1. Only a very long line needs it.
         """
 
-        # The description does not mention PDFs, though they are read. It is part of every request, so new
-        # wording would break users' recordings and cached prompts.
-        def read(place: Place) -> Image | File | str:
+        def read(place: Place) -> ToolResult:
             if place.is_folder():
-                return page(
-                    io.StringIO("".join(f"{name}\n" for name in place.names())), offset, limit, column
-                )
+                names = io.StringIO("".join(f"{name}\n" for name in place.names()))
+                return ToolResult(page(names, offset, limit, column))
             with place.open() as file:
                 content = view_file(file, os.path.basename(place.path), offset, limit, column)
             context.note_read(place.path)
-            return content
+            return ToolResult(content)
 
         return await self._at(path, read)
 
@@ -83,12 +81,10 @@ class _Files:
             content: The whole text.
         """
 
-        def write(place: Place) -> str:
-            with place.locked():
-                data, note = _in_the_form_of(place, content)
-                place.replace(data)
-            context.note_changed(place.path)
-            return f"Wrote {len(data):,} bytes to {place.path}.{note}"
+        def write(place: Place) -> ToolResult:
+            return self._apply(
+                context, place, lambda: written(_bytes_if_any(place), str(place.path), content)
+            )
 
         return await self._at(path, write)
 
@@ -104,56 +100,64 @@ class _Files:
             replace_all: Replace every occurrence.
         """
 
-        def edit(place: Place) -> str:
-            with place.locked():
-                with place.open() as file:
-                    data = file.read(_MAX_EDIT_BYTES + 1)
-                if len(data) > _MAX_EDIT_BYTES:
-                    raise UsageError(f"It is larger than the limit of {_MAX_EDIT_BYTES:,} bytes.")
-                if (encoding := Encoding.of(data)) is None:
-                    raise UsageError("It is not a text file.")
-                encoding.check(new_text)
-                text, count, line = replace_text(
-                    encoding.decode(data), old_text, new_text, everywhere=replace_all
-                )
-                place.replace(encoding.encode(text))
-            context.note_changed(place.path)
-            where = f"in {count} places, from line {line}" if count > 1 else f"at line {line}"
-            return f"Edited {place.path} {where}."
+        def edit(place: Place) -> ToolResult:
+            return self._apply(
+                context,
+                place,
+                lambda: edited(bytes_at(place), str(place.path), old_text, new_text, replace_all),
+            )
 
         return await self._at(path, edit)
 
-    async def _at(self, path: str, action: Callable[[Place], Image | File | str]) -> ToolResult:
+    def preview(self, args: dict[str, Any]) -> tuple[str, str]:
+        """Return the absolute path and the diff for the arguments of a `write` or an `edit`."""
+        path = inside(self.root, args["path"], is_new_file="content" in args)
+        try:
+            with find(self.root, args["path"]) as place:
+                old = bytes_at(place)
+        except FileNotFoundError:
+            if "content" not in args:
+                raise
+            change = written(None, str(path), args["content"])
+        else:
+            if "content" in args:
+                change = written(old, str(path), args["content"])
+            else:
+                everywhere = args.get("replace_all", False)
+                change = edited(old, str(path), args["old_text"], args["new_text"], everywhere)
+        return str(self.root / path), unified_diff(str(path), change)
+
+    def _apply(self, context: ToolContext[Any], place: Place, plan: Callable[[], Change]) -> ToolResult:
+        with place.locked():
+            change = plan()
+            place.replace(change.new)
+        context.note_changed(place.path)
+        diff = unified_diff(str(place.path), change)
+        if len(diff) > _STORED_DIFF_CHARACTERS:
+            diff = (
+                diff[: diff.rindex("\n", 0, _STORED_DIFF_CHARACTERS)]
+                + "\n[The rest of the diff is left out.]\n"
+            )
+        return ToolResult(change.report, details={"path": str(self.root / place.path), "diff": diff})
+
+    async def _at(self, path: str, action: Callable[[Place], ToolResult]) -> ToolResult:
         verb = action.__name__
 
-        def act() -> Image | File | str:
+        def act() -> ToolResult:
             with find(self.root, path, create_folders=verb == "write") as place:
                 return action(place)
 
         try:
             # An abort abandons a read, but waits for a write or an edit, so that no file changes after the
             # abort has returned.
-            return ToolResult(await anyio.to_thread.run_sync(act, abandon_on_cancel=verb == "read"))
+            return await anyio.to_thread.run_sync(act, abandon_on_cancel=verb == "read")
         except (OSError, UsageError) as error:
             cause = f"{error.strerror}." if isinstance(error, OSError) else error
             return ToolResult(f"Cannot {verb} {path!r:.300}. {cause}", is_error=True)
 
 
-def _in_the_form_of(place: Place, content: str) -> tuple[bytes, str]:
-    """`read` hides a file's encoding and line ends, so writing over it keeps them, or says why not."""
+def _bytes_if_any(place: Place) -> bytes | None:
     try:
-        with place.open() as file:
-            sample = file.read(SAMPLE_BYTES)
+        return bytes_at(place)
     except FileNotFoundError:
-        sample = b""
-    if (encoding := Encoding.of(sample)) is None:
-        encoding, sample = Encoding("utf-8"), b""
-    if "\r" not in content:
-        content = content.replace("\n", usual_line_end(sample.decode(encoding.name, "replace")))
-    content = content.removeprefix("\ufeff") if encoding.mark else content
-    try:
-        encoding.check(content)
-    except UsageError as error:
-        Encoding("utf-8").check(content)
-        return content.encode(), f" {error} So it is now UTF-8."
-    return encoding.encode(content), ""
+        return None

@@ -105,20 +105,25 @@ class Place:
         raise TimeoutError(errno.ETIMEDOUT, "Another program keeps its folder locked")
 
 
+def inside(root: Path, path: str, *, is_new_file: bool = False) -> Path:
+    """Return where a model's path leads, relative to the root, or refuse it."""
+    if not path or "\0" in path:
+        raise UsageError("That is not a path.")
+    if is_new_file and path.endswith("/"):
+        raise UsageError("It names a folder, not a file.")
+    real = Path(os.path.realpath(root / (os.path.expanduser(path) if path.startswith("~/") else path)))
+    if not real.is_relative_to(root):
+        raise UsageError(f"It lies outside {root}, the only folder that this tool can reach.")
+    return real.relative_to(root)
+
+
 @contextlib.contextmanager
 def find(root: Path, path: str, *, create_folders: bool = False) -> Iterator[Place]:
     """Resolve links, refuse what lies outside, and then walk down without following any.
 
     So a link that appears after the check fails the walk instead of leading out.
     """
-    if not path or "\0" in path:
-        raise UsageError("That is not a path.")
-    if create_folders and path.endswith("/"):
-        raise UsageError("It names a folder, not a file.")
-    real = Path(os.path.realpath(root / (os.path.expanduser(path) if path.startswith("~/") else path)))
-    if not real.is_relative_to(root):
-        raise UsageError(f"It lies outside {root}, the only folder that this tool can reach.")
-    relative = real.relative_to(root)
+    relative = inside(root, path, is_new_file=create_folders)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(_opened_folder(str(root), None))
         for part in relative.parts[:-1]:

@@ -18,7 +18,12 @@ from lanework.providers import UsageError
 from lanework.runtime.toolkit.options import Approval, checked_folder, checked_seconds, checked_strings
 
 _SECRET_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_")
-_SECRET_SUFFIXES = ("_API_KEY", "AWS_BEARER_TOKEN_BEDROCK")
+_SECRET_SUFFIXES = (
+    "_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "GOOGLE_OAUTH_ACCESS_TOKEN",
+    "CLOUDSDK_AUTH_ACCESS_TOKEN",
+)
 _GRACE_SECONDS = 1.0
 _PROGRESS_SECONDS = 0.1
 _PROGRESS_BYTES = 2000

@@ -1,8 +1,10 @@
+import attrs
 from mcp import types
 
 from lanework.hooks import ReplaceResult, after_tool
 from lanework.providers import File, ScriptedModel, Text, ToolCall
 from lanework.runtime import Agent, ToolResult, tool
+from lanework.runtime.replay import recording, replay_session, replaying
 from lanework.runtime.toolkit import file_tools, result_tool
 from lanework.runtime.toolkit.mcp_results import as_tool_result
 from tests.runtime.toolkit.calls import agent_calling, call
@@ -54,3 +56,18 @@ def test_an_embedded_document_becomes_a_file_and_other_bytes_a_note():
     pdf, rows, note = as_tool_result(types.CallToolResult(content=resources)).content
     assert (pdf, rows) == (PDF, File(PDF.data, "text/csv", "all rows.csv"))
     assert note.text.startswith("[Left out: resource file:///a.zip")
+
+
+async def test_the_model_is_told_of_pdfs_and_what_was_kept_with_the_released_words_still_matches(
+    tmp_path, db
+):
+    read = file_tools(tmp_path)[0]
+    assert "PDF" in read.description
+    words = "Read a text file or an image, or list a folder. A long file comes a page at a time."
+    today = Agent(model=ScriptedModel(["Hello."]), tools=[read])
+    released = today.replace(tools=[attrs.evolve(read, description=words)])
+    async with open_lane(db, recording(released, tmp_path / "tape.jsonl")) as lane:
+        await lane.prompt("Hi.")
+    (await replay_session(db, "s", today)).assert_same()
+    async with open_lane(":memory:", replaying(today, tmp_path / "tape.jsonl")) as lane:
+        assert (await lane.prompt("Hi.")).text == "Hello."

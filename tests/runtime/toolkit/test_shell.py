@@ -3,7 +3,7 @@ import select
 
 import pytest
 
-from lanework.providers import ToolCall
+from lanework.providers import Profile, ToolCall, vendors
 from lanework.runtime import UsageError, open_runtime
 from lanework.runtime.toolkit import bash_tool
 from tests.runtime.toolkit.calls import agent_calling, call, resume, until
@@ -66,6 +66,15 @@ async def test_provider_keys_are_not_passed_on(tmp_path, monkeypatch):
         monkeypatch.setenv(name, "dummy-value")
     result = await bash(tmp_path, "env | grep dummy-value | sort", env={"MAPS_API_KEY": "dummy-value"})
     assert result.text == "MAPS_API_KEY=dummy-value\nORDINARY=dummy-value\n"
+
+
+async def test_no_vendors_key_variable_is_passed_on(tmp_path, monkeypatch):
+    profiles = [each for each in vars(vendors).values() if isinstance(each, Profile)]
+    names = [name for profile in profiles for name in profile.key_variables]
+    assert "CLOUDSDK_AUTH_ACCESS_TOKEN" in names
+    for name in ["ORDINARY", *names]:
+        monkeypatch.setenv(name, "dummy-value")
+    assert (await bash(tmp_path, "env | grep dummy-value")).text == "ORDINARY=dummy-value\n"
 
 
 async def test_output_is_bounded(tmp_path):

@@ -1,0 +1,102 @@
+"""The diff of a `write` or an `edit`, for a front end to show before the call runs and after."""
+
+import re
+from typing import Any
+
+import anyio
+from attrs import frozen
+
+from lanework.lanes import Pending
+from lanework.providers import LaneworkError, ToolResultMessage
+from lanework.runtime import Runtime
+from lanework.runtime.toolkit.files import FileTools
+from lanework.runtime.toolkit.unified import NO_LINE_END
+
+_HUNK = re.compile(r"^@@ -\S+ \+(\d+)", re.MULTILINE)
+_LINE = re.compile(r"^([ +-])(.*\n)", re.MULTILINE)
+
+
+@frozen
+class FileDiff:
+    """A change to one file, from `pending_diff` or `result_diff`.
+
+    Attributes:
+        path: The file's absolute path.
+        text: A unified diff, whose header has the path from the root. It is empty if the text stays the same.
+            It is the file's own text, control characters and all, so escape it for a terminal or a page.
+    """
+
+    path: str
+    text: str
+
+    @property
+    def line(self) -> int:
+        """Where the first hunk starts in the new file, counted from 1."""
+        hunk = _HUNK.search(self.text)
+        return max(1, int(hunk[1])) if hunk else 1
+
+    @property
+    def old_text(self) -> str | None:
+        """The lines of the hunks as they were, or None for a new file. It suits an editor's own diff view."""
+        return None if self.text.startswith("--- /dev/null\n") else self._side("-")
+
+    @property
+    def new_text(self) -> str:
+        """The lines of the hunks as they become."""
+        return self._side("+")
+
+    def _side(self, mark: str) -> str:
+        hunks = self.text.partition("\n@@")[2]
+        return "".join(
+            line[2][:-1] if hunks.startswith(NO_LINE_END, line.end()) else line[2]
+            for line in _LINE.finditer(hunks, 1)
+            if line[1] in (" ", mark)
+        )
+
+
+async def pending_diff(runtime: Runtime, session: str, request: Pending) -> FileDiff | None:
+    """Return what a `write` or an `edit` that waits for approval would do to its file as it is now.
+
+    Nothing is changed. The result is None for any other request, for a call that would fail, and if this
+    runtime lacks the lane's agent. Show the request's `args` then.
+
+    Example:
+        for request in await lane.pending():
+            diff = await pending_diff(runtime, session.id, request)
+            print(diff.text if diff else request.args)
+
+    Args:
+        runtime: The open runtime.
+        session: The id of the session in which the call waits.
+        request: One of `Lane.pending`, which may be a sub-agent's.
+    """
+    if request.kind != "approval":
+        return None
+    lane = await (await runtime.session(session, create=False)).lane(request.lane, create=False)
+    agent = runtime.agents.get((await lane.state()).agent)
+    called = next((each for each in agent.tools if each.name == request.tool), None) if agent else None
+    files = getattr(called and called.function, "__self__", None)
+    if called is None or not isinstance(files, FileTools) or called.function not in (files.write, files.edit):
+        return None
+    try:
+        called.validate(request.args)
+        found = await anyio.to_thread.run_sync(files.preview, request.args, abandon_on_cancel=True)
+    except (OSError, LaneworkError):
+        return None
+    return FileDiff(*found)
+
+
+def result_diff(result: ToolResultMessage | dict[str, Any]) -> FileDiff | None:
+    """Return what a finished `write` or `edit` did, or None for any other result.
+
+    The diff is stored with the result, as `details["diff"]` beside `details["path"]`, so this needs neither
+    the agent nor the file. A stored diff is cut after 100,000 characters, and its last line says so.
+
+    Args:
+        result: A tool's result, or its JSON as frames and events carry it.
+    """
+    details = result.get("details") if isinstance(result, dict) else result.details
+    match details:
+        case {"path": str(path), "diff": str(text)}:
+            return FileDiff(path, text)
+    return None
