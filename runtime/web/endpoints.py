@@ -18,9 +18,12 @@ METHODS = door()
 
 
 async def call_methods(gate: Gate, visit: Visit) -> None:
-    """A batch takes effect in the order given, and its waits overlap."""
     caller = gate.caller(visit.request)
-    message = await gate.read_json(visit.request)
+    await answer_calls(caller, await gate.read_json(visit.request), visit)
+
+
+async def answer_calls(caller: Caller, message: Any, visit: Visit) -> None:
+    """A batch takes effect in the order given, and its waits overlap."""
     batch = messages.unbatch(message)
     replies: list[messages.Json | None] = [None] * len(batch)
 
@@ -49,10 +52,10 @@ async def call_methods(gate: Gate, visit: Visit) -> None:
 
 async def stream_frames(gate: Gate, visit: Visit) -> None:
     """Every connection starts with a snapshot, which replaces whatever a returning client had."""
-    caller, params = _subscriber(gate, visit, "frames.subscribe", "lane", "window")
+    caller, params = subscriber(gate, visit, "frames.subscribe", "lane", "window")
     check = functools.partial(caller.open, params["session"], writes=False)
     lane = await (await check()).lane(params.get("lane", "main"), create=False)
-    window, last = _number(params.get("window", "100"), "window"), _last_event_id(visit) or 0
+    window, last = whole_number(params.get("window", "100"), "window"), _last_event_id(visit) or 0
 
     async def work() -> None:
         number = last
@@ -66,11 +69,13 @@ async def stream_frames(gate: Gate, visit: Visit) -> None:
 
 async def stream_events(gate: Gate, visit: Visit) -> None:
     """A stored event's id is its sequence number, so a returning client misses and repeats none."""
-    caller, params = _subscriber(gate, visit, "events.subscribe", "after")
+    caller, params = subscriber(gate, visit, "events.subscribe", "after")
     check = functools.partial(caller.open, params["session"], writes=False)
     session, after = await check(), _last_event_id(visit)
     if after is None:
-        after = _number(params["after"], "after") if "after" in params else (await session.info()).last_event
+        after = (
+            whole_number(params["after"], "after") if "after" in params else (await session.info()).last_event
+        )
 
     async def work() -> None:
         async with session.events(after=after) as events:
@@ -81,7 +86,7 @@ async def stream_events(gate: Gate, visit: Visit) -> None:
     await visit.while_connected(work, recheck=check)
 
 
-def _subscriber(gate: Gate, visit: Visit, method: str, *optional: str) -> tuple[Caller, dict[str, Any]]:
+def subscriber(gate: Gate, visit: Visit, method: str, *optional: str) -> tuple[Caller, dict[str, Any]]:
     caller, params = gate.caller(visit.request), dict(visit.request.query_params)
     if "session" not in params or params.keys() - {"session", *optional}:
         raise UsageError(f"The query needs session=, and may also have {' and '.join(optional)}.")
@@ -90,10 +95,10 @@ def _subscriber(gate: Gate, visit: Visit, method: str, *optional: str) -> tuple[
 
 def _last_event_id(visit: Visit) -> int | None:
     given = visit.request.headers.get("last-event-id")
-    return _number(given, "Last-Event-ID") if given else None
+    return whole_number(given, "Last-Event-ID") if given else None
 
 
-def _number(text: str, what: str) -> int:
+def whole_number(text: str, what: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 16):
         raise UsageError(f"{what} must be a whole number, not {text!r:.80}.")
     return int(text)

@@ -46,8 +46,12 @@ class Visit:
         self.streaming = False
         self._stream_open = anyio.Event()
 
-    async def respond(self, body: bytes, media_type: str | None, status: int = 200) -> None:
-        headers = HEADERS | ({"www-authenticate": "Bearer"} if status == 401 else {})
+    async def respond(
+        self, body: bytes, media_type: str | None, status: int = 200, *, headers: dict[str, str] | None = None
+    ) -> None:
+        headers = HEADERS | (headers or {})
+        if status == 401:
+            headers["www-authenticate"] = "Bearer"
         if status >= 400 and self.request.scope["http_version"] == "1.1":
             # The request's body may be unread. Servers then drop the connection, so it must not be reused.
             headers["connection"] = "close"
