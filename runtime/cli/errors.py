@@ -1,6 +1,8 @@
 """Exit statuses, and the error that ends a command with one or two lines."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import IO, Any
 
 import click
@@ -30,3 +32,13 @@ class CommandError(click.ClickException):
         click.echo(f"Error: {one_line(cause)}", file, err=True)
         if self.next_step:
             click.echo(self.next_step, file, err=True)
+
+
+@contextlib.contextmanager
+def needing_extra(command: str, extra: str) -> Iterator[None]:
+    """Wrap the imports that fail if the extra is not installed."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        hint = f'Install Lanework with its extra "{extra}": pip install ".[{extra}]"'
+        raise CommandError(f"{command} needs the package {error.name}.", hint, status=WRONG_USAGE) from None

@@ -36,6 +36,7 @@ COMMANDS = {
     "experiment": ("experiment:experiment", "Compare variants of an agent over a set of cases."),
     "rpc": ("rpc:rpc", "Speak JSON-RPC on stdio, for hosts in other languages."),
     "serve": ("serve:serve", "Serve the inspector and the HTTP API."),
+    "devices": ("devices:devices", "List or revoke the devices paired for remote access."),
 }
 
 

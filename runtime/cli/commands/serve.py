@@ -1,14 +1,17 @@
+import contextlib
 import os
 import secrets
+from typing import Any
 from urllib.parse import quote
 
 import anyio
 import click
 
 from lanework.runtime._protocol.messages import MAX_BYTES
-from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
+from lanework.runtime.cli.errors import CommandError, needing_extra
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.polling import take_up_work
+from lanework.runtime.cli.remote_options import refuse_given, remote_options
 
 
 @command(agent="optional", ends_on_sigterm=True)
@@ -29,6 +32,7 @@ from lanework.runtime.cli.polling import take_up_work
     metavar="N",
     help="The longest request body. [default: 64 MiB]",
 )
+@remote_options
 async def serve(
     call: Invocation,
     host: str,
@@ -38,31 +42,48 @@ async def serve(
     allow_host: tuple[str, ...],
     allow_origin: tuple[str, ...],
     max_body_bytes: int,
+    remote: bool,
+    **options: Any,
 ) -> None:
     """Serve the inspector and the HTTP API, and print the address to open.
 
     With --agent or --model it also takes up work that no process is driving, as a worker does.
-    Without, it is read-only.
+    Without, it is read-only. With --remote, a phone can pair with it by a QR code.
     """
-    try:
+    with needing_extra("serve", "web"):
         from lanework.runtime.web import create_app, server
         from lanework.runtime.web.app import LOOPBACK
-    except ModuleNotFoundError as error:
-        hint = 'Install Lanework with its extra "web": pip install ".[web]"'
-        raise CommandError(f"serve needs the package {error.name}.", hint, status=WRONG_USAGE) from None
+    if remote:
+        with needing_extra("serve --remote", "remote"):
+            from lanework.runtime.cli import remote_access
+            from lanework.runtime.web.remote.devices import open_devices
+            from lanework.runtime.web.remote.machine_app import with_machine_routes
+            from lanework.runtime.web.remote.publishing import RemoteAccess
+        settings = remote_access.settings_from(options)
+    else:
+        refuse_given(options)
     if token is None:
         token = os.environ.get("LANEWORK_TOKEN") or secrets.token_urlsafe(24)
     drives = bool(call.agents) and not read_only
     shown = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
-    async with call.open(create=drives) as runtime:
+    hosts = [*LOOPBACK, shown, *allow_host]
+    async with call.open(create=drives) as runtime, contextlib.AsyncExitStack() as stack:
         app = create_app(
             runtime,
             token=token,
             read_only=read_only,
-            allowed_hosts=[*LOOPBACK, shown, *allow_host],
+            allowed_hosts=hosts,
             allowed_origins=allow_origin,
             max_body_bytes=max_body_bytes,
         )
+        if remote:
+            if drives and not options["allow_shell"]:
+                remote_access.refuse_open_shells(runtime.agents.values())
+            devices = stack.enter_context(open_devices(options["devices_file"]))
+            access = RemoteAccess(
+                runtime, devices, settings, read_only=read_only, max_body_bytes=max_body_bytes
+            )
+            app = with_machine_routes(app, access, token=token, allowed_hosts=hosts)
         try:
             listener = server.listen(host, port)
         except OSError as error:
@@ -72,13 +93,17 @@ async def serve(
             ) from None
         address = f"[{shown}]" if ":" in shown else shown
         # The token is in the fragment, which a browser sends to no server.
-        call.out.say(f"http://{address}:{listener.getsockname()[1]}/#token={quote(token, safe='')}")
+        origin, fragment = f"http://{address}:{listener.getsockname()[1]}", f"#token={quote(token, safe='')}"
+        call.out.say(f"{origin}/{fragment}")
         call.out.note(f"Serving {call.db}{'' if drives else ', read-only'}. Ctrl-C stops it.")
         if host not in LOOPBACK:
             call.out.note("Warning: this is plain HTTP beyond loopback. Put a proxy with TLS in front of it.")
         call.farewell = "Stopped."
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(server.serve, app, listener)
+            if remote:
+                # Work is taken up only afterwards, so that a failure to publish interrupts none.
+                await tasks.start(remote_access.publish, access, call.out, f"{origin}/remote/{fragment}")
             if drives:
                 tasks.start_soon(take_up_work, runtime, call.out)
             await runtime.wait_closed()
