@@ -7,16 +7,20 @@ point's hooks in order, each seeing what the one before made of it.
 A hook stores nothing itself. It returns a value that says what it wants (`results`), and the engine commits
 that with the step that it belongs to. So a hook may run again after a crash, and must bear repeating.
 
-Hooks that guard a request or a call fail closed: if one raises, the request is not sent, the call does not
-run, or its result is withheld. `after_turn` and `before_compaction` guard nothing, so their failures are only
-reported. `host_code` keeps a failure of the host's code from reaching anything but its own call or run.
+Hooks that guard something fail closed: if one raises, the input or the answer is not stored, the request is
+not sent, the call does not run, or its result is withheld. `after_turn` and `before_compaction` guard
+nothing, so their failures are only reported.
+
+`host_code` keeps a failure of the host's code from reaching anything but its own call or run.
 """
 
 from lanework.hooks.payloads import (
     FinishedCall,
     FinishedTurn,
+    PlannedAnswer,
     PlannedCall,
     PlannedCompaction,
+    PlannedInput,
     PlannedPayload,
     PlannedRequest,
     RunInfo,
@@ -25,7 +29,9 @@ from lanework.hooks.points import (
     Hook,
     after_tool,
     after_turn,
+    before_answer,
     before_compaction,
+    before_input,
     before_payload,
     before_request,
     before_tool,
@@ -40,6 +46,7 @@ from lanework.hooks.results import (
     Refuse,
     ReplaceContext,
     ReplaceResult,
+    Revise,
     Rewrite,
     Summary,
 )
@@ -52,19 +59,24 @@ __all__ = [
     "FinishedCall",
     "FinishedTurn",
     "Hook",
+    "PlannedAnswer",
     "PlannedCall",
     "PlannedCompaction",
+    "PlannedInput",
     "PlannedPayload",
     "PlannedRequest",
     "Refuse",
     "ReplaceContext",
     "ReplaceResult",
+    "Revise",
     "Rewrite",
     "RunInfo",
     "Summary",
     "after_tool",
     "after_turn",
+    "before_answer",
     "before_compaction",
+    "before_input",
     "before_payload",
     "before_request",
     "before_tool",

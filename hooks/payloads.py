@@ -1,9 +1,10 @@
 """What each hook point is given."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
 from lanework.providers import (
     AssistantMessage,
@@ -14,6 +15,7 @@ from lanework.providers import (
     ToolResultMessage,
     ToolSpec,
     Usage,
+    UserMessage,
 )
 from lanework.providers.model import Purpose
 
@@ -31,6 +33,8 @@ class RunInfo:
         context: The host's object, from `open_runtime(context=)`.
         usage: The run's total so far.
         started: When the run began, as a Unix time.
+        handle: A `lanework.runtime.RunHandle`, through which a hook or a tool reads its own session and
+            adds to it.
     """
 
     session: str
@@ -41,6 +45,36 @@ class RunInfo:
     context: Any = None
     usage: Usage = Usage()
     started: float = 0.0
+    handle: Any = field(default=None, eq=False, repr=False, metadata={"internal": True})
+    _cwd: str | None = field(default=None, repr=False, metadata={"internal": True})
+
+    @property
+    def cwd(self) -> Path:
+        """The lane's working directory when the run was taken up, or else the agent's, or the process's."""
+        return Path(self._cwd or ".").absolute()
+
+
+@frozen(kw_only=True)
+class PlannedInput:
+    """A message that nothing has stored yet, for `before_input`.
+
+    `run.run_id` is None, and `run.metadata` includes the input's own. Only `Lane.append_message` can give an
+    `AssistantMessage`.
+    """
+
+    run: RunInfo
+    message: UserMessage | AssistantMessage
+
+
+@frozen(kw_only=True)
+class PlannedAnswer:
+    """A reply that nothing has stored or shown yet, for `before_answer`.
+
+    If `message.tool_calls` is not empty, its text is a remark on the way and not the final answer.
+    """
+
+    run: RunInfo
+    message: AssistantMessage
 
 
 @frozen(kw_only=True)

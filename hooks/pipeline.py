@@ -9,8 +9,10 @@ from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.payloads import (
     FinishedCall,
     FinishedTurn,
+    PlannedAnswer,
     PlannedCall,
     PlannedCompaction,
+    PlannedInput,
     PlannedPayload,
     PlannedRequest,
 )
@@ -24,10 +26,19 @@ from lanework.hooks.results import (
     Refuse,
     ReplaceContext,
     ReplaceResult,
+    Revise,
     Rewrite,
     Summary,
 )
-from lanework.providers import LaneworkError, Message, UsageError, UserMessage
+from lanework.providers import (
+    AssistantMessage,
+    LaneworkError,
+    Message,
+    Text,
+    Thinking,
+    UsageError,
+    UserMessage,
+)
 from lanework.providers.encoding import check_strings, checked_json, checked_message, checked_usage
 
 Report = Callable[[str, BaseException], None]
@@ -97,6 +108,29 @@ class Pipeline:
 
     def has(self, point: str) -> bool:
         return point in self._hooks
+
+    async def before_input(self, given: PlannedInput) -> UserMessage | AssistantMessage | Refuse:
+        kind = type(given.message)
+        for hook in self._hooks.get("before_input", ()):
+            with _Guarded(hook):
+                result = await _ask(hook, given, Refuse, kind, str)
+                if isinstance(result, Refuse):
+                    return result
+                if result is not None:
+                    message = kind(result) if isinstance(result, str) else result
+                    given = evolve(given, message=checked_message(message))
+        return given.message
+
+    async def before_answer(self, answer: PlannedAnswer) -> tuple[AssistantMessage, Refuse | Revise | None]:
+        """Return the reply as the hooks left it, and the verdict of one that did not let it pass."""
+        for hook in self._hooks.get("before_answer", ()):
+            with _Guarded(hook):
+                result = await _ask(hook, answer, Refuse, Revise, AssistantMessage, str)
+                if isinstance(result, Refuse | Revise):
+                    return answer.message, result
+                if result is not None:
+                    answer = evolve(answer, message=_with_text(answer.message, result))
+        return answer.message, None
 
     async def before_request(self, request: PlannedRequest) -> Refuse | None:
         for hook in self._hooks.get("before_request", ()):
@@ -174,6 +208,16 @@ class Pipeline:
                     cut = result.first_kept_id or plan.first_kept_id
                     plan = evolve(plan, summary=result.text, first_kept_id=cut)
         return plan
+
+
+def _with_text(reply: AssistantMessage, replacement: AssistantMessage | str) -> AssistantMessage:
+    text = checked_json(replacement if isinstance(replacement, str) else replacement.text, "The answer")
+    if text == reply.text:
+        return reply
+    # Reasoning may repeat what was replaced. It stays only beside calls, where servers demand it back.
+    calls = reply.tool_calls
+    reasoning = [block for block in reply.content if isinstance(block, Thinking)] if calls else []
+    return evolve(reply, content=[*reasoning, *([Text(text)] if text else []), *calls])
 
 
 def _replace_result(call: FinishedCall, result: ReplaceResult) -> FinishedCall:

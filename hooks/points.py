@@ -8,8 +8,10 @@ from attrs import frozen
 from lanework.hooks.payloads import (
     FinishedCall,
     FinishedTurn,
+    PlannedAnswer,
     PlannedCall,
     PlannedCompaction,
+    PlannedInput,
     PlannedPayload,
     PlannedRequest,
 )
@@ -21,10 +23,11 @@ from lanework.hooks.results import (
     Refuse,
     ReplaceContext,
     ReplaceResult,
+    Revise,
     Rewrite,
     Summary,
 )
-from lanework.providers import Message
+from lanework.providers import AssistantMessage, Message, UserMessage
 
 _Payload = TypeVar("_Payload")
 _Result = TypeVar("_Result")
@@ -49,6 +52,46 @@ class Hook:
 
     def __call__(self, payload: Any) -> Any:
         return self.function(payload)
+
+
+def before_input(function: _Handler[PlannedInput, Refuse | UserMessage | AssistantMessage | str]) -> Hook:
+    """Make a hook that sees each input before anything is stored, and may refuse or replace it.
+
+    It guards every verb that takes a message, the prompt of a schedule, and free-text answers to questions.
+    It runs in the process that is given the input, so one that lacks the agent refuses all input for it. If
+    the hook refuses or raises, the verb raises `InputRefused`.
+
+    Example:
+        @before_input
+        def hide_cards(given: PlannedInput) -> str | None:
+            if "4111" in given.message.text:
+                return "[A message with a card number was removed.]"
+
+    Args:
+        function: Given a `PlannedInput`, returns `Refuse`, None, or the text or message that replaces the
+            whole input, files included. It may be async.
+    """
+    return Hook("before_input", function)
+
+
+def before_answer(function: _Handler[PlannedAnswer, Refuse | Revise | AssistantMessage | str]) -> Hook:
+    """Make a hook that sees each answer before it is stored or shown.
+
+    It also sees a reply that has text beside its calls. While an agent has such a hook, nothing of a reply
+    is streamed until the whole has passed. If the hook refuses or raises, the reply is dropped and the run
+    fails as "hook". After a crash the model is asked again.
+
+    Example:
+        @before_answer
+        def no_promises(answer: PlannedAnswer) -> Revise | None:
+            if "guarantee" in answer.message.text:
+                return Revise("Do not guarantee anything.")
+
+    Args:
+        function: Given a `PlannedAnswer`, returns `Refuse`, `Revise`, None, or the text or message whose text
+            replaces the reply's. The reply's calls stay. It may be async.
+    """
+    return Hook("before_answer", function)
 
 
 def before_request(function: _Handler[PlannedRequest, Refuse]) -> Hook:

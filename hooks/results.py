@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from attrs import field, frozen
-from attrs.validators import deep_iterable, in_, instance_of, optional
+from attrs.validators import and_, deep_iterable, in_, instance_of, min_len, optional
 
 from lanework.providers import (
     AssistantMessage,
@@ -42,7 +42,8 @@ def _as_timeout(seconds: float | None) -> float | None:
 class Refuse:
     """From `before_request`: send nothing, and fail the run with this `kind`.
 
-    As for any failed run, `Lane.prompt` then raises `RunFailed`.
+    As for any failed run, `Lane.prompt` then raises `RunFailed`. From `before_answer` it drops the reply and
+    fails the run likewise. From `before_input` it stores nothing, and the verb raises `InputRefused`.
 
     Args:
         reason: The message of the run's failure.
@@ -51,6 +52,17 @@ class Refuse:
 
     reason: str = field(validator=instance_of(str))
     kind: Literal["hook", "budget"] = field(default="hook", kw_only=True, validator=in_(("hook", "budget")))
+
+
+@frozen
+class Revise:
+    """From `before_answer`: withhold the reply, and have the model answer again with this `feedback`.
+
+    The feedback becomes a message in the history, so keep out of it what people must not see. A third
+    `Revise` in a row fails the run as "hook".
+    """
+
+    feedback: str = field(validator=and_(instance_of(str), min_len(1)))
 
 
 @frozen(kw_only=True)

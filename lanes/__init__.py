@@ -2,6 +2,7 @@
 
 from lanework.lanes import events
 from lanework.lanes._agents.agent import Agent, CompactionPolicy
+from lanework.lanes._agents.handoff import Handoff
 from lanework.lanes._agents.output import Output
 from lanework.lanes._agents.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes._handles.frames import fold_frame
@@ -16,6 +17,7 @@ from lanework.lanes._records.entries import (
     MessageEntry,
 )
 from lanework.lanes._records.errors import (
+    InputRefused,
     InputRemoved,
     LaneBusy,
     LaneLocked,
@@ -43,6 +45,8 @@ from lanework.lanes._records.records import (
     Stats,
     Task,
 )
+from lanework.lanes._tools.client_tools import client_tool
+from lanework.lanes._tools.documents import Document
 from lanework.lanes._tools.tool_context import ToolContext
 from lanework.lanes._tools.tool_results import ToolResult
 from lanework.lanes._tools.tools import Tool, tool
@@ -58,10 +62,13 @@ __all__ = [
     "CompactionPolicy",
     "CustomEntry",
     "Dispatched",
+    "Document",
     "Entry",
     "Event",
     "Failure",
+    "Handoff",
     "Input",
+    "InputRefused",
     "InputRemoved",
     "Lane",
     "LaneBusy",
@@ -92,6 +99,7 @@ __all__ = [
     "ToolContext",
     "ToolResult",
     "WaitExpired",
+    "client_tool",
     "events",
     "fold_frame",
     "tool",

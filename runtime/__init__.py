@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lanework.lanes import (
         Agent,
+        Document,
+        Handoff,
+        InputRefused,
         InputRemoved,
         Lane,
         LaneBusy,
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
         ToolContext,
         ToolResult,
         WaitExpired,
+        client_tool,
         tool,
     )
     from lanework.providers import (
@@ -44,6 +48,7 @@ if TYPE_CHECKING:
     )
     from lanework.runtime._core.lifetime import open_runtime
     from lanework.runtime._core.recovery import FoundWork, ResumeReport
+    from lanework.runtime._core.run_handle import RunHandle
     from lanework.runtime._core.runtime import Runtime
     from lanework.runtime._core.session import Session
     from lanework.runtime._store.copying import CopyReport
@@ -57,9 +62,12 @@ __all__ = [
     "Citation",
     "CodeExecution",
     "CopyReport",
+    "Document",
     "DueSession",
     "File",
     "FoundWork",
+    "Handoff",
+    "InputRefused",
     "InputRemoved",
     "Lane",
     "LaneBusy",
@@ -77,6 +85,7 @@ __all__ = [
     "RequestOptions",
     "ResumeReport",
     "RunFailed",
+    "RunHandle",
     "RunResult",
     "Runtime",
     "RuntimeClosed",
@@ -94,6 +103,7 @@ __all__ = [
     "WaitExpired",
     "WebFetch",
     "WebSearch",
+    "client_tool",
     "open_runtime",
     "tool",
 ]
@@ -114,6 +124,7 @@ _HOMES = {
     "WebFetch": "providers",
     "WebSearch": "providers",
     "ResumeReport": "runtime._core.recovery",
+    "RunHandle": "runtime._core.run_handle",
     "Runtime": "runtime._core.runtime",
     "SearchHit": "runtime._store.search",
     "Session": "runtime._core.session",

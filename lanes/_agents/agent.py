@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from attrs import Factory, asdict, evolve, field, frozen
 
-from lanework.hooks import Hook
+from lanework.hooks import Hook, RunInfo
+from lanework.hooks.host_code import call_host
 from lanework.hooks.pipeline import Pipeline
+from lanework.lanes._agents.handoff import Handoff, transfer_tool
 from lanework.lanes._agents.output import ANSWER_TOOL, OutputType
+from lanework.lanes._agents.per_run import ToolsOfRun
 from lanework.lanes._agents.resources import Resources
 from lanework.lanes._records.entries import CustomEntry
 from lanework.lanes._records.limits import checked_count, checked_list, checked_name, checked_seconds
 from lanework.lanes._records.records import RunResult
 from lanework.lanes._records.state import DrainMode, Settings
+from lanework.lanes._tools.documents import Document, checked_document
 from lanework.lanes._tools.tool_context import ToolContext
 from lanework.lanes._tools.tool_results import ToolResult
 from lanework.lanes._tools.tools import Tool, tool
@@ -61,8 +65,27 @@ def _as_models(models: Iterable[Model | str]) -> tuple[Model, ...]:
     return tuple(map(_as_model, checked_list(models, "models")))
 
 
-def _as_tools(tools: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:
-    return tuple([each if isinstance(each, Tool) else tool(each) for each in checked_list(tools, "tools")])
+def _as_tools(tools: Iterable[Tool | Callable[..., Any]] | Callable[[RunInfo], Any]) -> tuple[Tool, ...]:
+    if isinstance(tools, ToolsOfRun):
+        return tools
+    if callable(tools) and not isinstance(tools, Tool | Iterable):
+        return ToolsOfRun(tools)
+    given = checked_list(cast(Iterable[Any], tools), "tools")
+    return tuple([each if isinstance(each, Tool) else tool(each) for each in given])
+
+
+def _as_handoffs(given: Iterable["Agent | str | Handoff"]) -> tuple[Handoff, ...]:
+    handoffs = [
+        each if isinstance(each, Handoff) else Handoff(each) for each in checked_list(given, "handoffs")
+    ]
+    for each in handoffs:
+        if not isinstance(each.agent, Agent | str):
+            raise UsageError(f"A handoff goes to an Agent or to an agent's name, not {each.agent!r:.80}.")
+    return tuple(handoffs)
+
+
+def _as_documents(documents: Iterable[Document[Any]]) -> tuple[Document[Any], ...]:
+    return tuple(map(checked_document, checked_list(documents, "documents")))
 
 
 def _as_provider_tools(given: Iterable[ProviderTool]) -> tuple[ProviderTool, ...]:
@@ -99,12 +122,18 @@ class Agent:
     Args:
         model: A name such as "anthropic/<id>", or a `Model`.
         name: What a lane stores. Each of a runtime's agents needs its own.
-        system_prompt: Text, or a function of the host's context, which may be async.
-        tools: What the model may call. A plain function counts as a `tool` with the default options.
+        system_prompt: Text, or a function of the host's context, which may be async. One whose parameter is
+            annotated `RunInfo` is given that.
+        tools: What the model may call. A plain function counts as a `tool` with the default options. In
+            place of the list, give a function of the `RunInfo` that returns one. It may be async, and is
+            called whenever a run starts or is taken up.
         provider_tools: Tools that the vendor's own server runs: `WebSearch`, `WebFetch`, `CodeExecution`.
             Hooks and approvals do not see their calls. A model that lacks one goes without it.
         hooks: Host code that watches or changes the steps of a run; see `lanework.hooks`.
-        resources: Skills, prompt templates and host commands.
+        handoffs: The agents that the model may give the lane to, by calling `transfer_to_<name>`. Each is an
+            `Agent`, the name of one, or a `Handoff`.
+        documents: The documents that its tools use, so that `Runtime.preflight` can try their types.
+        resources: Skills, prompt templates and host commands, or a function of the `RunInfo` that gives them.
         output: A type that every answer must be JSON for, or an `Output`. `RunResult.output` has the value.
         models: Further models that a lane may switch to with `Lane.configure`.
         fallbacks: Models that take over in turn, for the rest of a run, when one keeps failing in a way
@@ -122,7 +151,8 @@ class Agent:
         sequential_tools: Run the calls of a round one at a time.
         projectors: By a custom entry's kind, a function that turns it into text, a `UserMessage` or None.
             The model sees no other custom entries.
-        cwd: What tools get as `ToolContext.cwd`. By default, the process's folder.
+        cwd: What tools get as `ToolContext.cwd`. A lane's own setting comes first, and the default is
+            the process's folder.
 
     Raises:
         UsageError: An option is wrong, a model's name is unknown, or two tools have the same name.
@@ -134,7 +164,9 @@ class Agent:
     tools: tuple[Tool, ...] = field(default=(), converter=_as_tools)
     provider_tools: tuple[ProviderTool, ...] = field(default=(), converter=_as_provider_tools)
     hooks: tuple[Hook, ...] = field(default=(), converter=_as_hooks)
-    resources: Resources | None = None
+    handoffs: tuple[Handoff, ...] = field(default=(), converter=_as_handoffs)
+    documents: tuple[Document[Any], ...] = field(default=(), converter=_as_documents)
+    resources: Resources | Callable[[RunInfo], Resources | Awaitable[Resources | None] | None] | None = None
     output: Any = None
     models: tuple[Model, ...] = field(default=(), converter=_as_models)
     fallbacks: tuple[Model, ...] = field(default=(), converter=_as_models)
@@ -152,6 +184,7 @@ class Agent:
     cwd: str | os.PathLike[str] | None = None
     _pipeline: Pipeline = field(init=False, repr=False)
     _output_type: OutputType | None = field(init=False, repr=False)
+    _transfer_tools: tuple[Tool, ...] = field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         checked_name(self.name, "An agent's name")
@@ -160,16 +193,19 @@ class Agent:
         if not (self.api_key is None or callable(self.api_key)):
             raise UsageError("api_key must be a function of the host's context and the model's name.")
         kinds: dict[str, type] = {"retry": RetryPolicy, "compaction": CompactionPolicy, "projectors": Mapping}
-        if self.resources is not None:
+        if not (self.resources is None or callable(self.resources)):
             kinds["resources"] = Resources
         for option, kind in kinds.items():
             if not isinstance(value := getattr(self, option), kind):
                 raise UsageError(f"{option} must be a {kind.__name__}, not {value!r:.80}.")
+        if self.name in [each.target for each in self.handoffs]:
+            raise UsageError(f"The agent {self.name!r} cannot hand off to itself. Give each its own name=.")
+        # The class is frozen, so the fields that follow from the others are set past its guard.
+        object.__setattr__(self, "_transfer_tools", tuple(map(transfer_tool, self.handoffs)))
         names = [each.name for each in all_tools(self)]
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise UsageError(f"Two tools are named {twice[0]!r}. Give one another name with tool(name=...).")
         check_settings(default_settings(self))
-        # The class is frozen, so the fields that follow from the others are set past its guard.
         object.__setattr__(self, "_pipeline", Pipeline(self.hooks))
         object.__setattr__(self, "_output_type", None if self.output is None else OutputType(self.output))
         if self._output_type is not None and self._output_type.mode == "tool" and ANSWER_TOOL in names:
@@ -182,6 +218,17 @@ class Agent:
         To put it to work in an open runtime, pass it to `Runtime.set_agent`.
         """
         return evolve(self, **changes)
+
+    def map_tools(self, change: Callable[[tuple[Tool, ...]], Iterable[Tool]]) -> "Agent":
+        """Return a copy whose tools are what `change` makes of these, or of those that a run is given."""
+        if not isinstance(self.tools, ToolsOfRun):
+            return self.replace(tools=list(change(self.tools)))
+        function = self.tools.function
+
+        async def changed(run: RunInfo) -> Iterable[Tool]:
+            return change(_as_tools(checked_list(await call_host(function, run), "What it returns")))
+
+        return self.replace(tools=changed)
 
     def as_tool(self, description: str, *, name: str | None = None, **options: Any) -> Tool:
         """Return a tool that hands a task to this agent, on a lane of its own.
@@ -228,15 +275,35 @@ class _Delegate:
         return ToolResult(f"The agent {self._delegates_to.name} {why}", details=details, is_error=True)
 
 
+def resources_of(agent: Agent) -> Resources | None:
+    """Those that a function gives count only once `for_run` has called it."""
+    return agent.resources if isinstance(agent.resources, Resources) else None
+
+
 def all_tools(agent: Agent) -> tuple[Tool, ...]:
-    return agent.tools + (agent.resources.tools if agent.resources else ())
+    resources = resources_of(agent)
+    return agent.tools + (resources.tools if resources else ()) + agent._transfer_tools
+
+
+def varies_by_run(agent: Agent) -> bool:
+    return isinstance(agent.tools, ToolsOfRun) or callable(agent.resources)
+
+
+async def for_run(agent: Agent, run: RunInfo) -> Agent:
+    """Return the agent with the tools and resources that its functions give for this run."""
+    changes: dict[str, Any] = {}
+    if isinstance(agent.tools, ToolsOfRun):
+        changes["tools"] = list(checked_list(await call_host(agent.tools.function, run), "What it returns"))
+    if callable(agent.resources):
+        changes["resources"] = await call_host(agent.resources, run)
+    return agent.replace(**changes) if changes else agent
 
 
 def with_subagents(agent: Agent) -> Iterator[Agent]:
     yield agent
-    for each in agent.tools:
-        if each.agent is not None:
-            yield from with_subagents(each.agent)
+    for other in [each.agent for each in agent.tools] + [each.agent for each in agent.handoffs]:
+        if isinstance(other, Agent):
+            yield from with_subagents(other)
 
 
 def with_output(result: RunResult, agent: Agent | None) -> RunResult:
@@ -259,6 +326,7 @@ def default_settings(agent: Agent) -> Settings:
         active_tools=tuple([each.name for each in all_tools(agent)]),
         max_turns=agent.max_turns,
         request_options=agent.request_options,
+        cwd=None if agent.cwd is None else os.fspath(agent.cwd),
     )
 
 
@@ -314,6 +382,8 @@ def _check_sampling(options: RequestOptions) -> None:
 
 
 def check_tool_choice(agent: Agent, options: RequestOptions | None) -> None:
+    if varies_by_run(agent):
+        return
     choices = ["auto", "none", "required", *[each.name for each in all_tools(agent)]]
     if options is not None and options.tool_choice not in (None, *choices):
         raise UsageError(f"tool_choice must be one of {', '.join(choices)}, not {options.tool_choice!r:.80}.")

@@ -1,11 +1,23 @@
 """An agent with one lane's settings applied."""
 
+from collections.abc import Callable
 from typing import Any
 
+from lanework.hooks import RunInfo
 from lanework.hooks.host_code import call_host, describe_error
-from lanework.lanes._agents.agent import Agent, all_tools, effective_settings, find_model
+from lanework.lanes._agents.agent import (
+    Agent,
+    all_tools,
+    effective_settings,
+    find_model,
+    for_run,
+    resources_of,
+)
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Settings
+from lanework.lanes._tools.client_tools import declared
+from lanework.lanes._tools.signatures import routine_of
+from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.turns import Rules
 from lanework.providers import LaneworkError, Model, ModelError, RequestOptions, UsageError
 
@@ -16,6 +28,15 @@ class OperationFailed(LaneworkError):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.failure = Failure(kind, message)
+
+
+async def agent_for(agent: Agent, run: RunInfo) -> Agent:
+    """Like `for_run`, but a failure of the host's function ends the operation."""
+    try:
+        return await for_run(agent, run)
+    except Exception as error:
+        why = f"The function that gives the agent's tools or resources failed: {describe_error(error)}"
+        raise OperationFailed("hook", why) from error
 
 
 class Setup:
@@ -43,6 +64,11 @@ class Setup:
         self.fast = bool(settings.fast)
         active = set(settings.active_tools or ())
         self.tools = {each.name: each for each in all_tools(agent) if each.name in active}
+        for spec in settings.client_tools or ():
+            # A client must not stand in for a tool of the agent, not even for one that is switched off.
+            if all(each.name != spec.name for each in all_tools(agent)):
+                self.tools[spec.name] = declared(spec)
+        self.cwd = settings.cwd
         self.specs = tuple([each.spec for each in self.tools.values()])
         self.rules = Rules(
             steering_mode=settings.steering_mode or agent.steering_mode,
@@ -68,24 +94,34 @@ class Setup:
                 raise OperationFailed("model_not_found", f"{problem} Use configure(model=...).") from None
         return self._model
 
+    def tool_named(self, name: str) -> Tool | None:
+        return self.tools.get(name)
+
     def next_model(self, error: ModelError) -> Model | None:
         """The fallback that should take over, now that retries cannot cure `error`."""
         curable = error.kind not in ("context_overflow", "invalid_request", "refusal")
         remaining = self._chain[self.fallback :]
         return remaining[0] if curable and remaining else None
 
-    async def system_prompt(self, context: Any) -> str:
+    async def system_prompt(self, run: RunInfo) -> str:
         prompt = self.agent.system_prompt
         if not isinstance(prompt, str):
             try:
-                prompt = await call_host(prompt, context)
+                prompt = await call_host(prompt, _argument_for(prompt, run))
                 if not isinstance(prompt, str):
                     raise TypeError(f"it returned a {type(prompt).__name__}, not a string")
             except Exception as error:
                 raise OperationFailed("hook", f"The system_prompt failed: {describe_error(error)}") from error
-        resources = self.agent.resources
+        resources = resources_of(self.agent)
         # The skills are listed only while the tool that loads them is active.
         skills = ""
         if resources is not None and all(each.name in self.tools for each in resources.tools):
             skills = resources.system_prompt
         return "\n\n".join(filter(None, [prompt, skills]))
+
+
+def _argument_for(prompt: Callable[..., object], run: RunInfo) -> Any:
+    """A system prompt's function gets the host's context, unless its annotation asks for the run."""
+    annotations = getattr(routine_of(prompt), "__annotations__", {}).values()
+    wants_run = any(each in (RunInfo, "RunInfo") for each in annotations)
+    return run if wants_run and not isinstance(run.context, RunInfo) else run.context

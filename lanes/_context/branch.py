@@ -2,12 +2,12 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from lanework.hooks.pipeline import Report
-from lanework.lanes._agents.agent import Projector
 from lanework.lanes._context.healing import message_without
-from lanework.lanes._records.entries import BranchSummaryEntry, CompactionEntry, Entry, MessageEntry
+from lanework.lanes._context.sight import Sight
+from lanework.lanes._records.entries import CompactionEntry, Entry, MessageEntry
 from lanework.lanes._records.entry_sizes import size_of
 from lanework.lanes._records.keys import StoredSetup
 from lanework.lanes._records.limits import Limits
@@ -20,10 +20,9 @@ from lanework.providers import (
     ModelInfo,
     ProviderToolCall,
     ToolSpec,
-    UserMessage,
     to_json,
 )
-from lanework.providers.encoding import checked_message, dumps
+from lanework.providers.encoding import dumps
 from lanework.providers.history import History, in_call_order
 from lanework.providers.token_estimates import estimate_tokens
 
@@ -34,45 +33,6 @@ def context_entries(path: list[Entry]) -> list[Entry]:
     """Put a context path in the model's order: the newest summary, then what it kept and what followed."""
     summaries: list[Entry] = [entry for entry in path if isinstance(entry, CompactionEntry)]
     return summaries[-1:] + [entry for entry in path if not isinstance(entry, CompactionEntry)]
-
-
-def project(entry: Entry, projectors: Mapping[str, Projector], report: Report) -> Message | None:
-    """Return what the model sees of an entry."""
-    if isinstance(entry, MessageEntry):
-        # A reply that was broken off stays in history for display, and is never sent to the model.
-        if isinstance(entry.message, AssistantMessage) and entry.message.is_fragment:
-            return None
-        return entry.message
-    if isinstance(entry, CompactionEntry):
-        return _summary_message("The conversation up to here was replaced by this summary:", entry)
-    if isinstance(entry, BranchSummaryEntry):
-        return _summary_message("This is a summary of another branch, which was tried and then left:", entry)
-    if (projector := projectors.get(entry.kind)) is None:
-        return None
-    try:
-        message = projector(entry)
-        if not isinstance(message, str | UserMessage | None):
-            raise TypeError(
-                f"it returned a {type(message).__name__}, and may return text, a UserMessage or None"
-            )
-        if message is None:
-            return None
-        if isinstance(message, str):
-            message = UserMessage(message)
-        return checked_message(message)
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        report(f"projector for {entry.kind}", error)
-        return None
-
-
-def _summary_message(lead: str, entry: CompactionEntry | BranchSummaryEntry) -> UserMessage:
-    parts = [lead, entry.summary]
-    for title, files in (("Files read:", entry.files_read), ("Files changed:", entry.files_changed)):
-        if files:
-            parts.append("\n".join([title, *files]))
-    return UserMessage("\n\n".join(parts))
 
 
 class Derived:
@@ -110,7 +70,7 @@ class Branch:
         self._size = 0
         self._measured = 0
         self._limits = limits
-        self._projectors: Mapping[str, Projector] | None = None
+        self._sight: Sight | None = None
         self._projected: list[Message | None] = []
         self._messages: list[Message] = []
         # The number of the entry that each of those messages comes from.
@@ -135,18 +95,20 @@ class Branch:
                 self.entries.append(entry)
                 self.tip, self.last = entry.id, entry
 
-    def project(self, projectors: Mapping[str, Projector], report: Report) -> list[Message | None]:
+    def project(self, sight: Sight, report: Report) -> list[Message | None]:
         """Bring the messages up to date, and return each entry's."""
-        if projectors != self._projectors:
-            self._projectors, self._plain = projectors, None
+        if self._sight is None or (sight is not self._sight and sight != self._sight):
+            self._sight, self._plain = sight, None
             self._projected, self._messages, self._seqs = [], [], []
         for entry in self.entries[len(self._projected) :]:
-            message = project(entry, projectors, report)
+            message = self._sight.message(entry, report)
             self._projected.append(message)
             # The model never sees a fragment, but a history is given it all the same, because it marks a
             # point at which a request was sent.
-            if isinstance(entry, MessageEntry):
-                message = entry.message
+            if message is None and isinstance(entry, MessageEntry):
+                reply = entry.message
+                if isinstance(reply, AssistantMessage) and reply.is_fragment:
+                    message = reply
             if message:
                 self._messages.append(message)
                 self._seqs.append(entry.seq)
@@ -198,7 +160,7 @@ class Branch:
         return twin
 
     def take_back(self, twin: "Branch") -> None:
-        if twin._projectors == self._projectors:
+        if twin._sight == self._sight:
             self._plain, self._omissions = twin._plain, twin._omissions
 
     def _plain_for(

@@ -2,30 +2,33 @@
 
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import anyio
 from attrs import evolve
 
-from lanework.hooks import AskApproval, Block, FinishedCall, PlannedCall, RunInfo
+from lanework.hooks import FinishedCall
 from lanework.hooks.host_code import call_host, describe_error, in_thread
 from lanework.hooks.pipeline import HookFailed
 from lanework.lanes._agents.setup import Setup
 from lanework.lanes._engine.asyncio_cancel import cancelled_once, on_asyncio
 from lanework.lanes._engine.call_site import JobCallSite
+from lanework.lanes._engine.clearing import clear
+from lanework.lanes._engine.document_updates import finish_with_updates
 from lanework.lanes._engine.jobs import Job
 from lanework.lanes._records.journal import CANNOT_ACT
 from lanework.lanes._records.state import OpenCall
+from lanework.lanes._tools.documents import Update
 from lanework.lanes._tools.tool_context import ToolContext
 from lanework.lanes._tools.tool_results import as_result
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._tools.validation import InvalidArguments
 from lanework.lanes._tools.waits import Parked
 from lanework.lanes._transitions import calls, turns
-from lanework.lanes._transitions.calls import CallOutcome, Clearance, failed, refused
-from lanework.lanes._transitions.step import Transition
-from lanework.providers import AssistantMessage, Text, UsageError
+from lanework.lanes._transitions.calls import CallOutcome, failed, refused
+from lanework.lanes._transitions.step import Step, Transition
+from lanework.providers import Text, UsageError
 from lanework.providers.encoding import checked_json
 
 _OUTLIVED_RUNTIME = (
@@ -35,47 +38,12 @@ _OUTLIVED_RUNTIME = (
 _WITHHELD = "The call ran, but its result is withheld because it could not be reviewed."
 
 
-def clear_unguarded(setup: Setup, reply: AssistantMessage) -> dict[int, Clearance]:
-    """Clear the calls that need no guard, so that their start shares the reply's commit."""
-    asked, cleared = reply.tool_calls, {}
-    if setup.pipeline.has("before_tool"):
-        return {}
-    for position, call in enumerate(asked):
-        sequential = call.name in setup.rules.sequential_tools
-        if sequential and position:
-            break
-        tool = setup.tools.get(call.name)
-        if tool is not None and tool.approval is False and tool.repair is None:
-            try:
-                tool.validate(call.args)
-                cleared[position] = _clearance(tool, call.args)
-            except Exception:
-                pass  # The call's own job validates again, and reports it.
-        if sequential:
-            break
-    return cleared
-
-
-def _clearance(tool: Tool, args: dict[str, Any], ask: AskApproval | None = None) -> Clearance:
-    timeouts = [
-        seconds for seconds in (ask.timeout if ask else None, tool.approval_timeout) if seconds is not None
-    ]
-    return Clearance(
-        args=args,
-        safe=tool.replay == "safe",
-        read_only=tool.read_only,
-        background=tool.background,
-        approval=ask.reason if ask else None,
-        approval_timeout=min(timeouts, default=None),
-    )
-
-
 async def run_call(job: Job) -> Transition | None:
     lane = job.lane
-    call, setup, operation = lane.calls.get(job.subject), lane.setup, lane.state.operation
+    call, operation = lane.calls.get(job.subject), lane.state.operation
     if call is None:
         return None
-    execution = _Execution(job, call, setup)
+    execution = _Execution(job, call)
     try:
         outcome = await execution.perform(call.task_of or (operation.id if operation else ""))
     except anyio.get_cancelled_exc_class():
@@ -84,14 +52,21 @@ async def run_call(job: Job) -> Transition | None:
     if outcome is None:
         return None
     rules = lane.setup.rules
-    return job.on_call(lambda step, call: turns.finish_call(step, call, outcome, rules))
+
+    def finish(step: Step, call: OpenCall, outcome: CallOutcome = outcome) -> None:
+        turns.finish_call(step, call, outcome, rules)
+
+    if execution.updates and not outcome.is_error:
+        await finish_with_updates(job, outcome, execution.updates, finish)
+        return None
+    return job.on_call(finish)
 
 
 class _Execution:
-    def __init__(self, job: Job, call: OpenCall, setup: Setup) -> None:
+    def __init__(self, job: Job, call: OpenCall) -> None:
+        self.updates: Sequence[Update] = ()
         self._job = job
         self._call = call
-        self._setup = setup
         self._gate = threading.Lock()
         self._entered = False
         self._in_thread = False
@@ -102,15 +77,16 @@ class _Execution:
     async def perform(self, run_id: str) -> CallOutcome | None:
         """Return the call's outcome, or None if it has none yet or the store already gave it one."""
         job, lane = self._job, self._job.lane
-        tool = self._setup.tools.get(self._call.name)
+        setup = await lane.setup_for(run_id, self._call.agent)
+        tool = setup.tools.get(self._call.name)
         if tool is None:
-            known = ", ".join(self._setup.tools) or "none"
+            known = ", ".join(setup.tools) or "none"
             return refused(
                 self._call, f"There is no tool named {self._call.name!r:.100}. The tools are: {known}."
             )
         run = await lane.run_info(run_id)
         if self._call.status != "started":
-            verdict = await self._clear(tool, run)
+            verdict = await clear(setup, tool, self._call, run, lane.report)
             if isinstance(verdict, CallOutcome):
                 return verdict
             if lane.engine.closing:
@@ -119,7 +95,9 @@ class _Execution:
             if started is None:
                 return None
             self._call = started
-        context: ToolContext[Any] = ToolContext(JobCallSite(job, self._call, run.run_id), self._call, run)
+        context: ToolContext[Any] = ToolContext(
+            JobCallSite(job, self._call, run.run_id, setup), self._call, run
+        )
         try:
             outcome = await self._run(tool, context)
         except BaseException as error:
@@ -130,43 +108,10 @@ class _Execution:
         finally:
             context._close()
         self._unreviewed = outcome = context._annotate(outcome)
-        return await self._review(outcome, run_id) if self._setup.pipeline.has("after_tool") else outcome
-
-    async def _clear(self, tool: Tool, run: RunInfo) -> Clearance | CallOutcome:
-        call, args = self._call, self._call.args
-        try:
-            if tool.repair is not None and not call.fixed:
-                args = checked_json(
-                    await call_host(tool.repair, checked_json(args, "Arguments")), "The repair"
-                )
-            args = tool._accept(args)
-        except InvalidArguments as error:
-            return refused(call, str(error), cause="invalid_arguments")
-        except Exception as error:
-            return refused(call, f"Not run: its arguments could not be checked. {describe_error(error)}")
-        planned = PlannedCall(run=run, id=call.id, name=call.name, args=args, recheck=call.fixed)
-        try:
-            args, verdict = await self._setup.pipeline.before_tool(planned, tool.validate)
-        except HookFailed as error:
-            self._job.lane.report(error.handler, error.error)
-            invalid = isinstance(error.error, InvalidArguments)
-            return refused(
-                call, f"Blocked: {error.error}" if invalid else f"Blocked: the {error.handler} failed."
-            )
-        if isinstance(verdict, Block):
-            return refused(call, f"Blocked: {verdict.reason}", terminate=verdict.terminate)
-        if verdict is None and not call.fixed and await self._needs_approval(tool, args):
-            verdict = AskApproval()
-        return _clearance(tool, args, verdict)
-
-    async def _needs_approval(self, tool: Tool, args: dict[str, Any]) -> bool:
-        if isinstance(tool.approval, bool):
-            return tool.approval
-        try:
-            return bool(await call_host(tool.approval, checked_json(args, "Arguments")))
-        except Exception as error:
-            self._job.lane.report(f"approval function of {tool.name}", error)
-            return True
+        self.updates = context._updates
+        if setup.pipeline.has("after_tool"):
+            return await self._review(setup, outcome, run_id)
+        return outcome
 
     async def _run(self, tool: Tool, context: ToolContext[Any]) -> CallOutcome:
         await self._job.lane.confirm_ownership()
@@ -225,7 +170,7 @@ class _Execution:
             self._given_up = True
             return self._in_thread
 
-    async def _review(self, outcome: CallOutcome, run_id: str) -> CallOutcome:
+    async def _review(self, setup: Setup, outcome: CallOutcome, run_id: str) -> CallOutcome:
         call = self._call
         finished = FinishedCall(
             run=await self._job.lane.run_info(run_id),
@@ -239,7 +184,7 @@ class _Execution:
             terminate=outcome.terminate,
         )
         try:
-            finished = await self._setup.pipeline.after_tool(finished)
+            finished = await setup.pipeline.after_tool(finished)
         except HookFailed as error:
             self._job.lane.report(error.handler, error.error)
             return _withheld(outcome)

@@ -6,30 +6,33 @@ from pathlib import Path
 from typing import Any
 
 from lanework.lanes._agents.agent import with_output
+from lanework.lanes._agents.setup import Setup
 from lanework.lanes._engine.jobs import Job
 from lanework.lanes._records import events
 from lanework.lanes._records.errors import LimitExceeded
 from lanework.lanes._records.journal import T, View
 from lanework.lanes._records.records import RunResult
-from lanework.lanes._records.state import OpenCall
+from lanework.lanes._records.state import OpenCall, Transfer
 from lanework.lanes._transitions.step import Step
+from lanework.providers import UsageError
 
 
 class JobCallSite:
     """The `CallSite` of the call that `job` runs. That protocol describes the methods."""
 
-    def __init__(self, job: Job, call: OpenCall, run_id: str | None) -> None:
+    def __init__(self, job: Job, call: OpenCall, run_id: str | None, setup: Setup) -> None:
         self.lane = job.lane.name
         self.limits = job.lane.engine.limits
         self._job = job
         self._lane = job.lane
         self._call = call
         self._run_id = run_id
+        self._setup = setup
         self._loop_thread = threading.get_ident()
 
     @property
     def cwd(self) -> Path:
-        return Path(self._lane.setup.agent.cwd or ".").absolute()
+        return Path(self._setup.cwd or ".").absolute()
 
     async def read(self, read: Callable[[View], T]) -> T:
         return await self._lane.engine.journal.read(self._lane.session, read)
@@ -58,6 +61,16 @@ class JobCallSite:
         limit = self.limits.agent_depth
         if self._lane.state.depth >= limit:
             raise LimitExceeded(f"Sub-agents are already nested as deep as the limit agent_depth, {limit}.")
+
+    def transfer_to(self, agent: str) -> Transfer:
+        self._lane.engine.agent(agent)
+        source = self._setup.agent
+        if self._call.task_of is not None:
+            raise UsageError("Only a call that its turn waits for can hand off, and this one runs beside it.")
+        if agent == source.name:
+            raise UsageError(f"The agent {agent!r} has the lane already.")
+        is_filtered = any(each.target == agent and each.filter for each in source.handoffs)
+        return Transfer(source=source.name, target=agent, is_filtered=is_filtered)
 
     def with_output(self, result: RunResult, agent: str) -> RunResult:
         return with_output(result, self._lane.engine.agents.get(agent))

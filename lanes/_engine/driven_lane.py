@@ -9,15 +9,17 @@ from attrs import evolve
 
 from lanework.hooks import RunInfo
 from lanework.hooks.pipeline import Pipeline
-from lanework.lanes._agents.setup import Setup
+from lanework.lanes._agents.agent import Agent, varies_by_run
+from lanework.lanes._agents.setup import OperationFailed, Setup, agent_for
 from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.compaction import Room, choose_cut
 from lanework.lanes._context.request_plan import RequestPlan
+from lanework.lanes._context.sight import Sight
 from lanework.lanes._engine.requests import Try
 from lanework.lanes._engine.services import Services
 from lanework.lanes._records import events
 from lanework.lanes._records.journal import Commit, View
-from lanework.lanes._records.state import LaneState, OpenCall
+from lanework.lanes._records.state import LaneState, OpenCall, Settings
 from lanework.lanes._transitions.step import lane_state
 from lanework.providers.history import History
 from lanework.providers.model import Purpose
@@ -41,7 +43,12 @@ class DrivenLane:
         # What each running call last showed, by the call's id.
         self.progress: dict[str, Any] = {}
         self.cache_key = hashlib.sha256(f"{session}\0{name}".encode()).hexdigest()[:32]
+        # Calls that end at once take turns to update documents, so that none has to try again and again.
+        self.updating_documents = anyio.Lock(fast_acquire=True)
         self._setup: Setup | None = None
+        self._sight: tuple[object, Sight] | None = None
+        # By a run's id and an agent whose tools vary: that agent as it is for that run.
+        self._agents_of_runs: dict[tuple[str, Agent], Agent] = {}
         self._plan: RequestPlan | None = None
         self._branch: Branch | None = None
         self._runs: dict[str, RunInfo] = {}
@@ -61,15 +68,40 @@ class DrivenLane:
 
     @property
     def setup(self) -> Setup:
+        """The operation's setup. It has the tools that vary by run only after `setup_for`."""
         state, setup = self.state, self._setup
-        wanted = (
-            self.engine.agents[state.agent],
-            state.settings,
-            state.operation.fallback if state.operation else 0,
-        )
+        agent, operation = self.engine.agents[state.agent], state.operation
+        if self._agents_of_runs and operation is not None:
+            agent = self._agents_of_runs.get((operation.id, agent), agent)
+        wanted = agent, state.settings, operation.fallback if operation else 0
         if setup is None or (setup.agent, setup.overrides, setup.fallback) != wanted:
             setup = self._setup = Setup(*wanted)
         return setup
+
+    async def setup_for(self, run_id: str, agent_name: str | None = None) -> Setup:
+        """Return a run's whole setup. A task that has outlived a handoff names its own agent."""
+        agent_name = agent_name or self.state.agent
+        if (agent := self.engine.agents.get(agent_name)) is None:
+            raise OperationFailed("unknown", f"This runtime has no agent named {agent_name!r}.")
+        if varies_by_run(agent):
+            run, key = await self.run_info(run_id), (run_id, agent)
+            async with self._building_run:
+                if key not in self._agents_of_runs:
+                    self._agents_of_runs[key] = await agent_for(agent, run)
+                agent = self._agents_of_runs[key]
+        if agent_name != self.state.agent:
+            return Setup(agent, Settings(cwd=self.state.settings.cwd))
+        setup = self.setup
+        return setup if setup.agent is agent else Setup(agent, self.state.settings)
+
+    @property
+    def sight(self) -> Sight:
+        state, agents = self.state, self.engine.agents
+        if state.filtered_handoffs:
+            return Sight.of(state, agents)
+        if self._sight is None or self._sight[0] is not agents[state.agent]:
+            self._sight = agents[state.agent], Sight.of(state, agents)
+        return self._sight[1]
 
     async def run_info(self, run_id: str) -> RunInfo:
         """Return whose run this is. The host's context is built once each time that it is taken up."""
@@ -90,6 +122,7 @@ class DrivenLane:
             if self.state.operation is not None:
                 in_use.add(self.state.operation.id)
             self._runs = {run_id: info for run_id, info in self._runs.items() if run_id in in_use}
+            self._agents_of_runs = {key: it for key, it in self._agents_of_runs.items() if key[0] in in_use}
 
     async def new_try(self, setup: Setup, run_id: str, purpose: Purpose) -> Try:
         """A sub-agent's requests also pass the `before_request` hooks above it, so that budgets hold."""
@@ -131,16 +164,17 @@ class DrivenLane:
 
     async def next_request(self, run_id: str) -> tuple[RequestPlan, Branch, History]:
         """Return all that the next request is made from, before hooks."""
-        setup, run = self.setup, await self.run_info(run_id)
+        run = await self.run_info(run_id)
+        setup = await self.setup_for(run_id)
         info = await self.engine.describe(setup.model)
         if self._system_prompt is None or self._system_prompt[:2] != (setup, run_id):
-            self._system_prompt = setup, run_id, await setup.system_prompt(run.context)
+            self._system_prompt = setup, run_id, await setup.system_prompt(run)
         branch = await self.branch()
         key = setup, info, self._system_prompt[2], self.state.all_omissions
         if self._plan is None or self._plan.key != key:
             self._plan = RequestPlan(*key)
         plan = self._plan
-        branch.project(setup.agent.projectors, self.report)
+        branch.project(self.sight, self.report)
         made_of = plan.info, plan.system_prompt, plan.tools, plan.omissions
         if twin := branch.split_off_slow_work(*made_of):
             # Scaling an image or reading a PDF would hold up every other lane's stream.
@@ -149,7 +183,7 @@ class DrivenLane:
         return plan, branch, branch.history(*made_of)
 
     def cut(self, branch: Branch, room: Room) -> int | None:
-        messages = branch.project(self.setup.agent.projectors, self.report)
+        messages = branch.project(self.sight, self.report)
         return choose_cut(branch.entries, messages, room, self.engine.limits.result_bytes)
 
     def publish(self, kind: type[events.Event], run: str | None, **fields: Any) -> None:

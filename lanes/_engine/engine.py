@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import copy
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Protocol, cast
@@ -31,7 +32,7 @@ from lanework.lanes._records.errors import RuntimeClosed, SessionFault, StorageE
 from lanework.lanes._records.journal import Commit, Edit, Journal, T, Then, View
 from lanework.lanes._records.limits import Limits
 from lanework.lanes._transitions import calls, endings, operations
-from lanework.lanes._transitions.step import Step, Transition
+from lanework.lanes._transitions.step import Step, Transition, lane_state
 from lanework.providers import LaneworkError, Model, ModelInfo, Usage, UsageError
 from lanework.providers.model import Closable
 
@@ -88,6 +89,8 @@ class Engine:
         self.closing = False
         self.stopped: LaneworkError | None = None
         self.on_stop: Callable[[LaneworkError], None] = lambda reason: None
+        # Makes the `RunInfo.handle` for a session and a lane.
+        self.handle_for: Callable[[str, str], object] = lambda session, lane: None
         self._tasks = tasks
         self._variables = contextvars.copy_context()
         self._context = context
@@ -190,7 +193,7 @@ class Engine:
             if driver is None and commit.epoch and state.agent in self.agents and state.has_work:
                 driven = DrivenLane(self, commit.session, lane, commit.epoch, state)
                 driver = live.drivers[lane] = Driver(self, driven)
-            if driver is not None and state.has_work:
+            if driver is not None and state.has_work and state.agent in self.agents:
                 driver.follow(commit)
                 driver.reconcile()
             elif driver is not None:
@@ -280,8 +283,10 @@ class Engine:
 
         self.journal.edit_soon(session, record)
 
-    async def run_info(self, session: str, lane: str, run_id: str | None) -> RunInfo:
-        """Read whose run this is, and have the host build its context."""
+    async def run_info(
+        self, session: str, lane: str, run_id: str | None, extra: dict[str, Any] | None = None
+    ) -> RunInfo:
+        """Read whose run this is, and have the host build its context. `extra` is laid over its metadata."""
 
         def read(view: View) -> RunInfo:
             metadata = view.metadata
@@ -289,14 +294,19 @@ class Engine:
             run_metadata, usage, started = {}, Usage(), time.time()
             if record is not None:
                 run_metadata, usage, started = record.metadata, record.usage, record.started
+            state = lane_state(view, lane)
+            agent = self.agents.get(state.agent)
+            cwd = state.settings.cwd or (agent.cwd if agent else None)
             return RunInfo(
+                cwd=None if cwd is None else os.fspath(cwd),
                 session=session,
                 lane=lane,
                 run_id=run_id,
-                metadata=metadata | run_metadata,
+                metadata=metadata | run_metadata | (extra or {}),
                 session_metadata=metadata,
                 usage=usage,
                 started=started,
+                handle=self.handle_for(session, lane),
             )
 
         info = await self.journal.read(session, read)

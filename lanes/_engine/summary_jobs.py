@@ -11,9 +11,10 @@ from attrs import evolve
 
 from lanework.hooks import PlannedCompaction
 from lanework.lanes._agents.setup import OperationFailed
-from lanework.lanes._context.branch import Derived, context_entries, project
+from lanework.lanes._context.branch import Derived, context_entries
 from lanework.lanes._context.compaction import Room, legal_cuts, next_piece, noted_files, transcript
 from lanework.lanes._context.healing import SAMPLING_OPTIONS
+from lanework.lanes._context.sight import Sight
 from lanework.lanes._engine.jobs import Job
 from lanework.lanes._engine.requests import Try
 from lanework.lanes._records.entries import BranchSummaryEntry, CompactionEntry, CompactionReason, Entry
@@ -58,7 +59,7 @@ async def compact(job: Job) -> None:
         return
     reason: CompactionReason = (operation.compacting if isinstance(operation, Run) else None) or "manual"
     room = Room.of(setup.agent.compaction, info, lane.state, history, overflowed=reason == "overflow")
-    entries, messages = list(branch.entries), list(branch.project(setup.agent.projectors, lane.report))
+    entries, messages = list(branch.entries), list(branch.project(lane.sight, lane.report))
     cut, summary = progress.cut or lane.cut(branch, room), None
     if cut is not None and progress.cut is None and setup.pipeline.has("before_compaction"):
         cut, summary = await _consult_hooks(job, reason, entries, messages, cut)
@@ -125,7 +126,8 @@ async def navigate(job: Job) -> None:
     left = await lane.engine.journal.read(
         lane.session, lambda view: _left_behind(view, tip, operation.target)
     )
-    messages = [project(entry, setup.agent.projectors, lane.report) for entry in left]
+    sight = Sight.of(lane.state, lane.engine.agents)
+    messages = [sight.message(entry, lane.report) for entry in left]
     entry = None
     if any(messages):
         room = Room.of(setup.agent.compaction, info, lane.state, history)

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import anyio
 from attrs import evolve
 
-from lanework.hooks import FinishedTurn
+from lanework.hooks import FinishedTurn, PlannedAnswer, Refuse, Revise
+from lanework.hooks.pipeline import HookFailed
+from lanework.lanes._agents.agent import varies_by_run
+from lanework.lanes._agents.setup import Setup
 from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.compaction import Room, overflow_message
 from lanework.lanes._context.healing import RefusedRequest, heal
 from lanework.lanes._context.request_plan import RequestPlan
 from lanework.lanes._engine.answer_stream import AnswerStream
-from lanework.lanes._engine.call_jobs import clear_unguarded
+from lanework.lanes._engine.clearing import clear_unguarded
 from lanework.lanes._engine.jobs import Job
 from lanework.lanes._engine.requests import Try
 from lanework.lanes._records import events
@@ -22,7 +25,7 @@ from lanework.lanes._records.state import AnswerForm, Run
 from lanework.lanes._tools.validation import InvalidArguments
 from lanework.lanes._transitions import endings, operations, partials, turns
 from lanework.lanes._transitions.step import Step, Transition
-from lanework.providers import AssistantMessage, Delta, ModelError, ModelInfo, ToolResultMessage
+from lanework.providers import AssistantMessage, Delta, ModelError, ModelInfo, Text, ToolResultMessage
 from lanework.providers.history import History, in_call_order
 
 
@@ -60,12 +63,54 @@ async def request_reply(job: Job) -> Transition | None:
             or _heal(job, attempt, error, plan, branch)
             or _give_up(job, attempt, error, partial, info, branch, history)
         )
-    setup, spent = lane.setup, attempt.spent(reply)
+    spent = attempt.spent(reply)
     may_compact = room.automatic and not run.compacted
     if may_compact and _was_cut_by_window(reply, attempt, room) and lane.cut(branch, room) is not None:
         return _compact_and_ask_again(evolve(spent, error="context_overflow"))
+    verdict = None
+    if setup.pipeline.has("before_answer"):
+        reply, verdict = await _guard_answer(job, setup, reply, spent)
+    if isinstance(verdict, Refuse):
+        return _refuse_answer(spent, Failure(verdict.kind, verdict.reason))
+    if not varies_by_run(lane.engine.agents[state.agent]):
+        # The calls run under the settings and the agent as they are now.
+        setup = lane.setup
+    feedback = None if verdict is None else verdict.feedback
     cleared = {} if lane.engine.closing else clear_unguarded(setup, reply)
-    return lambda step: turns.accept_reply(step, reply, spent, setup.rules, cleared, asked_at, answer_form)
+    return lambda step: turns.accept_reply(
+        step, reply, spent, setup.rules, cleared, asked_at, answer_form, feedback
+    )
+
+
+async def _guard_answer(
+    job: Job, setup: Setup, reply: AssistantMessage, spent: turns.Spent
+) -> tuple[AssistantMessage, Refuse | Revise | None]:
+    """Show the reply to the hooks, and once it has passed, to subscribers."""
+    lane, verdict = job.lane, None
+    if reply.text or not reply.tool_calls:
+        try:
+            answer = PlannedAnswer(run=await lane.run_info(job.subject), message=reply)
+            reply, verdict = await setup.pipeline.before_answer(answer)
+        except HookFailed as error:
+            lane.report(error.handler, error.error)
+            # The error's own text may quote the reply.
+            verdict = Refuse(f"The {error.handler} failed.")
+        except anyio.get_cancelled_exc_class():
+            await job.commit(lambda step: turns.record_try(step, spent))
+            raise
+    if verdict is None:
+        for index, block in enumerate(reply.content):
+            if isinstance(block, Text):
+                lane.publish(events.MessageUpdate, job.subject, delta=Delta("text", index, block.text))
+    return reply, verdict
+
+
+def _refuse_answer(spent: turns.Spent, failure: Failure) -> Transition:
+    def apply(step: Step) -> None:
+        turns.record_failed_try(step, spent)
+        endings.fail(step, failure)
+
+    return apply
 
 
 async def _stream(
@@ -73,14 +118,18 @@ async def _stream(
 ) -> tuple[AssistantMessage, AnswerForm | None]:
     """Send the request, and show and save the reply as it comes."""
     lane, state = job.lane, job.lane.state
+    is_kept_back = plan.setup.pipeline.has("before_answer")
 
     def on_delta(delta: Delta) -> None:
+        if is_kept_back:
+            return
         partial.add(delta)
         lane.engine.partials.note(partial, job.commit_soon)
         lane.publish(events.MessageUpdate, partial.run_id, delta=delta)
 
     def on_output(value: object) -> None:
-        lane.publish(events.OutputUpdate, partial.run_id, value=value)
+        if not is_kept_back:
+            lane.publish(events.OutputUpdate, partial.run_id, value=value)
 
     answer = None
     if plan.setup.output_type is not None:

@@ -10,6 +10,7 @@ from attrs import evolve
 
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.waiters import Topic
+from lanework.lanes._handles.input_guard import guarded, require_guard
 from lanework.lanes._handles.submissions import operation_result
 from lanework.lanes._handles.waiting import is_own_lane, refuse_self_wait, wait_until
 from lanework.lanes._queries.results import can_progress
@@ -35,6 +36,8 @@ async def abort(
     then: UserMessage | None = None,
 ) -> AbortVerdict:
     def stop(step: Step) -> tuple[AbortVerdict, str | None]:
+        if then is not None:
+            require_guard(engine, step)
         verdict, stopping = commands.abort(step, operation_id, reason, abandon=abandon)
         if then is not None and verdict == "aborted":
             # The next run is for the same user as the stopped one, so it takes over that run's metadata.
@@ -46,6 +49,8 @@ async def abort(
         return verdict, stopping
 
     await refuse_self_wait(engine, session, lane)
+    if then is not None:
+        then = await guarded(engine, session, lane, then)
     verdict, stopping = await engine.apply(session, lane, stop, wake=then is not None)
     if verdict == "aborted":
         await _stopped(engine, session, lane, stopping)
@@ -80,7 +85,7 @@ def _if_it_changes_silently(lane: str, view: View) -> list[Topic]:
     return []
 
 
-async def resume(engine: Engine, session: str, lane: str) -> RunResult | None:
+async def resume(engine: Engine, session: str, lane: str, *, wait: bool) -> RunResult | None:
     def take(step: Step) -> str | None:
         for state in calls.working_family(step.edit, lane).values():
             step.edit.claim()
@@ -88,7 +93,7 @@ async def resume(engine: Engine, session: str, lane: str) -> RunResult | None:
         return step.state.operation.id if step.state.operation else None
 
     operation_id = await engine.apply(session, lane, take, wake=True)
-    if operation_id is None:
+    if operation_id is None or not wait:
         return None
     return await operation_result(engine, session, lane, operation_id)
 

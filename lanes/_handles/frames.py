@@ -15,7 +15,7 @@ from lanework.lanes._agents.agent import Agent
 from lanework.lanes._agents.setup import Setup
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.waiters import Bell
-from lanework.lanes._queries.reading import read_operation
+from lanework.lanes._queries.reading import read_documents, read_operation
 from lanework.lanes._queries.results import read_pending
 from lanework.lanes._records.entries import Entry, MessageEntry
 from lanework.lanes._records.errors import RuntimeClosed, SessionNotFound
@@ -258,7 +258,15 @@ class _Frames(Bell):
             "usage": to_json(state.usage),
             "model": _model_name(agent, state),
             "lock": state.lock,
+            "agent": state.agent,
+            "documents": self._read_documents(view, state),
         }
+
+    def _read_documents(self, view: View, state: LaneState) -> Frame:
+        if self._stored is not None and self._stored[0].documents == state.documents:
+            known: Frame = self._stored[1]["documents"]
+            return known
+        return read_documents(view, self._lane)
 
     def _read_entries(self, view: View, tip: str | None) -> list[Frame]:
         known: list[Frame] = self._stored[1]["entries"] if self._stored else []

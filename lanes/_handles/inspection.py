@@ -1,29 +1,43 @@
 """A lane's context and settings as its agent sees them, for callers."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
+from operator import methodcaller
 from typing import Any
 
 from attrs import asdict, fields_dict, frozen
 
 from lanework.lanes._agents.agent import (
+    Agent,
     all_tools,
     check_settings,
     check_tool_choice,
     effective_settings,
     find_model,
+    varies_by_run,
 )
 from lanework.lanes._agents.setup import OperationFailed, Setup
 from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.request_plan import with_learned_rules
+from lanework.lanes._context.sight import Sight
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._queries.reading import read_request, read_setup
+from lanework.lanes._records.entries import MessageEntry
+from lanework.lanes._records.errors import LimitExceeded
 from lanework.lanes._records.journal import View
 from lanework.lanes._records.keys import StoredSetup
+from lanework.lanes._records.limits import checked_list, checked_path
 from lanework.lanes._records.records import Stats
-from lanework.lanes._records.state import LaneState, Settings
+from lanework.lanes._records.state import ClientToolSpec, LaneState, Settings
+from lanework.lanes._tools.client_tools import declared
 from lanework.lanes._transitions.step import lane_state
 from lanework.providers import Message, Model, ModelInfo, Request, ToolSpec, UsageError
 from lanework.providers.catalog import resolve_model
+from lanework.providers.encoding import dumps, to_json
+
+_MOST_CLIENT_TOOL_BYTES = 256 * 1024
+_ENTRIES_COUNTED_AT_ONCE = 1000
 
 
 @frozen(kw_only=True)
@@ -62,12 +76,12 @@ def lane_info(engine: Engine, name: str, state: LaneState) -> LaneInfo:
     )
 
 
-def checked_changes(engine: Engine, state: LaneState, changes: dict[str, Any]) -> dict[str, Any]:
+def checked_changes(engine: Engine, agent_name: str, changes: dict[str, Any]) -> dict[str, Any]:
     if unknown := changes.keys() - fields_dict(Settings).keys():
         raise UsageError(
             f"{unknown.pop()!r} is no setting. The settings are: {', '.join(fields_dict(Settings))}."
         )
-    agent, changes = engine.agents.get(state.agent), dict(changes)
+    agent, changes = engine.agents.get(agent_name), dict(changes)
     model = changes.get("model")
     if isinstance(model, Model):
         if agent is None or model not in (agent.model, *agent.models):
@@ -87,15 +101,48 @@ def checked_changes(engine: Engine, state: LaneState, changes: dict[str, Any]) -
         ):
             raise UsageError("active_tools must be a list of tool names.")
         changes["active_tools"] = tuple(sorted(tools) if isinstance(tools, set | frozenset) else tools)
-        known = [tool.name for tool in all_tools(agent)] if agent else tools
+        known = [tool.name for tool in all_tools(agent)] if agent and not varies_by_run(agent) else tools
         if missing := [name for name in tools if name not in known]:
             raise UsageError(
                 f"The agent has no tool {missing[0]!r}. Its tools are: {', '.join(known) or 'none'}."
             )
+    if changes.get("cwd") is not None:
+        # Another process, in another folder, may be the one to run the lane's tools.
+        changes["cwd"] = os.path.abspath(checked_path(changes["cwd"], "cwd"))
+    if changes.get("client_tools") is not None:
+        changes["client_tools"] = _checked_client_tools(engine, agent, changes["client_tools"])
     check_settings(Settings(**changes))
     if agent is not None:
         check_tool_choice(agent, changes.get("request_options"))
     return changes
+
+
+def _checked_client_tools(engine: Engine, agent: Agent | None, given: Any) -> tuple[ClientToolSpec, ...]:
+    listed = [
+        to_json(each) if isinstance(each, ClientToolSpec) else each
+        for each in checked_list(given, "client_tools")
+    ]
+    # They are part of the lane's record, which is written at every commit.
+    if (size := len(dumps(engine.limits.checked_value(listed, "client_tools")))) > _MOST_CLIENT_TOOL_BYTES:
+        raise LimitExceeded(f"client_tools has {size:,} bytes; the limit is {_MOST_CLIENT_TOOL_BYTES:,}.")
+    taken = {each.name for each in all_tools(agent)} if agent else set()
+    specs = []
+    for each in listed:
+        if (
+            not isinstance(each, dict)
+            or "name" not in each
+            or each.keys() - fields_dict(ClientToolSpec).keys()
+        ):
+            raise UsageError(
+                "A client tool is a dict of a name and, if need be, description, parameters and timeout."
+            )
+        specs.append(ClientToolSpec(**each))
+        if (name := declared(specs[-1]).name) in taken:
+            raise UsageError(
+                f"There is already a tool named {name!r}, so a client tool cannot have that name."
+            )
+        taken.add(name)
+    return tuple(specs)
 
 
 async def read_branch(engine: Engine, session: str, lane: str) -> tuple[LaneState, Branch]:
@@ -109,9 +156,8 @@ async def read_branch(engine: Engine, session: str, lane: str) -> tuple[LaneStat
 
 
 def _project(engine: Engine, state: LaneState, branch: Branch) -> None:
-    agent = engine.agents.get(state.agent)
     # A read must not write, so a projector that raises is reported only when a request is made.
-    branch.project(agent.projectors if agent else {}, lambda handler, error: None)
+    branch.project(Sight.of(state, engine.agents), lambda handler, error: None)
 
 
 async def _model_info(engine: Engine, state: LaneState, name: str | None) -> ModelInfo:
@@ -140,7 +186,10 @@ async def stats(engine: Engine, session: str, lane: str) -> Stats:
     if state.learned_window and state.learned_window[0] == info.name:
         learned = state.learned_window[1]
     messages: Sequence[Message] = branch.messages()
+    counts = await _count_messages(engine, session, state.tip)
     return Stats(
+        messages={role: counts[role] for role in ("user", "assistant", "tool_result")},
+        tool_calls=counts["calls"],
         usage=state.usage,
         requests=state.requests,
         replies=state.replies,
@@ -148,6 +197,21 @@ async def stats(engine: Engine, session: str, lane: str) -> Stats:
         context_tokens=branch.tokens(history, info.name) if messages else 0,
         context_window=learned or info.context_window,
     )
+
+
+async def _count_messages(engine: Engine, session: str, tip: str | None) -> Counter[str]:
+    """Each page is a read of its own, so that a long branch holds up no other reader."""
+    counts: Counter[str] = Counter()
+    while tip is not None:
+        page = await engine.journal.read(
+            session, methodcaller("path", tip, limit=_ENTRIES_COUNTED_AT_ONCE, blobs=False)
+        )
+        for entry in page:
+            if isinstance(entry, MessageEntry) and not getattr(entry.message, "is_fragment", False):
+                counts[entry.message.role] += 1
+                counts["calls"] += len(getattr(entry.message, "tool_calls", ()))
+        tip = page[0].parent_id
+    return counts
 
 
 async def past_request(engine: Engine, session: str, lane: str, entry_id: str) -> Request:

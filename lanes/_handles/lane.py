@@ -1,12 +1,14 @@
 """The handle through which a host talks to one lane. It owns nothing, and is cheap to make and to drop."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal, TypedDict, Unpack, cast, get_args
+from typing import Any, Literal, TypedDict, Unpack, cast, get_args, overload
 
+from lanework.lanes._agents.agent import for_run, resources_of
 from lanework.lanes._agents.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes._engine.engine import Engine
-from lanework.lanes._handles import control, inspection, side_requests
+from lanework.lanes._handles import control, decisions, inspection, side_requests
 from lanework.lanes._handles.frames import Frame, open_frames
 from lanework.lanes._handles.inspection import LaneInfo
 from lanework.lanes._handles.submissions import Submission, submit
@@ -14,12 +16,16 @@ from lanework.lanes._handles.waiting import refuse_self_wait
 from lanework.lanes._queries import reading
 from lanework.lanes._queries.results import read_pending
 from lanework.lanes._records.entries import BranchSummaryEntry, CompactionEntry, CustomEntry, Entry
-from lanework.lanes._records.errors import RequestConflict
 from lanework.lanes._records.journal import T, View
+from lanework.lanes._records.keys import WaitAnswer
 from lanework.lanes._records.limits import checked_count, checked_name, checked_seconds, checked_text
 from lanework.lanes._records.messages import Content, InputOptions, compose
 from lanework.lanes._records.records import Input, InputKind, Lifecycle, Pending, RunResult, Stats, Task
 from lanework.lanes._records.state import DrainMode
+from lanework.lanes._tools import documents
+from lanework.lanes._tools.client_tools import as_answer
+from lanework.lanes._tools.documents import Document
+from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions import commands, operations
 from lanework.lanes._transitions.commands import WhenBusy
 from lanework.lanes._transitions.step import Step, lane_state
@@ -47,6 +53,15 @@ class SettingChanges(TypedDict, total=False):
     active_tools: Sequence[str] | None
     max_turns: int | None
     request_options: RequestOptions | None
+    cwd: str | os.PathLike[str] | None
+    client_tools: Sequence[Mapping[str, Any]] | None
+
+
+class CompletionOptions(TypedDict, total=False):
+    system_prompt: str
+    with_context: bool
+    model: str | Model | None
+    tools: Sequence[Tool]
 
 
 class Lane:
@@ -112,6 +127,7 @@ class Lane:
             LaneLocked: The lane is locked.
             RequestConflict: The `request_id` was used for other content, or on another lane.
             InputRemoved: The input was taken out of the queue before a run took it.
+            InputRefused: A `before_input` hook did not let it in, or cannot run in this process.
             LimitExceeded: The input is too large, or the queue is full.
             UsageError: The input is empty, or a tool or hook is prompting its own lane.
         """
@@ -135,6 +151,7 @@ class Lane:
             LaneBusy: The lane is busy, and `when_busy` is "raise".
             LaneLocked: The lane is locked.
             RequestConflict: The `request_id` was used for other content, or on another lane.
+            InputRefused: A `before_input` hook did not let it in, or cannot run in this process.
             LimitExceeded: The input is too large, or the queue is full.
         """
         if when_busy not in get_args(WhenBusy):
@@ -296,17 +313,18 @@ class Lane:
         reason = checked_name(reason, "A reason")
         return await control.abort(*self._at, operation_id, reason, abandon=True, then=message)
 
-    async def resume(self) -> RunResult | None:
+    async def resume(self, *, wait: bool = True) -> RunResult | None:
         """Take up interrupted work, and return the operation's result, or None if the lane has none.
 
-        Like `prompt`, it returns when the operation ends or has to wait.
+        Like `prompt`, it returns when the operation ends or has to wait. Without `wait`, it returns None as
+        soon as the work is taken up.
 
         Raises:
             RunFailed: The operation failed.
             SessionBusy: Another runtime is driving the work. `wait` works from any process.
             UsageError: This runtime lacks the agent that the work needs.
         """
-        return await control.resume(*self._at)
+        return await control.resume(*self._at, wait=wait)
 
     async def continue_run(self) -> Submission:
         """Start a run without input: after a failed or aborted one, or on a branch that lacks an answer.
@@ -374,8 +392,10 @@ class Lane:
         """Return what the lane's calls wait for, its sub-agents' calls included."""
         return await self._read(lambda view: read_pending(view, self.name))
 
-    async def approve(self, id: str, *, by: str | None = None, always: bool = False) -> Submission:
-        """Let a call that waits for approval run, with the arguments that were shown.
+    async def approve(
+        self, id: str, *, by: str | None = None, always: bool = False, args: dict[str, Any] | None = None
+    ) -> Submission:
+        """Let a call that waits for approval run, with the arguments that were shown or with others.
 
         Any process may decide. Requests keep their ids through a crash, decisions stand, and repeating one
         is harmless. The agent's `before_tool` hooks run again afterwards, and can still block the call.
@@ -391,15 +411,18 @@ class Lane:
             by: Who decided. It is recorded in the `approval_resolved` event.
             always: Also allow later calls of this tool in this session, whatever their arguments, until
                 `Session.forget_approval`.
+            args: All the arguments to use in place of those that were shown. They are validated, and go
+                through the hooks as a new call's would. The model is told of the change.
 
         Returns:
             A receipt whose `result` waits for the run to end or to wait again.
 
         Raises:
             NotFound: There is no approval of that id.
-            RequestConflict: It was denied already, or closed by its deadline or an abort.
+            RequestConflict: It was decided otherwise, or closed by its deadline or an abort.
+            UsageError: The `args` do not fit the tool. The request stays pending.
         """
-        return await self._decide("approval", id, True, by, always=always)
+        return await decisions.approve(*self._at, id, args, by, always)
 
     async def deny(self, id: str, *, reason: str | None = None, by: str | None = None) -> Submission:
         """Refuse a call that waits for approval, and tell the model the `reason`.
@@ -410,7 +433,7 @@ class Lane:
             NotFound: There is no approval of that id.
             RequestConflict: It was approved already, or closed by its deadline or an abort.
         """
-        return await self._decide("approval", id, False, by, reason=checked_text(reason, "The reason"))
+        return await decisions.deny(*self._at, id, reason, by)
 
     async def answer(self, id: str, answer: str | Sequence[str], *, by: str | None = None) -> Submission:
         """Answer a question that a tool asked with `ToolContext.ask`.
@@ -437,10 +460,33 @@ class Lane:
             RequestConflict: It was answered otherwise, or closed by its deadline or an abort.
             UsageError: The answer is empty, is not among the options, or is several where one is wanted.
         """
-        choices = [answer] if isinstance(answer, str) else answer
-        if not isinstance(choices, list | tuple) or not all(isinstance(choice, str) for choice in choices):
-            raise UsageError("An answer is a string, or a list of strings.")
-        return await self._decide("question", id, answer, by)
+        return await decisions.answer(*self._at, id, answer, by)
+
+    async def provide(
+        self, id: str, result: Any, *, is_error: bool = False, by: str | None = None
+    ) -> Submission:
+        """Give the result of a `client_tool`'s call, from any process. Giving it twice is harmless.
+
+        Example:
+            for request in await lane.pending():
+                if request.kind == "tool":
+                    await lane.provide(request.id, {"city": "Oslo"})
+
+        Args:
+            id: The `Pending.id` of a request of the kind "tool".
+            result: Whatever a tool may return: text, JSON, images or a `ToolResult`.
+            is_error: Tell the model that the call failed.
+            by: Who gave it.
+
+        Returns:
+            A receipt whose `result` waits for the run to end or to wait again.
+
+        Raises:
+            NotFound: There is no such request.
+            RequestConflict: It has another result already, or was closed by its deadline or an abort.
+        """
+        answer = WaitAnswer(value=as_answer(result, is_error=is_error), by=by)
+        return await decisions.decide(*self._at, "tool", id, answer)
 
     async def tasks(self) -> list[Task]:
         """Return the lane's background calls, past and present."""
@@ -477,13 +523,18 @@ class Lane:
             active_tools: The names of those of the agent's tools that the model is offered.
             max_turns: How many turns a run may take before it fails as "turn_limit".
             request_options: Replaces the agent's. Its headers are stored, so keep keys out of them.
+            cwd: The folder that tools get as `ToolContext.cwd`. Sub-agents inherit it.
+            client_tools: Further tools that a client runs, each as a dict of the `name`, `description`,
+                `parameters` and `timeout` of `client_tool`. None may have the name of one of the agent's.
 
         Raises:
             UsageError: A setting, a value, a model or a tool is unknown. Nothing is stored.
         """
 
         def apply(step: Step) -> None:
-            commands.configure(step, inspection.checked_changes(self._engine, step.state, dict(changes)))
+            commands.configure(
+                step, inspection.checked_changes(self._engine, step.state.agent, dict(changes))
+            )
 
         await self._apply(apply)
 
@@ -509,6 +560,20 @@ class Lane:
         """
         limit = None if limit is None else checked_count(limit, "limit")
         return await self._read(lambda view: reading.read_entries(view, self.name, limit, before))
+
+    async def read(self, document: Document[T]) -> T:
+        """Return a copy of a document's value at the lane's tip.
+
+        Raises:
+            UsageError: What is stored does not fit the document's type.
+        """
+        name = documents.checked_document(document).name
+        _, stored = await self._read(lambda view: reading.read_document(view, self.name, name))
+        return documents.load(document, stored)
+
+    async def documents(self) -> dict[str, Any]:
+        """Return, by name and as JSON, the documents that have been updated on this branch."""
+        return await self._read(lambda view: reading.read_documents(view, self.name))
 
     async def context_messages(self) -> list[Message]:
         """Return what the next request will be made from: the last summary, and the messages since."""
@@ -632,15 +697,49 @@ class Lane:
         """Return the lane's totals, and how full its context is."""
         return await inspection.stats(*self._at)
 
-    async def record_usage(self, usage: Usage, *, purpose: str = "host") -> None:
-        """Add what the host spent for this lane to its ledger, and to its current run."""
-        spent, purpose = checked_usage(usage), checked_name(purpose, "A purpose")
-        await self._apply(lambda step: step.spend(spent, purpose=purpose))
+    async def record_usage(
+        self, usage: Usage, *, purpose: str = "host", details: Any = None, request_id: str | None = None
+    ) -> None:
+        """Add what the host spent for this lane to its ledger, and to its current run.
 
+        Args:
+            usage: The tokens and the cost.
+            purpose: A word for what it was spent on.
+            details: JSON, which is kept in the ledger's line.
+            request_id: Makes a repeat within this session harmless.
+
+        Raises:
+            RequestConflict: The `request_id` was used for another line.
+        """
+        spent, purpose = checked_usage(usage), checked_name(purpose, "A purpose")
+        details = self._engine.limits.checked_value(details, "The details")
+        if request_id is not None:
+            request_id = checked_name(request_id, "A request_id")
+        await self._apply(lambda step: commands.record_usage(step, spent, purpose, details, request_id))
+
+    @overload
     async def complete(
-        self, content: Content, *, system_prompt: str = "", with_context: bool = False
-    ) -> AssistantMessage:
-        """Ask the lane's model once, beside the conversation, without tools and without adding entries.
+        self, content: Content, *, output: None = None, **options: Unpack[CompletionOptions]
+    ) -> AssistantMessage: ...
+    @overload
+    async def complete(
+        self, content: Content, *, output: type[T], **options: Unpack[CompletionOptions]
+    ) -> T: ...
+    @overload
+    async def complete(
+        self, content: Content, *, output: Any, **options: Unpack[CompletionOptions]
+    ) -> Any: ...
+    async def complete(
+        self,
+        content: Content,
+        *,
+        system_prompt: str = "",
+        with_context: bool = False,
+        model: str | Model | None = None,
+        tools: Sequence[Tool] = (),
+        output: Any = None,
+    ) -> Any:
+        """Ask a model beside the conversation, without adding entries.
 
         The request passes the lane's request hooks and counts in its ledger. It works while a run is under
         way, and it is not resumed after a crash.
@@ -649,42 +748,32 @@ class Lane:
             content: What to ask, as for `prompt`.
             system_prompt: The system prompt of this request. The agent's is not used.
             with_context: Put the lane's `context_messages` ahead of `content`.
+            model: The model to ask, if not the lane's.
+            tools: Tools to offer. The reply's calls are returned, and not run.
+            output: A type or an `Output`. The model is asked twice to correct an answer that does not fit.
+
+        Returns:
+            The reply, or with `output`, the answer as a value of that type.
 
         Raises:
-            RunFailed: Neither the model nor a fallback replied, or a hook stopped the request.
+            RunFailed: Neither the model nor a fallback gave a usable reply, or a hook stopped the request.
             LaneLocked: The lane is locked.
         """
-        prompt = compose(content, self._engine.limits)
-        return await side_requests.complete(
-            *self._at, prompt, checked_text(system_prompt, "The prompt") or "", with_context
+        question = side_requests.Question(
+            prompt=compose(content, self._engine.limits),
+            system_prompt=checked_text(system_prompt, "The prompt") or "",
+            with_context=with_context,
+            model=model,
+            tools=tools,
+            output=output,
         )
+        return await side_requests.complete(*self._at, question)
 
     async def _resources(self) -> Resources:
-        return self._engine.agent((await self.state()).agent).resources or Resources()
-
-    async def _decide(
-        self,
-        kind: str,
-        id: str,
-        value: Any,
-        by: str | None,
-        *,
-        reason: str | None = None,
-        always: bool = False,
-    ) -> Submission:
-        checked_name(id, "A request's id")
-        answer = {"value": value, "by": checked_text(by, "by"), "reason": reason}
-        answer = self._engine.limits.checked_value(answer, "The answer")
-        try:
-            run_id = await self._apply(
-                lambda step: commands.decide(step, kind, id, answer, always=always), wake=True
-            )
-        except RequestConflict:
-            # A commit that may wake the lane first applies the deadlines that have passed. If one of those
-            # closed this request, the error rolled that back too, so an empty commit applies it again.
-            await self._apply(lambda step: None, wake=True)
-            raise
-        return Submission(*self._at, run_id)
+        agent = self._engine.agent((await self.state()).agent)
+        if callable(agent.resources):
+            agent = await for_run(agent, await self._engine.run_info(self.session_id, self.name, None))
+        return resources_of(agent) or Resources()
 
     async def _apply(self, transition: Callable[[Step], T], *, wake: bool = False) -> T:
         return await self._engine.apply(self.session_id, self.name, transition, wake=wake)

@@ -1,37 +1,71 @@
 """A completion beside the conversation: it shares the lane's model, guards and ledger, and adds no entry."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import anyio
-from attrs import define, evolve, field
+from attrs import define, evolve, field, frozen
 
 from lanework.hooks.pipeline import HookFailed
+from lanework.lanes._agents.agent import Agent, find_model
 from lanework.lanes._agents.setup import OperationFailed, Setup
 from lanework.lanes._context.branch import Branch, Derived
 from lanework.lanes._context.healing import RefusedRequest, heal
 from lanework.lanes._context.request_plan import RequestPlan
+from lanework.lanes._engine.answer_stream import AnswerStream
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.requests import Try
+from lanework.lanes._handles.input_guard import guarded
 from lanework.lanes._handles.inspection import read_branch
 from lanework.lanes._records.errors import RunFailed
 from lanework.lanes._records.records import Failure, RunResult
-from lanework.lanes._records.state import Healing
+from lanework.lanes._records.state import AnswerForm, Healing, Settings
+from lanework.lanes._tools.tools import Tool
+from lanework.lanes._tools.validation import InvalidArguments
 from lanework.lanes._transitions import operations, turns
 from lanework.lanes._transitions.step import lane_state
-from lanework.providers import AssistantMessage, ModelError, UserMessage
+from lanework.providers import AssistantMessage, Message, Model, ModelError, UsageError, UserMessage
 from lanework.providers.retry import with_retries
 
 
-async def complete(
-    engine: Engine, session: str, lane: str, prompt: UserMessage, system_prompt: str, with_context: bool
-) -> AssistantMessage:
+@frozen(kw_only=True)
+class Question:
+    """The arguments of `Lane.complete`."""
+
+    prompt: UserMessage
+    system_prompt: str
+    with_context: bool
+    model: str | Model | None
+    tools: Sequence[Tool]
+    output: Any
+
+    def setup(self, agent: Agent, settings: Settings, fallback: int) -> Setup:
+        changes: dict[str, Any] = {"tools": self.tools, "output": self.output}
+        if self.model is not None:
+            changes["model"] = find_model(agent, self.model) if isinstance(self.model, str) else self.model
+            settings = evolve(settings, model=None)
+        # A choice among the agent's tools means nothing here.
+        options = evolve(settings.request_options or agent.request_options, tool_choice=None)
+        plain = agent.replace(
+            handoffs=(), resources=None, provider_tools=(), request_options=options, **changes
+        )
+        return Setup(
+            plain, evolve(settings, active_tools=None, client_tools=None, request_options=None), fallback
+        )
+
+
+async def complete(engine: Engine, session: str, lane: str, question: Question) -> Any:
     """Ask the lane's model, and then its fallbacks. Raises `RunFailed` if none of them replies."""
+    if question.tools and question.output is not None:
+        raise UsageError("complete() runs no calls, so it takes tools or an output type, and not both.")
     branch = None
-    if with_context:
+    if question.with_context:
         _, branch = await read_branch(engine, session, lane)
-    request = _SideRequest(engine, session, lane, system_prompt, branch, prompt)
+    prompt = await guarded(engine, session, lane, question.prompt)
+    request = _SideRequest(engine, session, lane, question, branch, [prompt])
     try:
-        return await request.reply()
+        return await (request.reply() if question.output is None else request.answer())
     except HookFailed as error:
         raise _run_failed(Failure("hook", str(error))) from error
     except OperationFailed as error:
@@ -49,12 +83,26 @@ class _SideRequest:
     engine: Engine
     session: str
     lane: str
-    system_prompt: str
+    question: Question
     context: Branch | None
-    prompt: UserMessage
+    messages: list[Message]
     # Each try reads the lane's settings again, and this is what the latest one found.
     _setup: Setup = field(init=False)
     _healing: Healing | None = None
+    _answer_form: AnswerForm | None = None
+
+    async def answer(self) -> Any:
+        for _ in range(turns.MAX_CORRECTIONS + 1):
+            reply = await self.reply()
+            output = self._setup.output_type
+            assert output is not None
+            try:
+                data = output.parse(reply.text, self._answer_form)
+                return reply.text if data is None and output.or_text else output.build(data)
+            except InvalidArguments as error:
+                problem = str(error)
+            self.messages += [reply, UserMessage(turns.asking_again(problem, as_json=True))]
+        raise OperationFailed("invalid_output", f"The answer still has the wrong form: {problem}")
 
     async def reply(self, fallback: int = 0) -> AssistantMessage:
         try:
@@ -72,27 +120,33 @@ class _SideRequest:
         engine, session, lane = self.engine, self.session, self.lane
         state = await engine.journal.read(session, lambda view: lane_state(view, lane))
         operations.require_unlocked(lane, state)
-        setup = self._setup = Setup(engine.agent(state.agent), state.settings, fallback)
+        setup = self._setup = self.question.setup(engine.agent(state.agent), state.settings, fallback)
         run = await engine.run_info(session, lane, state.operation.id if state.operation else None)
         if state.operation is not None:
             run = evolve(run, usage=state.operation.usage)
         attempt = Try(engine, setup, run, "side")
         # It goes without whatever the lane's turns have found the server to refuse.
         omissions = state.omissions + (self._healing.omissions if self._healing else ())
-        plan = RequestPlan(setup, await engine.describe(setup.model), "", omissions)
+        plan = RequestPlan(setup, await engine.describe(setup.model), self.question.system_prompt, omissions)
         context = [] if self.context is None else self.context.messages(plan.omissions)
-        planned = attempt.plan(self.system_prompt, [*context, self.prompt])
-        await attempt.guard(planned.system_prompt, planned.messages)
+        planned = attempt.plan(plan.system_prompt, [*context, *self.messages], plan.tools)
+        await attempt.guard(planned.system_prompt, planned.messages, plan.tools)
         planned = await setup.pipeline.transform_context(planned)
-        derived = Derived(plan.info, planned.system_prompt, (), engine.limits)
+        derived = Derived(plan.info, planned.system_prompt, plan.tools, engine.limits)
         try:
-            return await attempt.send(
+            reply = await attempt.send(
                 derived.extend(planned.messages),
-                options=evolve(plan.options, tool_choice=None),
+                options=plan.options_for(has_made_forced_call=True),
                 thinking=plan.thinking,
+                output_schema=plan.output_schema,
                 turn=state.replies,
                 attempt=number,
             )
+            if setup.output_type is not None:
+                is_enforced = plan.output_schema is not None
+                stream = AnswerStream(setup.output_type, is_enforced, lambda delta: None, lambda value: None)
+                reply, self._answer_form = stream.finish(reply)
+            return reply
         except ModelError as error:
             if error.refused is None or attempt.request is None:
                 raise

@@ -9,6 +9,7 @@ from attrs import evolve
 from lanework.lanes._agents.agent import with_output
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.waiters import Topic
+from lanework.lanes._handles.input_guard import guarded, has_guards, require_guard
 from lanework.lanes._handles.waiting import require_agents, wait_until
 from lanework.lanes._queries.results import read_input_result, read_result
 from lanework.lanes._records.errors import RunFailed
@@ -18,7 +19,7 @@ from lanework.lanes._records.messages import Content, InputOptions, as_message, 
 from lanework.lanes._records.records import Input, InputKind, RunResult
 from lanework.lanes._transitions import commands
 from lanework.lanes._transitions.step import Step, lane_state, new_id
-from lanework.providers import AssistantMessage, UsageError
+from lanework.providers import AssistantMessage, UsageError, UserMessage
 from lanework.providers.encoding import dumps
 
 
@@ -143,16 +144,37 @@ async def submit(
     if (request_id := options.get("request_id")) is not None:
         digest = hashlib.sha256(dumps([lane, _essence(message)]).encode()).hexdigest()[:32]
         item = evolve(item, request_id=checked_name(request_id, "A request_id"), digest=digest)
+    if has_guards(engine):
+        item = await _past_the_guard(engine, session, item)
     wakes = kind != "append" and item.status != "held"
 
     def admit(step: Step) -> str:
-        input_id = commands.admit(step, item, when_busy, operation_id)
-        # A repeated `request_id` gives the earlier input's id. It adds no work, so it needs no agent.
-        if wakes and input_id == item.id:
+        # A repeated `request_id` gives the earlier input's id. It adds nothing, so it needs no agent.
+        if item.request_id is not None and (earlier := step.edit.input_for_request(item.request_id)):
+            return commands.repeated(earlier, item)
+        # This comes before any write, since even a write that is rolled back can reach the disk.
+        require_guard(engine, step)
+        commands.admit(step, item, when_busy, operation_id)
+        if wakes:
             require_agents(engine, step.edit, lane)
-        return input_id
+        return item.id
 
     return Submission(engine, session, lane, await engine.apply(session, lane, admit, wake=wakes))
+
+
+async def _past_the_guard(engine: Engine, session: str, item: Input) -> Input:
+    assert isinstance(item.message, UserMessage | AssistantMessage)
+    request_id = item.request_id
+    # A repeat stores nothing, and must find its run whatever the guard would say today.
+    if request_id is not None:
+        earlier = await engine.journal.read(session, lambda view: view.input_for_request(request_id))
+        if earlier is not None:
+            return item
+    allowed = await guarded(engine, session, item.lane, item.message, item.metadata)
+    if allowed == item.message:
+        return item
+    # What was taken out may be as short as a card number, and a whole digest would let it be guessed.
+    return evolve(item, message=allowed, digest=item.digest[:4])
 
 
 def _essence(message: Any) -> list[Any]:

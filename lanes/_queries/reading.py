@@ -1,9 +1,9 @@
 """What callers read about a lane, each from one snapshot of the store."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from lanework.lanes._records import keys
-from lanework.lanes._records.entries import Entry, MessageEntry
+from lanework.lanes._records.entries import CustomEntry, Entry, MessageEntry
 from lanework.lanes._records.errors import NotFound
 from lanework.lanes._records.journal import View
 from lanework.lanes._records.records import Lifecycle, OperationInfo, Task
@@ -61,6 +61,20 @@ def read_entry(view: View, entry_id: str, *, blobs: bool = True) -> Entry:
 def read_entries(view: View, lane: str, limit: int | None, before: str | None) -> list[Entry]:
     tip = lane_state(view, lane).tip if before is None else read_entry(view, before, blobs=False).parent_id
     return view.path(tip, limit=limit)
+
+
+def read_document(view: View, lane: str, name: str) -> tuple[str | None, list[Any]]:
+    """Return the id of the entry that holds a document, and its JSON in a list that is empty if none does."""
+    entry_id = lane_state(view, lane).documents.get(name)
+    if entry_id is None:
+        return None, []
+    entry = view.entry(entry_id)
+    assert isinstance(entry, CustomEntry)
+    return entry_id, [entry.data]
+
+
+def read_documents(view: View, lane: str) -> dict[str, Any]:
+    return {name: read_document(view, lane, name)[1][0] for name in lane_state(view, lane).documents}
 
 
 def read_tasks(view: View, lane: str) -> list[Task]:

@@ -1,5 +1,6 @@
 """The immutable nodes of a session's tree."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 from attrs import frozen
@@ -35,6 +36,8 @@ class MessageEntry(_Node):
 
     Attributes:
         setup: On a reply, a digest of the system prompt and tools that it was asked with.
+        agent: On a reply, the name of the agent that gave it. None if it was imported, or stored by 0.1.
+        request_id: On a message that came as input, the `request_id` that it was sent with.
         files_read: On a tool's result, the files that the call noted as read. Summaries carry them forward.
         files_changed: The same, for the files that it noted as changed.
     """
@@ -42,6 +45,10 @@ class MessageEntry(_Node):
     type: ClassVar[str] = "message"
     message: Message
     setup: str | None = None
+    agent: str | None = None
+    request_id: str | None = None
+    # On a reply that a `before_answer` hook sent back: its real text, which only the model is shown.
+    withheld: str | None = internal(None)
     # On a reply, this counts the custom entries just above it that landed after its request was made.
     # `Lane.request_for` leaves them out, since the model did not see them.
     unseen: int = internal(0)
@@ -105,3 +112,13 @@ class BranchSummaryEntry(_Node):
 
 
 Entry = MessageEntry | CustomEntry | CompactionEntry | BranchSummaryEntry
+
+# A custom entry whose kind is this and a name holds the whole value of the `Document` of that name.
+DOCUMENT_PREFIX = "lanework.document/"
+
+
+def documents_with(documents: Mapping[str, str], entry: Entry, entry_id: str) -> Mapping[str, str]:
+    """Return which entry holds each document, once `entry` is on the branch."""
+    if isinstance(entry, CustomEntry) and entry.kind.startswith(DOCUMENT_PREFIX):
+        return {**documents, entry.kind.removeprefix(DOCUMENT_PREFIX): entry_id}
+    return documents

@@ -60,6 +60,10 @@ class TargetChanged(LaneworkError):
     """The operation that the call named is no longer the lane's."""
 
 
+class InputRefused(LaneworkError):
+    """A `before_input` hook refused the input, failed, or cannot run in this process. Nothing was stored."""
+
+
 class InputRemoved(LaneworkError):
     """The input was taken out of the queue, so no run will answer it."""
 

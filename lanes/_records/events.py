@@ -326,6 +326,7 @@ class UsageRecorded(Event):
         duration: The seconds that the try took.
         first_token: The seconds until the reply began, if it did.
         error: The kind of failure that ended the try, or "cancelled". None if it succeeded.
+        details: What the host gave to `Lane.record_usage`.
     """
 
     type: ClassVar[Literal["usage"]] = "usage"
@@ -335,6 +336,7 @@ class UsageRecorded(Event):
     duration: float | None = None
     first_token: float | None = None
     error: str | None = None
+    details: Any = None
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
@@ -355,6 +357,8 @@ class ApprovalResolved(Event):
         rule: What decided, if no person did: "always_allow", "approve_all", "read_only", "deadline" or
             "abort".
         reason: Why it was denied.
+        args: The arguments that a person approved in place of `original_args`. Both are None if the call
+            was approved as it was shown.
     """
 
     type: ClassVar[Literal["approval_resolved"]] = "approval_resolved"
@@ -364,6 +368,8 @@ class ApprovalResolved(Event):
     by: str | None = None
     rule: str | None = None
     reason: str | None = None
+    args: dict[str, Any] | None = None
+    original_args: dict[str, Any] | None = None
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
@@ -384,6 +390,23 @@ class QuestionAnswered(Event):
     answer: Any = None
     by: str | None = None
     rule: str | None = None
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class ClientToolRequested(Event):
+    """A call waits for the client that runs it. Its `tool_end` follows `Lane.provide`."""
+
+    type: ClassVar[Literal["client_tool_requested"]] = "client_tool_requested"
+    request: Pending
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class HandedOff(Event):
+    """The agent `target` has the lane from the next request on, in place of `source`."""
+
+    type: ClassVar[Literal["handoff"]] = "handoff"
+    source: str
+    target: str
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
@@ -469,6 +492,8 @@ AnyEvent = (
     | ApprovalResolved
     | QuestionRequested
     | QuestionAnswered
+    | ClientToolRequested
+    | HandedOff
     | TaskStart
     | TaskUpdate
     | TaskEnd

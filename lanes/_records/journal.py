@@ -5,7 +5,7 @@ of its own. Reading the state, deciding and writing are therefore one atomic ste
 that shares the store, and the engine holds no locks.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -72,11 +72,17 @@ class View(Protocol):
         """Return the lane's open calls, in the order that they were made."""
 
     def calls_due(self, lane: str, until: float) -> list[OpenCall]: ...
+    def calls_waiting_for(self, kind: str, name: str) -> list[OpenCall]:
+        """Return the session's calls that wait for a signal of this name, or for the request of this id."""
+
     def entry(self, entry_id: str, *, blobs: bool = True) -> Entry:
         """Return an entry known to be in this session's tree."""
 
     def has_entry(self, entry_id: str) -> bool: ...
     def replies_up_to(self, entry_id: str | None) -> int: ...
+    def documents_at(self, entry_id: str | None) -> dict[str, str]:
+        """Return, by name, the entries that hold the documents of the branch that ends here."""
+
     def path(
         self, tip: str | None, *, limit: int | None = None, after_seq: int = 0, blobs: bool = True
     ) -> list[Entry]:
@@ -104,6 +110,9 @@ class View(Protocol):
     def values(self, keys: Keys[T]) -> dict[str, T]:
         """Return them by what follows the prefix, in the order that they were first stored."""
 
+    def shared(self, key: Key[T]) -> T | None:
+        """Return a value that belongs to the whole database."""
+
     def events(
         self, after: int, limit: int | None = None, *, kinds: Collection[type[Event]] | None = None
     ) -> list[Event]:
@@ -129,11 +138,10 @@ class Edit(View, Protocol):
 
     def first_call_behind(self, lane: str) -> OpenCall | None: ...
     def earliest_deadline(self, lane: str) -> float | None: ...
-    def calls_waiting_for(self, kind: str, name: str) -> list[OpenCall]:
-        """Return the session's calls that wait for a signal of this name, or for the request of this id."""
-
     def next_entry_id(self) -> str: ...
-    def add_entry(self, entry: E, *, parent_id: str | None, replies: int, time: float | None = None) -> E: ...
+    def add_entry(
+        self, entry: E, *, parent_id: str | None, replies: int, documents: Mapping[str, str]
+    ) -> E: ...
     def add_event(
         self, kind: type[Event], lane: str | None, run: str | None, fields: dict[str, Any]
     ) -> None: ...
@@ -147,6 +155,7 @@ class Edit(View, Protocol):
     def put_value(self, key: Key[T], value: T | None) -> None:
         """None removes it."""
 
+    def put_shared(self, key: Key[T], value: T | None) -> None: ...
     def drop_values(self, keys: Keys[Any]) -> None: ...
 
 

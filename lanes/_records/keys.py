@@ -41,10 +41,12 @@ class WaitAnswer(TypedDict, total=False):
     rule: Literal["deadline", "abort"]
     by: str | None
     reason: str | None
+    # The arguments that a person put in place of those that were shown.
+    args: dict[str, Any]
 
 
 class Decision(TypedDict):
-    """A request for approval or a question. It outlives its call, so that deciding twice is harmless."""
+    """A request of one of the `REQUEST_KINDS`. It outlives its call, so that deciding twice is harmless."""
 
     kind: str
     lane: str
@@ -92,6 +94,7 @@ class PiOrigin(TypedDict):
 
 # About the session as a whole.
 NAME = Key[str]("name", str)
+PARENT_SESSION = Key[str]("parent", str)
 APPROVAL_POLICY = Key[ApprovalPolicy]("policy", ApprovalPolicy)
 PI_HEADER = Key[dict[str, Any]]("pi/header", Any)
 
@@ -118,11 +121,12 @@ WAIT_CONTENT_PREFIX = "content/"
 # On how many runs of the tool in a row an answered wait was left unclaimed.
 DOUBTFUL_RUNS = "doubts"
 
-# By the id of the approval or the question.
+# By the id of the request.
 DECISIONS = Keys[Decision]("request/", Decision)
 
 # By a background task's id, once it has ended.
 ENDED_TASKS = Keys[Task]("task/", Task)
+# By the id of a task or an inner call, neither of which has its result in an entry.
 TASK_RESULTS = Keys[ToolResultMessage]("result/", ToolResultMessage)
 
 # By a signal's name. Its values are under their number and then that name, each in a list of one.
@@ -131,6 +135,14 @@ SIGNAL_VALUES = Keys[list[Any]]("signal_value/", list[Any])
 # By the `request_id` that a signal was sent with.
 SENT_SIGNALS = Keys[SentSignal]("signalled/", SentSignal)
 
+# By the `request_id` that the host recorded usage with: the lane, and the ledger's line.
+RECORDED_USAGE = Keys[list[Any]]("usage/", list[Any])
+
 # By the session's version: the lanes that another runtime changed in that commit, each with the ids of its
 # changed calls. The owner reads and removes these, so that it need not read every lane again.
 NOTES_FOR_OWNER = Keys[dict[str, list[str]]]("changed/", dict[str, list[str]])
+
+# The keys from here on belong to the whole database; see `View.shared`.
+
+# By an agent's name: it has a `before_input` hook, so a process without it must not store input for it.
+GUARDED_AGENTS = Keys[bool]("guarded/", bool)

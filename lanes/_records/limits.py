@@ -34,6 +34,7 @@ class Limits:
         crash_tries: How often in a row one step may kill its process before its run fails as "crash_loop".
         tool_threads: How many plain `def` tools run at once. Further calls wait.
         agent_depth: How deep sub-agents may nest. Past it, the delegating call gets an error result.
+        handoffs: How often a run may change agents between two inputs. Past it, it fails as "handoff_limit".
         json_depth: How deep metadata, custom entries and signals may nest. The default is also the most.
 
     Raises:
@@ -48,6 +49,7 @@ class Limits:
     crash_tries: int = 4
     tool_threads: int = 64
     agent_depth: int = 8
+    handoffs: int = 10
     json_depth: int = MAX_JSON_DEPTH
 
     def __attrs_post_init__(self) -> None:

@@ -14,9 +14,11 @@ _T = TypeVar("_T")
 
 InputKind = Literal["steer", "follow_up", "next_run", "append"]
 InputStatus = Literal["queued", "paused", "held", "delivered", "removed"]
-OperationKind = Literal["run", "compaction", "navigation", "external"]
+OperationKind = Literal["run", "compaction", "navigation", "external", "undo", "call"]
 Outcome = Literal["completed", "aborted", "failed"]
 RunStatus = Literal["running", "interrupted", "waiting", "completed", "aborted", "failed"]
+# The waits that someone outside ends by their id.
+REQUEST_KINDS = ("approval", "question", "tool", "outcome")
 IN_QUEUE: tuple[InputStatus, ...] = ("queued", "paused", "held")
 
 
@@ -63,10 +65,11 @@ class Pending:
     It is stored, so it keeps its id through a crash, and any process can resolve it.
 
     Attributes:
-        id: What `Lane.approve`, `Lane.deny` and `Lane.answer` take.
-        kind: An "approval" or a "question" waits for a person, a "signal" for `Session.signal`, and a
-            "timer" for its deadline. Callers never see "agent", a wait for a sub-agent: they are shown what
-            that sub-agent waits for.
+        id: What `Lane.approve`, `deny`, `answer`, `provide` and `settle` take.
+        kind: An "approval" or a "question" waits for a person, and so does an "outcome", which asks whether
+            an interrupted call took effect. A "tool" waits for the client that runs it, a "signal" for
+            `Session.signal`, and a "timer" for its deadline. Callers never see "agent" or "calls": they are
+            shown what that sub-agent or those inner calls wait for.
         lane: The lane of the call, which may be a sub-agent's.
         tool: The name of the tool that was called.
         args: The call's arguments. An approval covers exactly these.
@@ -78,7 +81,7 @@ class Pending:
     """
 
     id: str
-    kind: Literal["approval", "question", "signal", "timer", "agent"]
+    kind: Literal["approval", "question", "tool", "outcome", "signal", "timer", "agent", "calls"]
     lane: str
     call_id: str
     tool: str
@@ -126,7 +129,8 @@ class RunRecord:
     """A run or another operation, past or present.
 
     Attributes:
-        kind: "run", "compaction", "navigation", or "external" for a `Lane.exclusive` block.
+        kind: "run", "compaction", "navigation", "undo", "call" for a `Lane.call`, or "external" for a
+            `Lane.exclusive` block.
         status: An unfinished run is "waiting" while it is parked, "running" while a live runtime drives its
             session, and otherwise "interrupted".
         reason: A failure's kind, or the reason that was given for an abort.
@@ -139,6 +143,7 @@ class RunRecord:
         entry_id: Its last reply, or the summary that it added.
         output: A structured answer, as JSON.
         paused: How many inputs were left paused in the queue when it ended.
+        profile: The context profile that the lane was set to when it began.
     """
 
     id: str
@@ -157,6 +162,9 @@ class RunRecord:
     entry_id: str | None = None
     output: Any = None
     paused: int = 0
+    profile: str | None = None
+    # None of its events has a `seq` up to this one.
+    events_after: int = internal(0)
 
 
 @frozen(kw_only=True)
@@ -217,7 +225,7 @@ class OperationInfo:
 
     Attributes:
         id: What the verbs take as `operation_id`.
-        kind: "run", "compaction", "navigation", or "external" for a `Lane.exclusive` block.
+        kind: "run", "compaction", "navigation", "undo", or "external" for a `Lane.exclusive` block.
         aborting: An abort was asked for, and has not finished.
         waiting: It can go no further until a person, a signal or a deadline wakes it.
         interrupted: It has work, and no live runtime drives it.
@@ -260,6 +268,8 @@ class Stats:
         context_messages: How many messages the next request is made from.
         context_tokens: An estimate of that request's size.
         context_window: How many tokens the model takes, or None if that is unknown.
+        messages: How many messages the whole branch holds of each role: "user", "assistant", "tool_result".
+        tool_calls: How many calls the branch's replies made.
     """
 
     usage: Usage
@@ -268,6 +278,8 @@ class Stats:
     context_messages: int
     context_tokens: int
     context_window: int | None
+    messages: dict[str, int] = Factory(dict)
+    tool_calls: int = 0
 
 
 @frozen(kw_only=True)

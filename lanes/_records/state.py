@@ -26,9 +26,10 @@ question that a commit asks ("is there work?", "is the run waiting?") is answere
 These records are stored with their defaults left out, so a default is part of the file format.
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, TypeVar
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from lanework.lanes._records.entries import CompactionReason
 from lanework.lanes._records.records import Failure, Pending
@@ -49,6 +50,16 @@ def changed(record: _Record, changes: dict[str, Any]) -> _Record:
 
 
 @frozen(kw_only=True, slots=False)
+class ClientToolSpec:
+    """A tool that a client has declared for one lane. The fields are the arguments of `client_tool`."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+    timeout: float | None = None
+
+
+@frozen(kw_only=True, slots=False)
 class Settings:
     """What was set on a lane. None means that the agent's value holds."""
 
@@ -60,6 +71,9 @@ class Settings:
     active_tools: tuple[str, ...] | None = None
     max_turns: int | None = None
     request_options: RequestOptions | None = None
+    cwd: str | None = None
+    profile: str | None = None
+    client_tools: tuple[ClientToolSpec, ...] | None = None
 
 
 Standing = Literal["behind", "runnable", "parked", "delegating", "stalled"]
@@ -92,6 +106,15 @@ class OpenCall:
     has_memos: bool = False
     # Its waits are told apart by their order alone: it began under format 1, or their content varies.
     waits_by_order: bool = False
+    # The agent whose tool it is, if that is not the lane's, as after a handoff.
+    agent: str | None = None
+    # When it began to wait for a person or a client, while it does.
+    asked: float | None = None
+    # How often approval was asked for, and whether `args` were then still the model's own.
+    approvals: int = 0
+    is_as_made: bool = False
+    # The arguments that were shown to a person who approved others. Until `fixed`, those await the guards.
+    shown_args: dict[str, Any] | None = None
 
     @property
     def is_runnable(self) -> bool:
@@ -206,6 +229,17 @@ class Healing:
 
 
 @frozen(kw_only=True, slots=False)
+class Transfer:
+    """One agent's handing of the lane to another."""
+
+    source: str
+    target: str
+    # The source has a filter for what the target sees of the entries up to the `seq` `until`.
+    is_filtered: bool = False
+    until: int = 0
+
+
+@frozen(kw_only=True, slots=False)
 class _Operation:
     id: str
     usage: Usage = Usage()
@@ -242,6 +276,9 @@ class Run(_Operation):
     healing: Healing | None = None
     # How the model marked its latest answer, if its output mode let it.
     answer_form: AnswerForm | None = None
+    # The agent that gets the lane once this round is over, and how many have since the last input.
+    handoff: Transfer | None = None
+    handoffs: int = 0
 
 
 @frozen(kw_only=True, slots=False)
@@ -307,6 +344,12 @@ class LaneState:
     omissions: tuple[Omission, ...] = ()
     # The call that `tool_choice` forces has been made, and is not forced again until the host's next input.
     has_made_forced_call: bool = False
+    # By name, the entry that holds each document's value.
+    documents: Mapping[str, str] = Factory(dict)
+    # The agent that it was made for, once another has had it, and the handoffs that hide something.
+    first_agent: str | None = None
+    filtered_handoffs: tuple[Transfer, ...] = ()
+    # This stays the last field, since a listing of sessions looks for it at the end of the JSON.
     parent: Parent | None = None
 
     @property

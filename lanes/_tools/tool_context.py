@@ -13,7 +13,7 @@ from attrs import evolve
 
 from lanework.hooks import RunInfo
 from lanework.hooks.host_code import call_host, in_thread
-from lanework.lanes._queries.reading import find_tool_result
+from lanework.lanes._queries.reading import find_tool_result, read_document
 from lanework.lanes._queries.results import read_result
 from lanework.lanes._records import keys
 from lanework.lanes._records.errors import WaitExpired
@@ -21,7 +21,9 @@ from lanework.lanes._records.journal import View
 from lanework.lanes._records.limits import Limits, checked_name, checked_seconds, checked_text
 from lanework.lanes._records.messages import Content, compose
 from lanework.lanes._records.records import RunResult
-from lanework.lanes._records.state import OpenCall
+from lanework.lanes._records.state import OpenCall, Transfer
+from lanework.lanes._tools import documents
+from lanework.lanes._tools.documents import Document
 from lanework.lanes._tools.waits import Begin, Waits
 from lanework.lanes._transitions import calls
 from lanework.lanes._transitions.step import Step
@@ -58,6 +60,9 @@ class CallSite(Protocol):
 
     def check_can_delegate(self, agent: str) -> None:
         """Raise `UsageError` if there is no such agent, or sub-agents may nest no deeper."""
+
+    def transfer_to(self, agent: str) -> Transfer:
+        """Raise `UsageError` unless this call may hand the lane to that agent."""
 
     def with_output(self, result: RunResult, agent: str) -> RunResult:
         """Give a sub-agent's structured answer its type."""
@@ -101,12 +106,16 @@ class ToolContext(Generic[_Context]):
         self._files_read: dict[str, None] = {}
         self._files_changed: dict[str, None] = {}
         self._terminate = False
+        # These take effect in the commit of the call's result.
+        self._handoff: Transfer | None = None
+        self._updates: list[documents.Update] = []
+        self._changes: list[calls.Change] = []
         self._open = True
         self._own_task = anyio.get_current_task().id
 
     @property
     def cwd(self) -> Path:
-        """The agent's working directory, or else the process's."""
+        """The lane's working directory, or else the agent's, or else the process's."""
         return self._site.cwd
 
     async def memo(self, key: str, compute: Callable[[], _T | Awaitable[_T]]) -> _T:
@@ -150,6 +159,41 @@ class ToolContext(Generic[_Context]):
     def terminate(self) -> None:
         """End the run, as completed, once this round's results are in."""
         self._terminate = True
+
+    def hand_off(self, agent: str) -> None:
+        """Give the lane to the agent of this name, once this round's results are in.
+
+        It takes effect with this call's result, unless that is an error. Of several in a round, the first to
+        finish holds.
+
+        Raises:
+            UsageError: The runtime has no such agent, it has the lane already, or this is a background call.
+        """
+        self._handoff = self._site.transfer_to(checked_name(agent, "An agent's name"))
+
+    def update(self, document: Document[_T], function: Callable[[_T], object]) -> None:
+        """Change a document in the commit of this call's result, or not at all if that is an error.
+
+        The function runs when the call ends, on the value as it is by then, so calls that run side by side
+        lose no update. It may run more than once, so let it do nothing else.
+
+        Args:
+            document: The document to change.
+            function: A plain function that changes the value that it is given, or returns a new one.
+        """
+        if not callable(function):
+            raise UsageError(f"update() takes a function of the document's value, not {function!r:.80}.")
+        self._updates.append((documents.checked_document(document), function))
+
+    async def read(self, document: Document[_T]) -> _T:
+        """Return a copy of a document's value on this lane, with this call's own updates applied.
+
+        Raises:
+            UsageError: What is stored does not fit the document's type.
+        """
+        name = documents.checked_document(document).name
+        _, stored = await self._site.read(lambda view: read_document(view, self._site.lane, name))
+        return documents.load(document, documents.updated(name, stored, self._updates))
 
     async def ask(
         self,
@@ -287,10 +331,15 @@ class ToolContext(Generic[_Context]):
 
     def _annotate(self, outcome: calls.CallOutcome) -> calls.CallOutcome:
         read, changed = self._files_read, self._files_changed
-        if not (self._terminate or read or changed):
+        if not (self._terminate or read or changed or self._handoff or self._changes):
             return outcome
         return evolve(
-            outcome, terminate=self._terminate, files_read=tuple(read), files_changed=tuple(changed)
+            outcome,
+            terminate=self._terminate,
+            files_read=tuple(read),
+            files_changed=tuple(changed),
+            handoff=self._handoff,
+            changes=tuple(self._changes),
         )
 
 

@@ -4,6 +4,7 @@ Approvals, questions, signals, timers and sub-agents are one mechanism: `park` s
 waits for, and `wake` stores the answer as a memo of the call and makes it ready again.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from attrs import evolve, frozen
@@ -11,12 +12,12 @@ from attrs import evolve, frozen
 from lanework.lanes._records import events, keys
 from lanework.lanes._records.entries import ErrorCause, MessageEntry
 from lanework.lanes._records.journal import Edit, View
-from lanework.lanes._records.records import ApprovalPolicy, Input, Pending, Task
-from lanework.lanes._records.state import LaneState, OpenCall, Parent
+from lanework.lanes._records.records import REQUEST_KINDS, ApprovalPolicy, Input, Pending, Task
+from lanework.lanes._records.state import LaneState, OpenCall, Parent, Settings, Transfer
 from lanework.lanes._transitions import queues, signals
 from lanework.lanes._transitions.step import Step, lane_state, new_id, open_calls
 from lanework.providers import Text, ToolResultMessage, Usage, UserMessage
-from lanework.providers.encoding import utf8_size, without_surrogates
+from lanework.providers.encoding import dumps, utf8_size, without_surrogates
 from lanework.providers.messages import InputBlock
 from lanework.providers.read_only import read_only
 from lanework.providers.result_bounds import bounded_round
@@ -28,6 +29,10 @@ OUTCOME_UNKNOWN = (
     "Interrupted, outcome unknown: the process stopped while this call was running. "
     "It may or may not have taken effect, so check before repeating it."
 )
+
+
+# Is applied in the commit of a call's result. It may instead write nothing and say what is in the way.
+Change = Callable[[Step], str | None]
 
 
 @frozen(kw_only=True)
@@ -42,18 +47,24 @@ class CallOutcome:
     cause: ErrorCause | None = None
     # The call could not be stopped, so its effect may still be to come.
     lingers: bool = False
+    # These two take effect only if the outcome is no error.
+    changes: tuple[Change, ...] = ()
+    handoff: Transfer | None = None
 
 
 @frozen(kw_only=True)
 class Clearance:
     """What validation and the guards made of a call."""
 
+    name: str
     args: dict[str, Any]
     safe: bool
     read_only: bool
     background: bool
     approval: str | None = None
     approval_timeout: float | None = None
+    # A person has approved other values, so no standing approval stands in for asking them again.
+    asks_again: bool = False
 
 
 def refused(
@@ -85,7 +96,9 @@ def start(step: Step, call: OpenCall, clearance: Clearance) -> OpenCall | None:
     if call.cancelled:
         return None
     policy = read_policy(step.edit)
-    approval_id = f"approval_{call.id.removeprefix('call_')}"
+    if clearance.name != call.name:
+        call = step.update_call(call, name=clearance.name)
+    approval_id = f"approval_{call.id.removeprefix('call_')}" + "_again" * call.approvals
     if policy.read_only and not clearance.read_only:
         if clearance.approval is not None:
             step.emit(
@@ -99,8 +112,16 @@ def start(step: Step, call: OpenCall, clearance: Clearance) -> OpenCall | None:
         return None
     if clearance.approval is not None:
         rule = _standing_approval(policy, call)
-        if rule is None or step.record(run_of(step, call)).unattended:
-            call = step.update_call(call, args=clearance.args, fixed=True)
+        if rule is None or clearance.asks_again or step.record(run_of(step, call)).unattended:
+            is_as_made = not call.approvals and clearance.args == call.args
+            call = step.update_call(
+                call,
+                args=clearance.args,
+                fixed=True,
+                approvals=call.approvals + 1,
+                is_as_made=is_as_made,
+                shown_args=None if clearance.args == call.shown_args else call.shown_args,
+            )
             park(step, call, approval_id, "approval", clearance.approval_timeout, text=clearance.approval)
             return None
         step.emit(events.ApprovalResolved, id=approval_id, call_id=call.id, approved=True, rule=rule)
@@ -159,12 +180,40 @@ def finish(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
     if outcome.usage is not None:
         step.spend(outcome.usage, run=call.task_of, purpose="tool")
     step.close_call(call)
+    if outcome.changes or outcome.handoff:
+        outcome = _take_effect(step, outcome)
+    if call.shown_args is not None:
+        outcome = _with_edit_noted(call, outcome)
     if call.task_of is not None:
         _report_task(step, call, outcome)
         return
     _append_result(step, call, outcome)
     if outcome.terminate:
         step.update_operation(terminate=True)
+
+
+def _take_effect(step: Step, outcome: CallOutcome) -> CallOutcome:
+    """Apply what the call staged. If something is in the way, that becomes its outcome."""
+    if outcome.is_error:
+        return outcome
+    for change in outcome.changes:
+        if (problem := change(step)) is not None:
+            return evolve(outcome, content=problem, is_error=True)
+    if outcome.handoff is None:
+        return outcome
+    if (first := step.run.handoff) is None:
+        step.update_operation(handoff=outcome.handoff)
+    elif first.target != outcome.handoff.target:
+        note = f"Not handed to {outcome.handoff.target}: another call already handed over to {first.target}."
+        return evolve(outcome, content=note, is_error=True)
+    return outcome
+
+
+def _with_edit_noted(call: OpenCall, outcome: CallOutcome) -> CallOutcome:
+    """The reply still has the model's own arguments, so the result has to say which were used."""
+    note = f"A person changed the arguments from {dumps(call.shown_args)} to {dumps(call.args)}."
+    content = (Text(outcome.content),) if isinstance(outcome.content, str) else outcome.content
+    return evolve(outcome, content=(*content, Text(f"\n{note}")))
 
 
 def finish_unrun(step: Step, call: OpenCall, *, is_left_running: bool = False) -> None:
@@ -261,6 +310,13 @@ def keep_memo(step: Step, call: OpenCall, key: str, value: Any) -> None:
     step.note_progress()
 
 
+_REQUESTED: dict[str, type[events.Event]] = {
+    "approval": events.ApprovalRequested,
+    "question": events.QuestionRequested,
+    "tool": events.ClientToolRequested,
+}
+
+
 def park(step: Step, call: OpenCall, wait_id: str, kind: Any, timeout: float | None, **details: Any) -> None:
     if call.cancelled:
         finish(step, call, failed(CANCELLED, "accident"))
@@ -269,15 +325,15 @@ def park(step: Step, call: OpenCall, wait_id: str, kind: Any, timeout: float | N
     wait = Pending(
         id=wait_id, kind=kind, lane=step.lane, call_id=call.id, tool=call.name, deadline=deadline, **details
     )
-    call = step.update_call(call, status="parked", wait=wait, ran=call.ran or kind != "approval")
+    asked = step.edit.now if kind in REQUEST_KINDS else None
+    call = step.update_call(call, status="parked", wait=wait, asked=asked, ran=call.ran or kind != "approval")
     if not step.state.has_work:
         # A call that polls parks again and again. That must not excuse another step that kills the process.
         step.note_progress()
-    if kind in ("approval", "question"):
+    if kind in REQUEST_KINDS:
         request = keys.Decision(kind=kind, lane=step.lane, run=run_of(step, call), tool=call.name)
         step.edit.put_value(keys.DECISIONS.of(wait.id), request)
-        event = events.ApprovalRequested if kind == "approval" else events.QuestionRequested
-        step.emit(event, call.task_of, request=evolve(wait, args=read_only(call.args)))
+        step.emit(_REQUESTED[kind], call.task_of, request=evolve(wait, args=read_only(call.args)))
     elif kind == "signal" and (early := signals.take(step.edit, wait.text)):
         wake(step, call, {"value": early[0]})
 
@@ -292,7 +348,8 @@ def delegate(
     child = step.on(f"{agent}/{wait_id}")
     origin = step.record(run_of(step, call))
     parent = Parent(lane=step.lane, call_id=call.id, run_id=origin.id, depth=step.state.depth + 1)
-    step.edit.put_lane(child.lane, LaneState(agent=agent, parent=parent))
+    settings = Settings(cwd=step.state.settings.cwd)
+    step.edit.put_lane(child.lane, LaneState(agent=agent, parent=parent, settings=settings))
     item = Input(
         id=new_id("input"),
         lane=child.lane,
@@ -310,30 +367,39 @@ def wake(step: Step, call: OpenCall, answer: keys.WaitAnswer) -> None:
     wait = call.wait
     assert wait is not None
     _close_request(step, call, answer)
-    call = step.update_call(call, status="ready", wait=None, child_stalled=False)
+    call = step.update_call(call, status="ready", wait=None, asked=None, child_stalled=False)
     if wait.kind != "approval":
         remember(step, call, wait.id, answer)
     elif not answer.get("value"):
         why = "Nobody approved it in time." if answer.get("rule") == "deadline" else answer.get("reason")
         finish(step, call, failed(f"Denied: {why or 'A person refused this call.'}"))
+    elif answer.get("args", call.args) != call.args:
+        step.update_call(call, args=answer["args"], shown_args=call.args, fixed=False, is_as_made=False)
 
 
 def _close_request(step: Step, call: OpenCall, answer: keys.WaitAnswer) -> None:
     wait = call.wait
-    if wait is None or wait.kind not in ("approval", "question"):
+    if wait is None or wait.kind not in REQUEST_KINDS:
         return
     key = keys.DECISIONS.of(wait.id)
     request = step.edit.value(key)
     assert request is not None
     request["answer"] = answer
     step.edit.put_value(key, request)
-    common = {"id": wait.id, "call_id": call.id, "by": answer.get("by"), "rule": answer.get("rule")}
+    common: dict[str, Any] = {
+        "id": wait.id,
+        "call_id": call.id,
+        "by": answer.get("by"),
+        "rule": answer.get("rule"),
+    }
     if wait.kind == "approval":
         approved = bool(answer.get("value"))
+        if answer.get("args", call.args) != call.args:
+            common |= {"args": read_only(answer["args"]), "original_args": read_only(call.args)}
         step.emit(
             events.ApprovalResolved, call.task_of, approved=approved, reason=answer.get("reason"), **common
         )
-    else:
+    elif wait.kind == "question":
         step.emit(events.QuestionAnswered, call.task_of, answer=answer.get("value"), **common)
 
 

@@ -9,30 +9,26 @@ from lanework.lanes._records.entries import CustomEntry, MessageEntry
 from lanework.lanes._records.errors import LaneBusy, LimitExceeded, NotFound, RequestConflict, TargetChanged
 from lanework.lanes._records.journal import Edit
 from lanework.lanes._records.records import IN_QUEUE, ApprovalPolicy, Input, Pending
-from lanework.lanes._records.state import Compacting, LaneState, Navigating, Run
+from lanework.lanes._records.state import Compacting, LaneState, Navigating, Run, Settings
 from lanework.lanes._transitions import calls, endings, operations, queues, signals
-from lanework.lanes._transitions.step import Step
-from lanework.providers import AssistantMessage, UsageError, UserMessage
+from lanework.lanes._transitions.step import Step, position_at
+from lanework.providers import AssistantMessage, Usage, UsageError, UserMessage
 from lanework.providers.encoding import to_json
 
 WhenBusy = Literal["raise", "steer", "follow_up", "next_run", "interrupt"]
 
 
-def open_lane(step: Step, agent: str, at: str | None) -> LaneState:
+def open_lane(step: Step, agent: str, at: str | None, settings: Settings) -> LaneState:
     if step.edit.lane(step.lane) is None:
         operations.require_entry(step, at)
-        step.edit.put_lane(step.lane, LaneState(agent=agent, tip=at, replies=step.edit.replies_up_to(at)))
+        step.edit.put_lane(step.lane, LaneState(agent=agent, settings=settings, **position_at(step.edit, at)))
         if at is not None:
             step.edit.put_value(keys.LANE_ORIGINS.of(step.lane), at)
     return step.state
 
 
-def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None) -> str:
-    """Give an input its place, and return its id: that of the earlier one if it is a repeat."""
-    if item.request_id is not None and (earlier := step.edit.input_for_request(item.request_id)):
-        if earlier.digest != item.digest:
-            raise RequestConflict(f"The request_id {item.request_id!r} was already used for other input.")
-        return earlier.id
+def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None) -> None:
+    """Give a new input its place."""
     if item.kind != "append":
         operations.require_unlocked(step.lane, step.state)
     operation = step.state.operation
@@ -40,10 +36,10 @@ def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None
         raise TargetChanged(f"{operation_id} is no longer running on the lane {step.lane!r}.")
     if operation is None and item.kind == "append":
         queues.deliver(step, item)
-        return item.id
+        return
     if operation is None and item.status == "queued":
         queues.start_run(step, item)
-        return item.id
+        return
     if step.state.queued >= (max_queue := step.edit.limits.queue_length):
         raise LimitExceeded(f"The queue of the lane {step.lane!r} is at its limit of {max_queue:,} inputs.")
     if operation is not None:
@@ -57,7 +53,14 @@ def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None
             )
         item = evolve(item, after_crash=interrupted)
     queues.enqueue(step, item)
-    return item.id
+
+
+def repeated(earlier: Input, item: Input) -> str:
+    """Return the id of the input that has `item`'s request id, or raise if their content differs."""
+    # Of an input that a guard changed, only the start of the digest is kept.
+    if not (item.digest.startswith(earlier.digest) or earlier.digest.startswith(item.digest)):
+        raise RequestConflict(f"The request_id {item.request_id!r} was already used for other input.")
+    return earlier.id
 
 
 def _was_interrupted(step: Step) -> bool:
@@ -176,6 +179,17 @@ def append_custom(step: Step, entry: CustomEntry) -> CustomEntry:
     return step.append(entry)
 
 
+def record_usage(step: Step, usage: Usage, purpose: str, details: Any, request_id: str | None) -> None:
+    if request_id is not None:
+        key, line = keys.RECORDED_USAGE.of(request_id), [step.lane, to_json(usage), purpose, details]
+        if (earlier := step.edit.value(key)) == line:
+            return
+        if earlier is not None:
+            raise RequestConflict(f"The request_id {request_id!r} was already used for other usage.")
+        step.edit.put_value(key, line)
+    step.spend(usage, purpose=purpose, details=details)
+
+
 def cancel_task(
     step: Step, task_id: str
 ) -> Literal["requested", "already_requested", "settled", "not_found"]:
@@ -196,11 +210,13 @@ def decide(step: Step, kind: str, request_id: str, answer: keys.WaitAnswer, *, a
     request = step.edit.value(keys.DECISIONS.of(request_id))
     lineage = _lanes_above(step.on(request["lane"]), request["run"]) if request else {}
     if request is None or step.lane not in lineage or request["kind"] != kind:
-        raise NotFound(f"The lane {step.lane!r} has no {kind} {request_id!r}. pending() lists them.")
+        what = kind if kind in ("approval", "question") else f"request of the kind {kind!r} with the id"
+        raise NotFound(f"The lane {step.lane!r} has no {what} {request_id!r}. pending() lists them.")
     if (earlier := request.get("answer")) is not None:
         if "rule" in earlier:
             raise RequestConflict(f"The {kind} {request_id} was already closed by its {earlier['rule']}.")
-        if _as_choices(earlier["value"]) != _as_choices(answer["value"]):
+        is_same = _as_choices(earlier["value"]) == _as_choices(answer["value"])
+        if not is_same or earlier.get("args") != answer.get("args"):
             raise RequestConflict(f"The {kind} {request_id} was already decided otherwise.")
     else:
         [call] = step.edit.calls_waiting_for(kind, request_id)

@@ -9,7 +9,7 @@ from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit
 from lanework.lanes._records.records import Failure, Outcome
 from lanework.lanes._records.state import Compacting, LaneState, Navigating, OpenCall, Parent, Run
-from lanework.lanes._transitions import calls, partials, queues
+from lanework.lanes._transitions import calls, handoffs, partials, queues
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage
 
@@ -59,6 +59,7 @@ def _close_run(step: Step, status: Outcome, failure: Failure | None) -> str | No
             if child := call.child_lane:
                 abort(step.on(child), "parent")
             calls.finish_unrun(step, call)
+    handoffs.complete(step)
     run = step.run
     if run.compacting:
         step.emit(events.CompactionEnd, reason=run.compacting, status=status, failure=failure)
@@ -78,7 +79,8 @@ def _keep_fragment(step: Step, failure: Failure | None) -> AssistantMessage | No
     if saved is None:
         return None
     fragment = evolve(saved, stop="error", error=failure.message) if failure else saved
-    step.update_operation(reply=step.append(MessageEntry(message=fragment, setup=step.state.setup)).id)
+    entry = step.append(MessageEntry(message=fragment, setup=step.state.setup, agent=step.state.agent))
+    step.update_operation(reply=entry.id)
     return fragment
 
 

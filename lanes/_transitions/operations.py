@@ -10,7 +10,7 @@ from lanework.lanes._records.errors import LaneBusy, LaneLocked, NotFound
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Compacting, Exclusive, LaneState, Navigating, Run, Summarising
 from lanework.lanes._transitions import calls, endings, partials, turns
-from lanework.lanes._transitions.step import Step, new_id
+from lanework.lanes._transitions.step import Step, new_id, position_at
 
 
 def take_up(step: Step, epoch: int, safe_tools: Collection[str]) -> None:
@@ -164,7 +164,7 @@ def end_navigation(step: Step, summary: BranchSummaryEntry | None) -> None:
     operation = step.operation
     assert isinstance(operation, Navigating)
     if not operation.aborting:
-        step.update(tip=operation.target, replies=step.edit.replies_up_to(operation.target), failed_tries=0)
+        step.update(**position_at(step.edit, operation.target), failed_tries=0)
         endings.end(step, "completed", entry_id=step.append(summary).id if summary else None)
 
 

@@ -34,11 +34,13 @@ def deliver(step: Step, item: Input) -> None:
         for held in step.edit.queue(step.lane, statuses=["held"]):
             deliver(step, held)
     assert item.message is not None
-    entry = step.append(MessageEntry(message=item.message))
+    entry = step.append(MessageEntry(message=item.message, request_id=item.request_id))
     if step.state.has_made_forced_call and item.source != "task":
         step.update(has_made_forced_call=False)
     operation = step.state.operation
     run_id = operation.id if isinstance(operation, Run) else None
+    if isinstance(operation, Run) and operation.handoffs and item.source != "task":
+        step.update_operation(handoffs=0)
     fate: dict[str, Any] = {"status": "delivered", "message": None, "entry_id": entry.id, "run_id": run_id}
     if item.seq:
         change(step, item, **fate)

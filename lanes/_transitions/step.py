@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from lanework.lanes._records import events
-from lanework.lanes._records.entries import MessageEntry
+from lanework.lanes._records.entries import MessageEntry, documents_with
 from lanework.lanes._records.errors import NotFound
 from lanework.lanes._records.journal import E, Edit, View
 from lanework.lanes._records.records import RunRecord
@@ -24,6 +24,11 @@ def lane_state(view: View, lane: str) -> LaneState:
     if state is None:
         raise NotFound(f"The session {view.session!r} has no lane {lane!r}.")
     return state
+
+
+def position_at(view: View, tip: str | None) -> dict[str, Any]:
+    """Return the fields of a lane that follow from where its tip is."""
+    return {"tip": tip, "replies": view.replies_up_to(tip), "documents": view.documents_at(tip)}
 
 
 def open_calls(view: View, lane: str, *, runnable_only: bool = False) -> list[OpenCall]:
@@ -151,6 +156,8 @@ class Step:
                 lane=self.lane,
                 kind=operation.type,
                 started=edit.now,
+                profile=state.settings.profile,
+                events_after=edit.event_seq,
                 **record,
             )
         )
@@ -172,8 +179,11 @@ class Step:
         state = self.state
         message = entry.message if isinstance(entry, MessageEntry) else None
         replies = state.replies + (isinstance(message, AssistantMessage) and not message.is_fragment)
-        entry = self.edit.add_entry(entry, parent_id=state.tip, replies=replies)
-        self.update(tip=entry.id, replies=replies)
+        documents = state.documents
+        if message is None:
+            documents = documents_with(documents, entry, self.edit.next_entry_id())
+        entry = self.edit.add_entry(entry, parent_id=state.tip, replies=replies, documents=documents)
+        self.update(tip=entry.id, replies=replies, documents=documents)
         self.emit(events.EntryAdded, entry=entry)
         return entry
 

@@ -9,11 +9,12 @@ from lanework.lanes._records import events, keys
 from lanework.lanes._records.entries import Entry, MessageEntry
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import AnswerForm, DrainMode, Healing, OpenCall, Run, changed
-from lanework.lanes._transitions import calls, endings, partials, queues
+from lanework.lanes._transitions import calls, endings, handoffs, partials, queues
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage, Message, ToolCall, Usage, UserMessage
 
 MAX_CORRECTIONS = 2
+WITHHELD_ANSWER = "[An answer was withheld, and asked for again.]"
 # The lane's record is written at every commit. An older omission that still matters is just learnt again.
 _MOST_OMISSIONS_KEPT = 32
 
@@ -53,6 +54,8 @@ class Review:
     keep_going: bool = False
     output: Any = None
     output_problem: str | None = None
+    # What a `before_answer` hook that sent the reply back has to say to the model.
+    feedback: str | None = None
 
 
 def record_try(step: Step, spent: Spent) -> None:
@@ -133,8 +136,15 @@ def accept_reply(
     cleared: Mapping[int, calls.Clearance],
     asked_at: Entry | None,
     answer_form: AnswerForm | None,
+    feedback: str | None = None,
 ) -> None:
-    """Append a reply and open its calls. Those already `cleared`, by position, start in this commit."""
+    """Append a reply and open its calls. Those already `cleared`, by position, start in this commit.
+
+    With `feedback` the reply is sent back: only the model gets to see it, and none of its calls is made.
+    """
+    withheld = None
+    if feedback is not None:
+        withheld, reply = reply.text, evolve(reply, content=WITHHELD_ANSWER, stop="stop", prefix=None)
     partials.drop(step)
     endings.end_retries(step, succeeded=True)
     reply = _with_own_call_ids(reply, step.edit.next_entry_id())
@@ -142,7 +152,10 @@ def accept_reply(
     unseen = 0
     if asked_at is not None and asked_at.id != tip:
         unseen = len(step.edit.path(tip, after_seq=asked_at.seq, blobs=False))
-    entry = step.append(MessageEntry(message=reply, setup=step.state.setup, unseen=unseen))
+    state = step.state
+    entry = step.append(
+        MessageEntry(message=reply, setup=state.setup, agent=state.agent, unseen=unseen, withheld=withheld)
+    )
     if step.run.healing is not None:
         _remember_healing(step, step.run.healing, entry.seq)
     step.emit(events.MessageEnd, message=reply)
@@ -163,7 +176,10 @@ def accept_reply(
     if rules.forces_a_call and reply.tool_calls:
         step.update(has_made_forced_call=True)
     _open_calls(step, reply, rules, {} if run.aborting else cleared)
-    advance(step, rules)
+    if feedback is None:
+        advance(step, rules)
+    else:
+        end_turn(step, rules, Review(feedback=feedback))
 
 
 def _open_calls(
@@ -244,23 +260,30 @@ def end_turn(step: Step, rules: Rules, review: Review) -> None:
     if run.terminate:
         endings.end(step, "completed")
         return
+    if run.handoff is not None:
+        handoffs.complete(step)
+        if run.handoffs >= (most := step.edit.limits.handoffs):
+            endings.fail(step, Failure("handoff_limit", f"The run passed its limit of {most:,} handoffs."))
+            return
     # Steering joins at every turn's end. Follow-ups wait until the model has given a usable answer.
     joining = queues.ready(step, "steer", mode=rules.steering_mode)
-    correction = None
-    if not (joining or run.goes_on or review.keep_going):
+    correction = review.feedback
+    if not (correction or joining or run.goes_on or review.keep_going):
         correction = review.output_problem
         joining = [] if correction else queues.ready(step, "follow_up", mode=rules.follow_up_mode)
         if not (correction or joining):
             endings.end(step, "completed", output=review.output)
             return
-    if correction and run.corrections >= MAX_CORRECTIONS:
+    if review.feedback and run.corrections >= MAX_CORRECTIONS:
+        endings.fail(step, Failure("hook", f"The answer was sent back once more: {correction}"))
+    elif correction and run.corrections >= MAX_CORRECTIONS:
         endings.fail(step, Failure("invalid_output", f"The answer still has the wrong form: {correction}"))
     elif run.turn >= rules.max_turns:
         endings.fail(step, Failure("turn_limit", f"The run reached its limit of {rules.max_turns:,} turns."))
     else:
         step.emit(events.TurnEnd, turn=run.turn)
         if correction:
-            request = f"That answer cannot be used: {correction}\nAnswer again, with the JSON alone."
+            request = asking_again(correction, as_json=not review.feedback)
             step.append(MessageEntry(message=UserMessage(request)))
         if correction or (run.corrections and not run.goes_on):
             step.update_operation(corrections=run.corrections + 1 if correction else 0)
@@ -268,3 +291,8 @@ def end_turn(step: Step, rules: Rules, review: Review) -> None:
             queues.deliver(step, item)
         queues.start_turn(step)
         step.note_progress()
+
+
+def asking_again(problem: str, *, as_json: bool) -> str:
+    again = "Answer again, with the JSON alone." if as_json else "Answer again."
+    return f"That answer cannot be used: {problem}\n{again}"

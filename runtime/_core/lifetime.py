@@ -13,10 +13,16 @@ from anyio.abc import TaskGroup
 from lanework.hooks import RunInfo
 from lanework.lanes._agents.agent import Agent
 from lanework.lanes._engine.engine import Engine, Listener
+from lanework.lanes._handles.input_guard import is_guarded
+from lanework.lanes._handles.lane import Lane
+from lanework.lanes._records import keys
 from lanework.lanes._records.limits import Limits, checked_list, checked_seconds
 from lanework.providers import LaneworkError, UsageError
+from lanework.runtime._core.run_handle import RunHandle
 from lanework.runtime._core.runtime import Runtime, agents_by_name
-from lanework.runtime._store.backend import Database, Durability
+from lanework.runtime._core.session import Session
+from lanework.runtime._store import shared_values
+from lanework.runtime._store.backend import Connection, Database, Durability
 from lanework.runtime._store.opening import database_at
 from lanework.runtime._store.store import Store
 
@@ -93,7 +99,7 @@ async def open_runtime(
         return Store(database, named, own_limits, auto_drive=auto_drive)
 
     def make_engine(store: Store, tasks: TaskGroup) -> Engine:
-        return Engine(
+        engine = Engine(
             store,
             tasks,
             store.mailbox.post,
@@ -102,6 +108,10 @@ async def open_runtime(
             listeners=listeners,
             limits=own_limits,
         )
+        engine.handle_for = lambda session, lane: RunHandle(
+            Session(engine, store, session), Lane(engine, session, lane)
+        )
+        return engine
 
     close_requested, ready = anyio.Event(), anyio.Event()
     opened: list[Runtime] = []
@@ -115,6 +125,8 @@ async def open_runtime(
                     _serve, open_database, make_store, make_engine, grace, close_requested, opened, ready
                 )
                 await ready.wait()
+                if named:
+                    await _note_guards(opened[0]._store, named)
                 yield opened.pop()
             except BaseException as error:
                 failure = error
@@ -130,6 +142,21 @@ async def open_runtime(
         finally:
             # The traceback holds this frame, so keeping the name would make a reference cycle.
             del failure
+
+
+async def _note_guards(store: Store, agents: dict[str, Agent]) -> None:
+    """Store which of these agents guard their input, for the processes that do not have them."""
+    noted = await store.query(lambda db: shared_values.get_all(db, keys.GUARDED_AGENTS))
+    changed = {
+        name: is_guarded(agent) for name, agent in agents.items() if is_guarded(agent) != (name in noted)
+    }
+
+    def note(db: Connection) -> None:
+        for name, has_guard in sorted(changed.items()):
+            shared_values.put(db, keys.GUARDED_AGENTS.of(name), has_guard or None)
+
+    if changed:
+        await store.change(note)
 
 
 async def _serve(

@@ -3,26 +3,35 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import anyio
 
 from lanework.lanes._agents.agent import Agent, with_subagents
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.jobs import current_job
+from lanework.lanes._handles.lane import SettingChanges
+from lanework.lanes._records import keys
 from lanework.lanes._records.errors import SessionNotFound, StorageError
-from lanework.lanes._records.limits import checked_count, checked_list, checked_name, checked_seconds
-from lanework.lanes._records.records import RunRecord, RunStatus
-from lanework.lanes._transitions.step import new_id
+from lanework.lanes._records.limits import (
+    checked_count,
+    checked_list,
+    checked_name,
+    checked_seconds,
+    checked_text,
+)
+from lanework.lanes._records.records import ApprovalPolicy, RunRecord, RunStatus
+from lanework.lanes._transitions.step import Step, new_id
 from lanework.providers import UsageError
 from lanework.runtime._core.recovery import ResumeReport, resume_all
-from lanework.runtime._core.session import Session
+from lanework.runtime._core.session import Session, lane_opener
 from lanework.runtime._store import runs, search, sessions
-from lanework.runtime._store.backend import Connection
+from lanework.runtime._store.backend import Connection, Writer
 from lanework.runtime._store.backup import backup
 from lanework.runtime._store.copying import CopyReport, copy_sessions
 from lanework.runtime._store.opening import checked_file
 from lanework.runtime._store.search import SearchHit
+from lanework.runtime._store.session_edit import SessionEdit
 from lanework.runtime._store.sessions import DueSession, SessionInfo
 from lanework.runtime._store.store import Store
 
@@ -77,11 +86,21 @@ class Runtime:
         self._engine.set_agents(agents_by_name((agent,)))
 
     async def session(
-        self, id: str | None = None, *, create: bool = True, metadata: dict[str, Any] | None = None
+        self,
+        id: str | None = None,
+        *,
+        create: bool = True,
+        metadata: dict[str, Any] | None = None,
+        name: str | None = None,
+        parent: str | None = None,
+        agent: str | None = None,
+        settings: SettingChanges | None = None,
+        read_only: bool = False,
     ) -> Session:
         """Open a session, creating it if it does not exist.
 
         With an id, the call is safe to repeat from any process, and after a crash. It resumes nothing.
+        The other options apply to a new session, in the commit that makes it. An existing one keeps its own.
 
         Example:
             session = await runtime.session("ticket-42", metadata={"user": 7})
@@ -90,15 +109,32 @@ class Runtime:
         Args:
             id: A name of the host's choosing, of up to 512 characters. By default a new one is made up.
             create: If false, a session that does not exist raises `SessionNotFound`.
-            metadata: JSON by which a new session can be found, and which its runs see. An existing session
-                keeps its own: use `Session.set_metadata` to change that.
+            metadata: JSON by which it can be found, and which its runs see.
+            name: Its name for people.
+            parent: The id of a session that it stems from, for `SessionInfo.parent`. They share nothing.
+            agent: The name of the agent of its lane "main".
+            settings: What `Lane.configure` takes, such as `cwd`, for that lane.
+            read_only: Refuse every tool that is not marked `read_only`.
         """
         session = new_id("session") if id is None else checked_name(id, "A session's id")
-        checked = self._engine.limits.checked_metadata(metadata)
+        limits = self._engine.limits
+        checked, parent = limits.checked_metadata(metadata), _optional_name(parent, "parent")
+        name = limits.checked_value(checked_text(name, "The name"), "The name")
+        open_main = lane_opener(self._engine, agent, None, settings) if agent or settings else None
 
         def create_if_missing(db: Connection) -> None:
-            if not sessions.exists(db, session):
-                sessions.create(db, session, checked)
+            if sessions.exists(db, session):
+                return
+            sessions.create(db, session, checked)
+            if name or parent or read_only or open_main:
+                edit = SessionEdit(cast(Writer, db), session, None, limits, may_claim=False)
+                edit.put_value(keys.NAME, name)
+                edit.put_value(keys.PARENT_SESSION, parent)
+                if read_only:
+                    edit.put_value(keys.APPROVAL_POLICY, ApprovalPolicy(read_only=True))
+                if open_main is not None:
+                    open_main(Step(edit, "main"))
+                edit.finish((), wake=False)
 
         # Reading first spares the write lock when the session exists. Another process may create it in
         # between, so the write looks again.

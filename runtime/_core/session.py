@@ -4,10 +4,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, cast
 
+from attrs import evolve
+
 from lanework.lanes import events as event_types
 from lanework.lanes._engine.engine import Engine
-from lanework.lanes._handles.inspection import LaneInfo, lane_info
-from lanework.lanes._handles.lane import Lane
+from lanework.lanes._handles.inspection import LaneInfo, checked_changes, lane_info
+from lanework.lanes._handles.lane import Lane, SettingChanges
 from lanework.lanes._handles.subscriptions import subscribe
 from lanework.lanes._queries.reading import read_entry
 from lanework.lanes._records import keys
@@ -15,9 +17,9 @@ from lanework.lanes._records.entries import Entry
 from lanework.lanes._records.journal import T
 from lanework.lanes._records.limits import checked_count, checked_name, checked_text
 from lanework.lanes._records.records import ApprovalPolicy
-from lanework.lanes._records.state import LaneState
+from lanework.lanes._records.state import LaneState, Settings
 from lanework.lanes._transitions import calls, commands, endings
-from lanework.lanes._transitions.step import lane_state, new_id
+from lanework.lanes._transitions.step import Step, lane_state, new_id, position_at
 from lanework.lanes.events import AnyEvent, UsageRecorded
 from lanework.providers import UsageError
 from lanework.runtime._core.event_list import EventList
@@ -31,6 +33,20 @@ from lanework.runtime._store.store import Store
 
 # Values that are keyed by an entry's id, and so go with it into a fork.
 _ABOUT_ENTRIES: tuple[keys.Keys[Any], ...] = (keys.LABELS, keys.PI_ORIGINS)
+
+
+def lane_opener(
+    engine: Engine, agent: str | None, at: str | None, settings: SettingChanges | None
+) -> Callable[[Step], LaneState]:
+    """Check what a new lane is to have, and return the transition that makes it."""
+    name = engine.default_agent if agent is None else checked_name(agent, "An agent's name")
+    # A runtime without agents only sends and reads, so it cannot tell whether the name is right.
+    if engine.agents:
+        engine.agent(name)
+    if not isinstance(settings, dict | None):
+        raise UsageError(f"settings must be a dict of what configure() takes, not {settings!r:.80}.")
+    stored = Settings(**checked_changes(engine, name, dict(settings))) if settings else Settings()
+    return lambda step: commands.open_lane(step, name, at, stored)
 
 
 class Session:
@@ -53,7 +69,13 @@ class Session:
         return f"Session({self.id!r})"
 
     async def lane(
-        self, name: str = "main", *, at: str | None = None, agent: str | None = None, create: bool = True
+        self,
+        name: str = "main",
+        *,
+        at: str | None = None,
+        agent: str | None = None,
+        create: bool = True,
+        settings: SettingChanges | None = None,
     ) -> Lane:
         """Open a lane, creating it if it does not exist.
 
@@ -69,24 +91,20 @@ class Session:
             at: The id of the entry that a new lane starts from. By default it starts empty.
             agent: The name of a new lane's agent. By default "default", or else the runtime's first.
             create: If false, a lane that does not exist raises `NotFound`.
+            settings: What `Lane.configure` takes, for a new lane, in the commit that makes it. An existing
+                lane keeps its own.
 
         Raises:
             NotFound: The session has no entry `at` to start a new lane from.
-            UsageError: The lane exists with another agent, or it neither stands at `at` nor was made there.
-                Or the lane is new, and this runtime has agents but none of that name.
+            UsageError: The lane was made for another agent and has another now, or it neither stands at `at`
+                nor was made there. Or the lane is new, and this runtime has agents but none of that name.
         """
         name = checked_name(name, "A lane's name")
-        chosen = self._engine.default_agent
         # Reading first spares the write lock in the usual case, when the lane exists.
         state = await self._read(lambda view: view.lane(name) if create else lane_state(view, name))
         if state is None:
-            if agent is not None:
-                chosen = checked_name(agent, "An agent's name")
-            # A runtime without agents only sends and reads, so it cannot tell whether the name is right.
-            if self._engine.agents:
-                self._engine.agent(chosen)
-            state = await self._engine.apply(self.id, name, lambda step: commands.open_lane(step, chosen, at))
-        if agent not in (None, state.agent):
+            state = await self._engine.apply(self.id, name, lane_opener(self._engine, agent, at, settings))
+        if agent not in (None, state.agent, state.first_agent):
             raise UsageError(
                 f"The lane {name!r} belongs to the agent {state.agent!r}. Open another lane for {agent!r}."
             )
@@ -216,10 +234,12 @@ class Session:
         def fill(fork: SessionEdit) -> None:
             source, tip = SessionView(fork.db, self.id), fork.base()
             state = lane_state(source, lane) if agent is None else LaneState(agent=agent)
-            replies = fork.replies_up_to(tip)
-            fork.put_lane(
-                "main", LaneState(agent=state.agent, settings=state.settings, tip=tip, replies=replies)
-            )
+            # What a handoff hid stays hidden, but the fork's own entries will have the numbers past its base.
+            hidden = [
+                evolve(each, until=min(each.until, fork.row.entry_seq)) for each in state.filtered_handoffs
+            ]
+            kept = LaneState(agent=state.agent, settings=state.settings, filtered_handoffs=tuple(hidden))
+            fork.put_lane("main", evolve(kept, **position_at(fork, tip)))
             for digest, setup in source.values(keys.SETUPS).items():
                 fork.put_value(keys.SETUPS.of(digest), setup)
             about_entries = [(kind, values) for kind in _ABOUT_ENTRIES if (values := source.values(kind))]

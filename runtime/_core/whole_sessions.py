@@ -6,11 +6,12 @@ from typing import Any, Protocol
 from attrs import evolve, frozen
 
 from lanework.lanes import Agent, BranchSummaryEntry, CompactionEntry, CustomEntry, Entry
-from lanework.lanes._context.branch import project
+from lanework.lanes._context.sight import Sight
 from lanework.lanes._records import keys
+from lanework.lanes._records.entries import documents_with
 from lanework.lanes._records.limits import checked_name
 from lanework.lanes._records.state import LaneState
-from lanework.lanes._transitions.step import Step, lane_state
+from lanework.lanes._transitions.step import Step, lane_state, position_at
 from lanework.providers import Message, Usage
 from lanework.runtime._core.runtime import Runtime
 from lanework.runtime._core.session import Session
@@ -42,7 +43,7 @@ class Snapshot:
             return {}
         # As in `context_messages`, a projector that raises is reported only when a request is made.
         return {
-            entry.id: project(entry, self.agent.projectors, lambda handler, error: None)
+            entry.id: Sight(self.agent.projectors).message(entry, lambda handler, error: None)
             for entry in self.entries
             if isinstance(entry, CustomEntry)
         }
@@ -114,17 +115,22 @@ async def store_tree(runtime: Runtime, session: str, tree: ForeignTree, agent: s
 
 def _fill(edit: SessionEdit, tree: ForeignTree, agent: str, requests: int) -> None:
     ids: dict[str, str] = {}
+    documents: dict[str | None, Mapping[str, str]] = {None: {}}
     for old_id, node in tree.nodes.items():
         entry = evolve(with_references(node.entry, ids), id="", parent_id=None, seq=0, time=0.0)
         parent = ids.get(node.entry.parent_id or "")
-        ids[old_id] = edit.add_entry(entry, parent_id=parent, replies=node.replies, time=node.entry.time).id
+        ids[old_id] = new_id = edit.next_entry_id()
+        documents[new_id] = documents_with(documents[parent], entry, new_id)
+        edit.add_entry(
+            entry, parent_id=parent, replies=node.replies, documents=documents[new_id], time=node.entry.time
+        )
         edit.put_value(keys.PI_ORIGINS.of(ids[old_id]), keys.PiOrigin(id=old_id, patch=node.patch))
     for old_id, label in tree.labels.items():
         edit.put_value(keys.LABELS.of(ids[old_id]), label)
     edit.put_value(keys.NAME, tree.name)
     edit.put_value(keys.PI_HEADER, tree.header)
-    tip, replies = (ids[tree.tip], tree.nodes[tree.tip].replies) if tree.tip else (None, 0)
-    edit.put_lane("main", LaneState(agent=agent, tip=tip, replies=replies, requests=requests))
+    position = position_at(edit, ids[tree.tip] if tree.tip else None)
+    edit.put_lane("main", LaneState(agent=agent, requests=requests, **position))
     Step(edit, "main").spend(tree.usage, purpose="import")
 
 

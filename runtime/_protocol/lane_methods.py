@@ -33,6 +33,7 @@ class SettingChanges(TypedDict, total=False):
     active_tools: list[str] | None
     max_turns: int | None
     request_options: RequestOptions | None
+    client_tools: list[dict[str, Any]] | None
 
 
 @frozen
@@ -186,11 +187,13 @@ TABLE.forward(Lane.pending)
 TABLE.forward(Lane.approve, writes=True)
 TABLE.forward(Lane.deny, writes=True)
 TABLE.forward(Lane.answer, writes=True)
+TABLE.forward(Lane.provide, writes=True)
 TABLE.forward(Lane.tasks)
 TABLE.forward(Lane.cancel_task, writes=True)
 
 TABLE.forward(Lane.models)
 TABLE.forward(Lane.entries)
+TABLE.forward(Lane.documents)
 TABLE.forward(Lane.context_messages)
 TABLE.forward(Lane.request_for)
 TABLE.forward(Lane.tool_result)

@@ -16,7 +16,17 @@ Probe = Callable[[str], None]
 
 SESSION_COLUMNS = "key, version, owner, epoch, last_entry_seq, event_seq"
 # The tables whose rows go with a session when it is deleted. Its entries may stay, for its forks.
-SESSION_TABLES = ("lanes", "calls", "inputs", "runs", "events", "session_values", "metadata_items")
+SESSION_TABLES = (
+    "lanes",
+    "calls",
+    "inputs",
+    "runs",
+    "events",
+    "session_values",
+    "metadata_items",
+    "schedules",
+    "quota_slots",
+)
 # After a runtime's name: it has reserved the session, so that nobody drives it while it is moved.
 RESERVED = "+holding"
 
@@ -134,7 +144,7 @@ class Connection(Protocol):
         """The `SESSION_COLUMNS`. On the writer, nobody else changes the session until the commit."""
 
     def take_turns(self) -> None:
-        """Wait for other transactions that called this. It guards changes to the history that forks share."""
+        """Wait for other transactions that called this. It guards the rows that sessions share."""
 
     def expect_long_work(self) -> None:
         """For the rest of this transaction, wait for a statement for as long as a server works on it."""

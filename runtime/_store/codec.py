@@ -8,6 +8,7 @@ import attrs
 
 from lanework.lanes._records.entries import Entry, MessageEntry
 from lanework.lanes._records.journal import EventParts
+from lanework.lanes._records.records import REQUEST_KINDS
 from lanework.lanes._records.state import OpenCall
 from lanework.lanes.events import EVENT_TYPES, EntryAdded, Event, MessageEnd, ToolEnd
 from lanework.providers.encoding import converter, dumps
@@ -23,7 +24,7 @@ _DEFAULTS = {
 _NO_HEADER: dict[str, Any] = {"session": "", "lane": None, "run": None, "time": 0.0, "seq": None}
 
 ENTRY_COLUMNS = "session, seq, parent_session, parent_seq, time, body"
-CALL_COLUMNS = "runnable, id, behind, deadline, awaited"
+CALL_COLUMNS = "runnable, id, behind, deadline, awaited, asked"
 
 
 def load(text: str) -> Any:
@@ -58,6 +59,11 @@ def parse_entry_id(text: object) -> tuple[int, int] | None:
     return key if entry_id(*key) == text and max(key) < 2**63 else None
 
 
+def key_range(prefix: str) -> tuple[str, str]:
+    """The first key with this prefix, and the first past them all."""
+    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
+
 def decode_entry(row: tuple[Any, ...]) -> Entry:
     """Its images come as references, which `blobs.bring_back` resolves."""
     session, seq, parent_session, parent_seq, time, body = row
@@ -69,15 +75,15 @@ def decode_entry(row: tuple[Any, ...]) -> Entry:
     return entry
 
 
-def call_columns(call: OpenCall) -> tuple[int, str, int | None, float | None, str | None]:
+def call_columns(call: OpenCall) -> tuple[int, str, int | None, float | None, str | None, float | None]:
     """The `CALL_COLUMNS`, by which a call is found."""
     wait, awaited = call.wait, None
-    if wait is not None and wait.kind in ("approval", "question"):
+    if wait is not None and wait.kind in REQUEST_KINDS:
         awaited = f"{wait.kind}:{wait.id}"
     elif wait is not None and wait.kind == "signal":
         awaited = f"signal:{wait.text}"
     behind = call.position if call.status == "behind" else None
-    return int(call.is_runnable), call.id, behind, call.deadline, awaited
+    return int(call.is_runnable), call.id, behind, call.deadline, awaited, call.asked
 
 
 def encode_events(events: list[EventParts], numbers: dict[int, int]) -> str:

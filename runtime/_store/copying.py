@@ -19,14 +19,25 @@ _TABLES = {
         " last_entry_seq, event_seq",
         "key",
     ),
-    "entries": ("session, seq, parent_session, parent_seq, keeps_from, replies, time, body", "number"),
+    "entries": (
+        "session, seq, parent_session, parent_seq, keeps_from, replies, time, body, documents",
+        "number",
+    ),
     "lanes": ("session, name, has_work, wake_at, state", "name"),
-    "calls": ("session, lane, runnable, id, behind, deadline, awaited, body", "id"),
+    "calls": ("session, lane, runnable, id, behind, deadline, awaited, asked, body", "id"),
     "inputs": ("session, id, request_id, queue, status, kind, seq, body", "id"),
     "runs": ("session, id, started, status, body", "id"),
     "events": ("session, last_seq, time, body", "session, last_seq"),
     "session_values": ("session, key, value", "rowid"),
     "metadata_items": ("session, item, time, id", "item, time, id"),
+    "schedules": ("session, lane, name, due, body", "lane, name"),
+    "quota_slots": ("session, lane, quota, key, slots, started, owner", "lane, quota"),
+}
+# These belong to no session, so only a copy of the whole database has them. What is reserved counts as spent.
+_SHARED_TABLES = {
+    "shared_values": ("key, value", "key"),
+    "memory": ("scope, path, revision, is_current, time, author, size, text", "scope, path, revision"),
+    "quota_use": ("quota, key, period, cost, tokens", "quota, key, period"),
 }
 _DIVERGED = "the history that it shares with another session is not the same in the target"
 
@@ -76,7 +87,7 @@ async def copy_sessions(source: Store, target: Store, ids: Sequence[str] | None,
 
 
 def copy_everything(source: Connection, target: Connection) -> None:
-    for table, (columns, order) in _TABLES.items():
+    for table, (columns, order) in (_TABLES | _SHARED_TABLES).items():
         _insert(target, table, source.stream(f"SELECT {columns} FROM {table} ORDER BY {order}"))
     # One blob at a time, since each may be large.
     for (digest,) in source.stream("SELECT hash FROM blobs"):
@@ -207,7 +218,7 @@ def _select(db: Connection, table: str, key: int) -> list[Any]:
 
 
 def _insert(db: Connection, table: str, rows: Iterable[Any]) -> None:
-    columns = _TABLES[table][0]
+    columns = (_TABLES | _SHARED_TABLES)[table][0]
     sql = f"INSERT INTO {table} ({columns}) VALUES ({', '.join('?' * len(columns.split(',')))})"
     for row in rows:
         db.write(sql, *row)

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Collection, Container, Hashable
+from collections.abc import Collection, Container, Hashable, Mapping
 from typing import Any
 
 from attrs import Factory, define, evolve
@@ -17,10 +17,10 @@ from lanework.lanes._records.state import LaneState, OpenCall, changed
 from lanework.lanes.events import Event
 from lanework.providers import Message, ToolResultMessage
 from lanework.providers.encoding import dumps
-from lanework.runtime._store import blobs, codec, later_fields, metadata_index
+from lanework.runtime._store import blobs, codec, later_fields, metadata_index, shared_values
 from lanework.runtime._store.backend import Damaged, Writer, process_of
-from lanework.runtime._store.codec import parse_entry_id
-from lanework.runtime._store.session_view import SessionView, key_range
+from lanework.runtime._store.codec import key_range, parse_entry_id
+from lanework.runtime._store.session_view import SessionView
 
 _EVENTS_PER_ROW = 256
 
@@ -130,11 +130,6 @@ class SessionEdit(SessionView):
         found = self._select_calls("lane = ? AND deadline IS NOT NULL ORDER BY deadline LIMIT 1", lane)
         return found[0].deadline if found else None
 
-    def calls_waiting_for(self, kind: str, name: str) -> list[OpenCall]:
-        # Given the condition itself, SQLite would go through all of the session's calls.
-        found = "SELECT lane, runnable, id FROM calls WHERE session = ?1 AND awaited = ?2"
-        return self._select_calls(f"(lane, runnable, id) IN ({found})", f"{kind}:{name}")
-
     def value(self, key: keys.Key[T]) -> T | None:
         is_policy = key.name == keys.APPROVAL_POLICY.name
         if is_policy and self._has_no_policy:
@@ -173,7 +168,15 @@ class SessionEdit(SessionView):
     def next_entry_id(self) -> str:
         return codec.entry_id(self.row.key, self.row.entry_seq + 1)
 
-    def add_entry(self, entry: E, *, parent_id: str | None, replies: int, time: float | None = None) -> E:
+    def add_entry(
+        self,
+        entry: E,
+        *,
+        parent_id: str | None,
+        replies: int,
+        documents: Mapping[str, str],
+        time: float | None = None,
+    ) -> E:
         seq = self.row.entry_seq + 1
         stored: Entry = entry
         if isinstance(entry, MessageEntry):
@@ -187,14 +190,15 @@ class SessionEdit(SessionView):
         place = {"id": self.next_entry_id(), "parent_id": parent_id, "seq": seq, "time": time or self.now}
         entry = changed(entry, place)
         self._write(
-            "INSERT INTO entries (session, seq, parent_session, parent_seq, keeps_from, replies, time, body)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO entries (session, seq, parent_session, parent_seq, keeps_from, replies, time, body,"
+            " documents) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             seq,
             *(parse_entry_id(parent_id) or (None, None)),
             keeps_from,
             replies,
             entry.time,
             body,
+            dumps(documents) if documents else None,
         )
         self.row.entry_seq = seq
         self._entries.append(entry)
@@ -261,6 +265,9 @@ class SessionEdit(SessionView):
             " ON CONFLICT (session, key) DO UPDATE SET value = excluded.value",
             *(key.name, self._encode(stored, ("value", key.name))),
         )
+
+    def put_shared(self, key: keys.Key[T], value: T | None) -> None:
+        shared_values.put(self.db, key, value)
 
     def drop_values(self, keys: keys.Keys[Any]) -> None:
         self._write(
@@ -426,7 +433,7 @@ class SessionEdit(SessionView):
             if call is not None:
                 self._write(
                     f"INSERT INTO calls (session, lane, {codec.CALL_COLUMNS}, body)"
-                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     *(lane, *codec.call_columns(call), self._encode(call, ("call", call_id))),
                 )
         self._unwritten_calls.clear()

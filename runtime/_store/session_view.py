@@ -15,10 +15,10 @@ from lanework.lanes._records.records import IN_QUEUE, Input, InputKind, InputSta
 from lanework.lanes._records.state import LaneState, OpenCall
 from lanework.lanes.events import Event
 from lanework.providers import Message, ToolResultMessage
-from lanework.runtime._store import codec
+from lanework.runtime._store import codec, shared_values
 from lanework.runtime._store.backend import Connection, Damaged
 from lanework.runtime._store.blobs import bring_back, with_blob_data
-from lanework.runtime._store.codec import ENTRY_COLUMNS, decode, parse_entry_id
+from lanework.runtime._store.codec import ENTRY_COLUMNS, decode, key_range, parse_entry_id
 
 # Walks from an entry towards the root. `floor` is the lowest `seq` wanted; with ?5, the first
 # compaction on the way sets it. Requiring `seq` to fall also ends the walk in a damaged file.
@@ -131,6 +131,11 @@ class SessionView:
     def calls_due(self, lane: str, until: float) -> list[OpenCall]:
         return self._select_calls("lane = ? AND deadline <= ? ORDER BY deadline", lane, until)
 
+    def calls_waiting_for(self, kind: str, name: str) -> list[OpenCall]:
+        # Given the condition itself, SQLite would go through all of the session's calls.
+        found = "SELECT lane, runnable, id FROM calls WHERE session = ?1 AND awaited = ?2"
+        return self._select_calls(f"(lane, runnable, id) IN ({found})", f"{kind}:{name}")
+
     def _select_calls(self, condition: str, *parameters: Any) -> list[OpenCall]:
         calls = []
         sql = f"SELECT lane, id, body FROM calls WHERE session = ? AND {condition}"
@@ -185,6 +190,11 @@ class SessionView:
         key = parse_entry_id(entry_id) or (0, 0)
         rows = self.rows("SELECT replies FROM entries WHERE session = ? AND seq = ?", *key)
         return int(rows[0][0]) if rows else 0
+
+    def documents_at(self, entry_id: str | None) -> dict[str, str]:
+        key = parse_entry_id(entry_id) or (0, 0)
+        rows = self.rows("SELECT documents FROM entries WHERE session = ? AND seq = ?", *key)
+        return decode(rows[0][0], dict[str, str]) if rows and rows[0][0] else {}
 
     def path(
         self, tip: str | None, *, limit: int | None = None, after_seq: int = 0, blobs: bool = True
@@ -269,6 +279,9 @@ class SessionView:
             for name, text in self.rows(sql, self.row.key, *key_range(keys.prefix))
         }
 
+    def shared(self, key: Key[T]) -> T | None:
+        return shared_values.get(self.db, key)
+
     def _value_from(self, name: str, text: str, kind: Any) -> Any:
         value = self._decode(text, kind, ("value", name))
         return self._with_blobs(value) if isinstance(value, ToolResultMessage) else value
@@ -301,7 +314,3 @@ def walk_selecting(columns: str) -> str:
     """The query for these columns of the entries on a `WALK`."""
     of_entries = ", ".join(f"e.{column}" for column in columns.split(", "))
     return f"{WALK} SELECT {of_entries} FROM walk w CROSS JOIN entries e WHERE e.number = w.number"
-
-
-def key_range(prefix: str) -> tuple[str, str]:
-    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)

@@ -33,7 +33,8 @@ _SURELY_A_SUB_AGENT = """(state LIKE '%"parent":{%' AND state NOT LIKE '%"parent
 class SessionInfo:
     """`status` is "running", "interrupted" (work without an owner), "waiting" or "idle".
 
-    In a listing it may also be "unreadable": the session is damaged, or is from a later version.
+    In a listing it may also be "unreadable": the session is damaged, or is from a later version. `parent`
+    is the session that it was forked from, or that was named when it was made.
     """
 
     id: str
@@ -47,6 +48,7 @@ class SessionInfo:
     lanes: tuple[str, ...]
     usage: Usage
     last_event: int
+    parent: str | None = None
 
 
 @frozen
@@ -123,6 +125,7 @@ def describe(view: SessionView) -> SessionInfo:
         # A sub-agent's usage is already part of its parent's.
         usage=sum([state.usage for state in own_lanes(view).values()], Usage()),
         last_event=view.event_seq,
+        parent=source or view.value(keys.PARENT_SESSION),
     )
 
 

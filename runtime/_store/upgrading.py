@@ -104,8 +104,8 @@ def _move_calls_and_partials(db: Connection) -> None:
             _move_partial(db, session, name, run)
         for row in rows:
             db.write(
-                "INSERT INTO calls (session, lane, runnable, id, behind, deadline, awaited, body)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO calls (session, lane, runnable, id, behind, deadline, awaited, asked, body)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 *(session, name, *row),
             )
         db.write("UPDATE lanes SET state = ? WHERE session = ? AND name = ?", dumps(state), session, name)
@@ -123,6 +123,9 @@ def _counted_calls(state: _Json, lanes: dict[str, str]) -> list[_Json]:
                 call["status"] = "behind"
             is_first, is_held_up = False, is_held_up or call.get("sequential", False)
         wait = call.get("wait") or {}
+        if call.get("fixed") and not call.get("ran") and call.get("status") != "started":
+            # Only a request for approval fixes the arguments of a call that has not begun.
+            call["approvals"] = 1
         if wait.get("kind") == "agent":
             child = json.loads(lanes[wait["text"]])
             _counted_calls(child, lanes)
@@ -161,10 +164,20 @@ def _call_row(call: _Json) -> tuple[Any, ...]:
     status, wait, awaited = call.get("status", "ready"), call.get("wait") or {}, None
     if wait.get("kind") in ("approval", "question"):
         awaited = f"{wait['kind']}:{wait['id']}"
+        # Format 1 did not store when it was asked.
+        call["asked"] = time.time()
     elif wait.get("kind") == "signal":
         awaited = f"signal:{wait['text']}"
     behind = call["position"] if status == "behind" else None
-    return int(status in ("ready", "started")), call["id"], behind, wait.get("deadline"), awaited, dumps(call)
+    return (
+        int(status in ("ready", "started")),
+        call["id"],
+        behind,
+        wait.get("deadline"),
+        awaited,
+        call.get("asked"),
+        dumps(call),
+    )
 
 
 def _move_partial(db: Connection, session: int, lane: str, run: _Json) -> None:

@@ -56,6 +56,8 @@ class View(TypedDict, total=False):
     usage: Usage
     model: str | None
     lock: str | None
+    agent: str
+    documents: dict[str, Any]
 
 
 class SnapshotFrame(TypedDict):

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from lanework.lanes._records import keys
+from lanework.lanes._records.records import REQUEST_KINDS
 from lanework.lanes._records.state import CallCounts, LaneState, OpenCall, Run
 from lanework.providers import ToolResultMessage
 from lanework.runtime._core.checking.rows import SessionRows
@@ -154,7 +155,7 @@ def _call_problems(
         yield "is a background task that has already ended"
     if (call.status == "parked") != (call.wait is not None):
         yield f"is {call.status}, but waits for {'something' if call.wait else 'nothing'}"
-    if call.wait and call.wait.kind in ("approval", "question"):
+    if call.wait and call.wait.kind in REQUEST_KINDS:
         if not _is_undecided(values.get(keys.DECISIONS.of(call.wait.id).name)):
             yield f"waits for {call.wait.id!r}, which is missing or already decided"
     elif (name := call.child_lane) is not None:

@@ -112,12 +112,14 @@ CREATE TABLE calls (
     behind bigint,
     deadline double precision,
     awaited text COLLATE "C",
+    asked double precision,
     body text NOT NULL,
     PRIMARY KEY (session, lane, runnable, id)
 );
 CREATE INDEX calls_behind ON calls (session, lane, behind) WHERE behind IS NOT NULL;
 CREATE INDEX calls_with_deadlines ON calls (session, lane, deadline) WHERE deadline IS NOT NULL;
 CREATE INDEX calls_awaiting ON calls (session, awaited) WHERE awaited IS NOT NULL;
+CREATE INDEX calls_asking ON calls (asked, id) WHERE asked IS NOT NULL;
 CREATE INDEX lanes_due_by_session ON lanes (session, wake_at) WHERE wake_at IS NOT NULL;
 
 CREATE TABLE blobs (hash text COLLATE "C" PRIMARY KEY, content bytea NOT NULL);
@@ -143,6 +145,65 @@ CREATE INDEX metadata_items_by_session ON metadata_items (session);
 CREATE INDEX sessions_by_base_entry ON sessions (base_session, base_seq) WHERE base_session IS NOT NULL;
 CREATE INDEX runs_by_id ON runs (id);
 CREATE INDEX runs_by_session ON runs (session, started, id);
+
+ALTER TABLE entries ADD COLUMN documents text;
+
+CREATE TABLE schedules (
+    session bigint NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    due double precision NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (session, lane, name)
+);
+CREATE INDEX schedules_by_due ON schedules (due);
+
+CREATE TABLE shared_values (key text COLLATE "C" PRIMARY KEY, value text NOT NULL);
+
+CREATE TABLE memory (
+    scope text COLLATE "C" NOT NULL,
+    path text COLLATE "C" NOT NULL,
+    revision bigint NOT NULL,
+    is_current smallint NOT NULL,
+    time double precision NOT NULL,
+    author text,
+    size bigint NOT NULL,
+    text text,
+    PRIMARY KEY (scope, path, revision)
+);
+CREATE INDEX memory_now ON memory (scope, path, revision, size) WHERE is_current = 1;
+
+CREATE TABLE quota_use (
+    quota text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    period bigint NOT NULL,
+    cost double precision NOT NULL,
+    tokens bigint NOT NULL,
+    PRIMARY KEY (quota, key, period)
+) WITH (fillfactor = 70);
+CREATE TABLE quota_reservations (
+    id text COLLATE "C" NOT NULL,
+    quota text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    period bigint NOT NULL,
+    cost double precision NOT NULL,
+    tokens bigint NOT NULL,
+    owner text NOT NULL,
+    PRIMARY KEY (id, quota)
+);
+CREATE INDEX quota_reservations_by_key ON quota_reservations (quota, key, period);
+CREATE TABLE quota_slots (
+    session bigint NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    quota text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    slots bigint NOT NULL,
+    started double precision NOT NULL,
+    owner text,
+    PRIMARY KEY (session, lane, quota)
+);
+CREATE INDEX quota_slots_taken ON quota_slots (quota, key) WHERE owner IS NOT NULL;
+CREATE INDEX quota_slots_wanted ON quota_slots (quota, key, started) WHERE owner IS NULL;
 """
 
 # Migration N takes a schema from format N to format N + 1. A new schema has format 0.

@@ -105,7 +105,7 @@ ALTER TABLE sessions RENAME COLUMN entry_seq TO last_entry_seq;
 
 -- A lane's open calls. `runnable` is part of the key, so that finding those needs no index for each turn to
 -- keep up. `behind` is the position of a call that waits for those ahead of it, and `awaited` names the
--- signal, approval or question that a parked one waits for.
+-- signal or request that a parked one waits for. `asked` is when it began to wait for a request.
 CREATE TABLE calls (
     session INTEGER NOT NULL,
     lane TEXT NOT NULL,
@@ -114,12 +114,14 @@ CREATE TABLE calls (
     behind INTEGER,
     deadline REAL,
     awaited TEXT,
+    asked REAL,
     body TEXT NOT NULL,
     PRIMARY KEY (session, lane, runnable, id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX calls_behind ON calls (session, lane, behind) WHERE behind IS NOT NULL;
 CREATE INDEX calls_with_deadlines ON calls (session, lane, deadline) WHERE deadline IS NOT NULL;
 CREATE INDEX calls_awaiting ON calls (session, awaited) WHERE awaited IS NOT NULL;
+CREATE INDEX calls_asking ON calls (asked, id) WHERE asked IS NOT NULL;
 CREATE INDEX lanes_due_by_session ON lanes (session, wake_at) WHERE wake_at IS NOT NULL;
 
 CREATE TABLE blobs (hash TEXT PRIMARY KEY, content BLOB NOT NULL) STRICT;
@@ -145,6 +147,71 @@ CREATE INDEX sessions_by_base_entry ON sessions (base_session, base_seq) WHERE b
 CREATE INDEX runs_by_id ON runs (id);
 CREATE INDEX runs_by_session ON runs (session, started);
 CREATE INDEX runs_by_status ON runs (status, started) WHERE status <> 'completed';
+
+-- For each document, the entry that holds its value on the branch that ends here. It is JSON, or NULL.
+ALTER TABLE entries ADD COLUMN documents TEXT;
+
+CREATE TABLE schedules (
+    session INTEGER NOT NULL,
+    lane TEXT NOT NULL,
+    name TEXT NOT NULL,
+    due REAL NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (session, lane, name)
+) STRICT;
+CREATE INDEX schedules_by_due ON schedules (due);
+
+-- The tables from here on belong to the whole database. This one has what `lanes/_records/keys.py` declares.
+CREATE TABLE shared_values (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+
+-- One row for each revision of a page or block. `text` is NULL where a revision deleted it.
+CREATE TABLE memory (
+    scope TEXT NOT NULL,
+    path TEXT NOT NULL,
+    revision INTEGER NOT NULL,
+    is_current INTEGER NOT NULL,
+    time REAL NOT NULL,
+    author TEXT,
+    size INTEGER NOT NULL,
+    text TEXT,
+    PRIMARY KEY (scope, path, revision)
+) STRICT;
+CREATE INDEX memory_now ON memory (scope, path, revision, size) WHERE is_current = 1;
+
+-- What is spent or reserved, in the period that begins at the Unix time `period`.
+CREATE TABLE quota_use (
+    quota TEXT NOT NULL,
+    key TEXT NOT NULL,
+    period INTEGER NOT NULL,
+    cost REAL NOT NULL,
+    tokens INTEGER NOT NULL,
+    PRIMARY KEY (quota, key, period)
+) STRICT, WITHOUT ROWID;
+-- The part of that which requests in flight have reserved. `owner` names the runtime that sends one.
+CREATE TABLE quota_reservations (
+    id TEXT NOT NULL,
+    quota TEXT NOT NULL,
+    key TEXT NOT NULL,
+    period INTEGER NOT NULL,
+    cost REAL NOT NULL,
+    tokens INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    PRIMARY KEY (id, quota)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX quota_reservations_by_key ON quota_reservations (quota, key, period);
+-- The runs that have one of a key's `slots`, under their `owner`, and those in line for one, without.
+CREATE TABLE quota_slots (
+    session INTEGER NOT NULL,
+    lane TEXT NOT NULL,
+    quota TEXT NOT NULL,
+    key TEXT NOT NULL,
+    slots INTEGER NOT NULL,
+    started REAL NOT NULL,
+    owner TEXT,
+    PRIMARY KEY (session, lane, quota)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX quota_slots_taken ON quota_slots (quota, key) WHERE owner IS NOT NULL;
+CREATE INDEX quota_slots_wanted ON quota_slots (quota, key, started) WHERE owner IS NULL;
 """
 
 # Migration N takes a file from format N to format N + 1. A new file has format 0.

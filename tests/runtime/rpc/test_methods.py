@@ -25,7 +25,7 @@ async def ask(context: ToolContext) -> str:
 
 def reply(request):
     said = request.messages[-1]
-    if said.role == "user" and said.text in ("refund", "ask"):
+    if said.role == "user" and said.text in ("refund", "ask", "locate"):
         return [Thinking("Hm."), ToolCall(said.text, {"cents": 5} if said.text == "refund" else {})]
     return ModelError("auth", "No key.") if said.text == "fail" else f"Re: {said.text}"
 
@@ -98,6 +98,9 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert (await call("session.lanes"))[0]["request_options"]["timeout"] == 9
         assert (await call("lane.models"))[0]["name"] == "scripted"
         assert (await call("lane.tasks"), await call("lane.cancel_task", task_id="x")) == ([], "not_found")
+        assert await call("lane.documents") == {}
+        await call("lane.configure", client_tools=[{"name": "locate"}])
+        assert await outcome("lane.provide", id=await waiting_on("locate"), result="Oslo") == "Re: Oslo"
         await call("lane.lock")
         await call("lane.unlock")
 
@@ -145,7 +148,14 @@ def test_every_verb_of_a_lane_and_a_session_is_offered():
         f"{kind.__name__.lower()}.{name}" for kind in (Lane, Session) for name in vars(kind) if name[0] != "_"
     }
     # These return Python objects, and have lane.result, lane.open and the subscriptions in their place.
-    in_another_form = {"lane.submission", "lane.frames", "lane.exclusive", "session.lane", "session.events"}
+    in_another_form = {
+        "lane.read",
+        "lane.submission",
+        "lane.frames",
+        "lane.exclusive",
+        "session.lane",
+        "session.events",
+    }
     assert verbs - set(SCHEMA["methods"]) == in_another_form
 
 

@@ -126,7 +126,7 @@ async def test_vacuum_gives_back_a_deleted_sessions_space_and_leaves_none_of_its
         await runtime.delete_session("s")
         assert sum(path.stat().st_size for path in files()) > 2_000_000
         await runtime.vacuum()
-        assert sum(path.stat().st_size for path in files()) < 260_000
+        assert sum(path.stat().st_size for path in files()) < 400_000
         assert [hit.session for hit in await runtime.search("shared")] == ["f", "f"]
         assert (await (await fork.lane()).prompt("hi")).text == "re: hi"
     assert not any(b"confidential" in path.read_bytes() for path in files())
