@@ -5,7 +5,7 @@ So a descriptor that a connection no longer needs is kept for the next one, and 
 connection at all is left.
 """
 
-import contextlib
+import glob
 import os
 import threading
 
@@ -61,8 +61,22 @@ def is_database_file(folder: int, name: str) -> bool:
 
     No file is opened to tell. A symbolic link is not followed.
     """
-    databases = [files.database for files in _databases.copy().values() if files.connections]
-    return any(_is_named_for(each, folder, name) or _is_link_to(each, folder, name) for each in databases)
+    return any(_is_named_for(each, folder, name) or _is_link_to(each, folder, name) for each in _open())
+
+
+def database_files() -> list[str]:
+    """Return the paths of the files that the databases open here have at this moment."""
+    paths = [each + end for each in _open() for end in ("", *_SIDE_FILES)]
+    paths += [path for each in _open() for path in _owner_files(each)]
+    return [path for path in paths if os.path.exists(path)]
+
+
+def _open() -> list[str]:
+    return [files.database for files in _databases.copy().values() if files.connections]
+
+
+def _owner_files(database: str) -> list[str]:
+    return glob.glob(glob.escape(database + OWNER_INFIX) + "*")
 
 
 def _is_named_for(database: str, folder: int, name: str) -> bool:
@@ -82,9 +96,7 @@ def _is_link_to(database: str, folder: int, name: str) -> bool:
         return False
     paths = [database + end for end in ("", *_SIDE_FILES)]
     if status.st_nlink > 1:
-        home, prefix = os.path.split(database + OWNER_INFIX)
-        with contextlib.suppress(OSError):
-            paths += [os.path.join(home, each) for each in os.listdir(home) if each.startswith(prefix)]
+        paths += _owner_files(database)
     return any(_is_same_file(path, status) for path in paths)
 
 

@@ -16,6 +16,7 @@ COMMANDS = {
     "run": ("run:run", "Run one prompt to its answer."),
     "resume": ("resume:resume", "Continue interrupted runs and queued input."),
     "chat": ("chat:chat", "Talk to an agent; typing during a run steers it."),
+    "code": ("code:code", "Work on this folder's project with the coding agent."),
     "worker": ("worker:worker", "Keep taking up work that no process is driving."),
     "sessions": ("listing:sessions", "List the sessions, newest first."),
     "show": ("show:show", "Print a conversation, and what it waits for."),

@@ -102,6 +102,17 @@ class Invocation:
     async def lane(self, runtime: Runtime, session_id: str, name: str) -> Lane:
         return await (await self.session(runtime, session_id)).lane(name, create=False)
 
+    def use_agents(self, agents: tuple[Agent, ...]) -> None:
+        """Make these the call's agents, under --record or --replay if one was given."""
+        self.agents = agents
+        if agents and self.given.keys() & {"record", "replay"}:
+            from lanework.runtime.replay import recording, replaying
+
+            if "record" in self.given:
+                self.agents = recording(agents, self.given["record"])
+            else:
+                self.agents = replaying(agents, self.given["replay"])
+
     async def use_model(self, lane: Lane) -> None:
         """A model stored on the lane wins over the agent's, so --model has to replace that one too."""
         model = self.given.get("model")
@@ -202,10 +213,4 @@ def _load(call: Invocation, *, required: bool) -> None:
             f"Give --agent FILE.py:NAME, or --model PROVIDER/ID with one of {model_prefixes()}.",
             status=WRONG_USAGE,
         )
-    if agents and given.keys() & {"record", "replay"}:
-        from lanework.runtime.replay import recording, replaying
-
-        agents = (
-            recording(agents, given["record"]) if "record" in given else replaying(agents, given["replay"])
-        )
-    call.agents = agents
+    call.use_agents(agents)

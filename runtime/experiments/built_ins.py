@@ -40,10 +40,12 @@ _DESCRIPTIONS = {
 }
 # A user's code may name these functions, and then their defaults count. Options added later must not.
 _KEYWORDS = {
+    "bash_tool": "approval timeout env output_bytes",
     "open_runtime": "durability context grace listeners limits busy_timeout auto_drive create",
     "tool": "name description parameters replay approval approval_timeout timeout read_only sequential "
     "background label repair",
 }
+_RELEASED_WITHOUT_DEFAULTS = ("bash_tool", "file_tools")
 # The attributes of models and of errors that count even when they are at their defaults.
 _ATTRIBUTES = (
     "id name _base_url _api_key _context_window _images _extra_body _version _adaptive _chosen_dialect "
@@ -65,6 +67,17 @@ def class_name(thing: object) -> str:
             if hasattr(thing, member):
                 return name
     return type(thing).__name__
+
+
+def defaults(function: FunctionType) -> tuple[Any, ...] | None:
+    is_ours = is_lanework(function.__globals__.get("__name__"))
+    return None if is_ours and function.__qualname__ in _RELEASED_WITHOUT_DEFAULTS else function.__defaults__
+
+
+def shell_options(shell: Any) -> list[Any]:
+    """The released `bash` held each of these by itself, and had no sandbox."""
+    options = [shell.added, shell.folder, shell.longest, shell.output_bytes, shell.program]
+    return options if shell.sandbox is None else [*options, shell.sandbox]
 
 
 def keyword_defaults(function: FunctionType) -> dict[str, Any] | None:

@@ -132,7 +132,9 @@ class _Walk:
         if not is_ours:
             self._state.scan(code, variables)
         parts = [function.__name__ if is_ours or _is_standard(module) else self.of(code)]
-        parts += [self.of(function.__defaults__), self.of(built_ins.keyword_defaults(function))]
+        parts += [self.of(built_ins.defaults(function)), self.of(built_ins.keyword_defaults(function))]
+        if is_ours and "shell" in variables:
+            return parts + [self.of(each) for each in built_ins.shell_options(variables["shell"].value)]
         for name, (place, value) in variables.items():
             if _is_users_module(value):
                 # Of `import settings`, only the members that this code names count.

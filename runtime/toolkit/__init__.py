@@ -13,23 +13,31 @@ A tool function's docstring is what the model reads, so changing one changes pro
 the change still match only if `replay/wording.py` lists it.
 """
 
+from lanework.runtime.toolkit.background import background_tools
+from lanework.runtime.toolkit.coding import coding_agent
 from lanework.runtime.toolkit.diffs import FileDiff, pending_diff, result_diff
 from lanework.runtime.toolkit.files import file_tools
 from lanework.runtime.toolkit.mcp_servers import McpError, McpServer
 from lanework.runtime.toolkit.mcp_toolset import mcp_tools
 from lanework.runtime.toolkit.questions import question_tool
 from lanework.runtime.toolkit.results import result_tool
+from lanework.runtime.toolkit.sandbox import Sandbox
+from lanework.runtime.toolkit.search import search_tools
 from lanework.runtime.toolkit.shell import bash_tool
 
 __all__ = [
     "FileDiff",
     "McpError",
     "McpServer",
+    "Sandbox",
+    "background_tools",
     "bash_tool",
+    "coding_agent",
     "file_tools",
     "mcp_tools",
     "pending_diff",
     "question_tool",
     "result_diff",
     "result_tool",
+    "search_tools",
 ]

@@ -1,6 +1,7 @@
 """The diff of a `write` or an `edit`, for a front end to show before the call runs and after."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -74,13 +75,16 @@ async def pending_diff(runtime: Runtime, session: str, request: Pending) -> File
         return None
     lane = await (await runtime.session(session, create=False)).lane(request.lane, create=False)
     agent = runtime.agents.get((await lane.state()).agent)
-    called = next((each for each in agent.tools if each.name == request.tool), None) if agent else None
+    if agent is None:
+        return None
+    called = next((each for each in agent.tools if each.name == request.tool), None)
     files = getattr(called and called.function, "__self__", None)
     if called is None or not isinstance(files, FileTools) or called.function not in (files.write, files.edit):
         return None
     try:
         called.validate(request.args)
-        found = await anyio.to_thread.run_sync(files.preview, request.args, abandon_on_cancel=True)
+        cwd = Path(agent.cwd or ".")
+        found = await anyio.to_thread.run_sync(files.preview, cwd, request.args, abandon_on_cancel=True)
     except (OSError, LaneworkError):
         return None
     return FileDiff(*found)

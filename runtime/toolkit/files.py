@@ -6,21 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import anyio
 from attrs import frozen
 
 from lanework.lanes import Tool, ToolContext, ToolResult, tool
-from lanework.providers import UsageError
 from lanework.runtime.toolkit.changes import Change, bytes_at, edited, written
-from lanework.runtime.toolkit.options import Approval, checked_folder
+from lanework.runtime.toolkit.options import Approval, Folder, checked_root, folder_of
 from lanework.runtime.toolkit.pages import PAGE_LINES, page, view_file
-from lanework.runtime.toolkit.root import Place, find, inside
+from lanework.runtime.toolkit.root import Place, act_at, find, inside
 from lanework.runtime.toolkit.unified import unified_diff
 
 _STORED_DIFF_CHARACTERS = 100_000
 
 
-def file_tools(root: str | os.PathLike[str], *, approval: Approval = True) -> list[Tool]:
+def file_tools(root: Folder | None = None, *, approval: Approval = True) -> list[Tool]:
     """Return the tools `read`, `write` and `edit`, which reach only what is inside `root`.
 
     A link is followed only if it ends inside the root. If a crash interrupts `read`, it runs again. If it
@@ -31,13 +29,14 @@ def file_tools(root: str | os.PathLike[str], *, approval: Approval = True) -> li
         agent = Agent(model=model, tools=file_tools("project", approval=False))
 
     Args:
-        root: The folder. It is resolved now, so a later `chdir` does not move it.
+        root: The folder. It is resolved now, so a later `chdir` does not move it. By default the tools
+            follow the lane's folder, `ToolContext.cwd`.
         approval: Whether `write` and `edit` wait for a person, or a function of the arguments that says so.
 
     Raises:
         UsageError: `root` is not a folder that exists.
     """
-    files = FileTools(checked_folder(root, "root"))
+    files = FileTools(checked_root(root, "root"))
     # Neither change is replayed: somebody may have changed the file between the crash and the restart.
     return [
         tool(files.read, replay="safe", read_only=True, label="Read"),
@@ -48,7 +47,7 @@ def file_tools(root: str | os.PathLike[str], *, approval: Approval = True) -> li
 
 @frozen
 class FileTools:
-    root: Path
+    root: Path | None
 
     async def read(
         self, context: ToolContext[Any], path: str, offset: int = 1, limit: int = PAGE_LINES, column: int = 1
@@ -71,7 +70,7 @@ class FileTools:
             context.note_read(place.path)
             return ToolResult(content)
 
-        return await self._at(path, read)
+        return await act_at(folder_of(self.root, context), path, "read", read)
 
     async def write(self, context: ToolContext[Any], path: str, content: str) -> ToolResult:
         """Make a text file and its folders, or replace all of a file's text. To change a part, use edit.
@@ -86,7 +85,7 @@ class FileTools:
                 context, place, lambda: written(_bytes_if_any(place), str(place.path), content)
             )
 
-        return await self._at(path, write)
+        return await act_at(folder_of(self.root, context), path, "write", write, changes=True)
 
     async def edit(
         self, context: ToolContext[Any], path: str, old_text: str, new_text: str, replace_all: bool = False
@@ -107,13 +106,14 @@ class FileTools:
                 lambda: edited(bytes_at(place), str(place.path), old_text, new_text, replace_all),
             )
 
-        return await self._at(path, edit)
+        return await act_at(folder_of(self.root, context), path, "edit", edit, changes=True)
 
-    def preview(self, args: dict[str, Any]) -> tuple[str, str]:
+    def preview(self, cwd: Path, args: dict[str, Any]) -> tuple[str, str]:
         """Return the absolute path and the diff for the arguments of a `write` or an `edit`."""
-        path = inside(self.root, args["path"], is_new_file="content" in args)
+        root = self.root or cwd.resolve()
+        path = inside(root, args["path"], is_new_file="content" in args)
         try:
-            with find(self.root, args["path"]) as place:
+            with find(root, args["path"]) as place:
                 old = bytes_at(place)
         except FileNotFoundError:
             if "content" not in args:
@@ -125,7 +125,7 @@ class FileTools:
             else:
                 everywhere = args.get("replace_all", False)
                 change = edited(old, str(path), args["old_text"], args["new_text"], everywhere)
-        return str(self.root / path), unified_diff(str(path), change)
+        return str(root / path), unified_diff(str(path), change)
 
     def _apply(self, context: ToolContext[Any], place: Place, plan: Callable[[], Change]) -> ToolResult:
         with place.locked():
@@ -138,22 +138,9 @@ class FileTools:
                 diff[: diff.rindex("\n", 0, _STORED_DIFF_CHARACTERS)]
                 + "\n[The rest of the diff is left out.]\n"
             )
-        return ToolResult(change.report, details={"path": str(self.root / place.path), "diff": diff})
-
-    async def _at(self, path: str, action: Callable[[Place], ToolResult]) -> ToolResult:
-        verb = action.__name__
-
-        def act() -> ToolResult:
-            with find(self.root, path, create_folders=verb == "write") as place:
-                return action(place)
-
-        try:
-            # An abort abandons a read, but waits for a write or an edit, so that no file changes after the
-            # abort has returned.
-            return await anyio.to_thread.run_sync(act, abandon_on_cancel=verb == "read")
-        except (OSError, UsageError) as error:
-            cause = f"{error.strerror}." if isinstance(error, OSError) else error
-            return ToolResult(f"Cannot {verb} {path!r:.300}. {cause}", is_error=True)
+        return ToolResult(
+            change.report, details={"path": str(folder_of(self.root, context) / place.path), "diff": diff}
+        )
 
 
 def _bytes_if_any(place: Place) -> bytes | None:

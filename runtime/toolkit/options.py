@@ -6,16 +6,27 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from lanework.lanes import ToolContext
 from lanework.providers import UsageError
 
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+Folder = str | os.PathLike[str]
 
 
-def checked_folder(folder: str | os.PathLike[str], option: str) -> Path:
+def checked_folder(folder: Folder, option: str) -> Path:
     """Resolve it now, so that a later `chdir` or a changed link does not move the tool."""
     if not isinstance(folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(folder)):
         raise UsageError(f"{option} must be a folder that exists, not {folder!r:.200}.")
     return Path(folder).expanduser().resolve()
+
+
+def checked_root(folder: Folder | None, option: str) -> Path | None:
+    """None stands for the folder of the lane on which the tool is called."""
+    return None if folder is None else checked_folder(folder, option)
+
+
+def folder_of(root: Path | None, context: ToolContext[Any]) -> Path:
+    return root or context.cwd.resolve()
 
 
 def checked_seconds(seconds: float, option: str) -> float:

@@ -8,13 +8,14 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import anyio
 from attrs import frozen
 
+from lanework.lanes import ToolResult
 from lanework.providers import UsageError
 from lanework.runtime._support.open_files import is_database_file
 
@@ -38,8 +39,11 @@ class Place:
     def is_folder(self) -> bool:
         return stat.S_ISDIR(os.lstat(self.path.name or ".", dir_fd=self.folder).st_mode)
 
+    def opened_folder(self) -> contextlib.AbstractContextManager[int]:
+        return _opened_folder(self.path.name or ".", self.folder)
+
     def names(self) -> list[str]:
-        with _opened_folder(self.path.name or ".", self.folder) as folder, os.scandir(folder) as entries:
+        with self.opened_folder() as folder, os.scandir(folder) as entries:
             return sorted(each.name + "/" * each.is_dir(follow_symlinks=False) for each in entries)
 
     @contextlib.contextmanager
@@ -134,6 +138,23 @@ def find(root: Path, path: str, *, create_folders: bool = False) -> Iterator[Pla
             folder = stack.enter_context(_opened_folder(part, folder))
         _refuse_database_file(folder, relative.name)
         yield Place(folder, relative)
+
+
+async def act_at(
+    root: Path, path: str, verb: str, action: Callable[[Place], ToolResult], *, changes: bool = False
+) -> ToolResult:
+    """Find the place and act on it in a thread. What goes wrong becomes an error result."""
+
+    def act() -> ToolResult:
+        with find(root, path, create_folders=verb == "write") as place:
+            return action(place)
+
+    try:
+        # An abort abandons a read, but waits for a change, so that no file changes after it has returned.
+        return await anyio.to_thread.run_sync(act, abandon_on_cancel=not changes)
+    except (OSError, UsageError) as error:
+        cause = f"{error.strerror}." if isinstance(error, OSError) else error
+        return ToolResult(f"Cannot {verb} {path!r:.300}. {cause}", is_error=True)
 
 
 def _refuse_database_file(folder: int, name: str) -> None:

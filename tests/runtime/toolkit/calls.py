@@ -32,3 +32,9 @@ async def until(condition):
     with anyio.fail_after(30):
         while not condition():
             await anyio.sleep(0.005)
+
+
+def make_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())

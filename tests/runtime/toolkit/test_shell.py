@@ -1,6 +1,3 @@
-import os
-import select
-
 import pytest
 
 from lanework.providers import Profile, ToolCall, vendors
@@ -13,33 +10,6 @@ from tests.support import Child, both_loops, next_event, open_lane, tool_results
 CHILD = "(echo child; exec sleep 60) >alive 2>&1 &"
 STUBBORN = "(trap '' TERM; echo stubborn; exec sleep 60) >alive 2>&1 &"
 OWN_GROUP = "set -m; (echo group; exec sleep 60) >alive 2>&1 & set +m;"
-
-
-class Alive:
-    """A FIFO that reads as ended once every process that opened it has gone."""
-
-    def __init__(self, fd):
-        self._fd = fd
-        self._seen = b""
-
-    def _read(self):
-        if select.select([self._fd], [], [], 0)[0]:
-            self._seen += (chunk := os.read(self._fd, 100))
-            return chunk
-
-    async def started(self, count):
-        await until(lambda: self._read() and self._seen.count(b"\n") == count)
-
-    async def gone(self):
-        await until(lambda: self._read() == b"")
-
-
-@pytest.fixture
-def alive(tmp_path):
-    os.mkfifo(tmp_path / "alive")
-    fd = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)
-    yield Alive(fd)
-    os.close(fd)
 
 
 def running(folder, command):

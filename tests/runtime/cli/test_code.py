@@ -1,0 +1,85 @@
+"""`lanework code` in a scratch repository, with a model that a loopback server plays."""
+
+import contextlib
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.runtime.cli.conftest import error_of, lanework, offered
+from tests.runtime.toolkit.calls import make_files
+from tests.strict_server import Call, StrictServer
+
+BROKEN = "def total(price, discount):\n    return price + discount\n"
+FIX = Call("edit", {"path": "prices.py", "old_text": "+ discount", "new_text": "- discount"})
+
+
+@pytest.fixture(autouse=True)
+def project(own_folder, tmp_path, monkeypatch):
+    files = {
+        "prices.py": BROKEN,
+        "test_prices.py": "from prices import total\n\nassert total(10, 3) == 7, 'wrong total'\n",
+        "AGENTS.md": "Prices are in cents.",
+    }
+    make_files(tmp_path / "shop", files)
+    monkeypatch.chdir(tmp_path / "shop")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Start a server with a script, and return it with the option that names its model."""
+    with contextlib.ExitStack() as stack:
+
+        def start(script):
+            server = stack.enter_context(StrictServer(script))
+            for name, value in server.env().items():
+                monkeypatch.setenv(name, value)
+            return server, ("--model", server.name("anthropic"))
+
+        yield start
+
+
+def test_each_project_continues_its_own_last_session_with_its_model(serve, tmp_path):
+    server, model = serve(lambda request: "Noted.")
+    assert "needs a model" in error_of("code", status=2)
+    assert "no session yet" in error_of("code", "-c", *model, status=1)
+    lanework("code", *model, "First", "one.")
+    lanework("code", "Second one.")
+    lanework("code")
+    (tmp_path / "other").mkdir()
+    lanework("code", *model, "--cwd", "../other", "Elsewhere.")
+    assert "Noted." in lanework("code", "--continue", input="And then?\n").stdout
+    sent = str(server.requests[-1].body)
+    assert "Second one." in sent and "Prices are in cents." in sent
+    assert "First one." not in sent and "Elsewhere." not in sent
+    assert len(list((tmp_path / "home").rglob("*.db"))) == 2
+    assert not list(Path().rglob("*.db*"))
+
+
+def test_the_commands_that_it_offers_work_from_anywhere(serve, tmp_path, monkeypatch):
+    _, model = serve([FIX, "Fixed."])
+    waiting = lanework("code", *model, "Fix it.", status=3).stderr
+    monkeypatch.chdir(tmp_path)
+    lanework(*offered(waiting, "approve")[0])
+    assert "Fixed." in lanework(*offered(waiting, "code")[0]).stdout
+    assert "- discount" in (tmp_path / "shop/prices.py").read_text()
+
+
+def test_a_session_is_not_taken_to_another_project(serve, tmp_path):
+    _, model = serve(["Noted."])
+    shared = ("code", *model, "--db", str(tmp_path / "all.db"), "--session", "s")
+    lanework(*shared, "Hello.")
+    assert "not one of the project" in error_of(*shared, "--cwd", str(tmp_path), status=2)
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="The sandbox needs bubblewrap.")
+def test_a_session_that_began_in_a_sandbox_goes_on_in_it(serve, tmp_path):
+    server, model = serve([Call("bash", {"command": "touch ../out; echo $HOME"}), "Done."])
+    lanework("code", *model, "--sandbox", "Go.", status=3)
+    lanework("code", "-c", input="y\n")
+    assert server.requests[-1].results == ["/tmp\n"]
+    assert not (tmp_path / "out").exists()
