@@ -14,9 +14,10 @@ _CALL = {"jsonrpc": "2.0", "id": 1, "method": "protocol.info"}
 async def self_test(origin: str, instance: str, deadline: float) -> str | None:
     """A new tunnel needs a while, so try until the deadline. Return what was last wrong, or None."""
     problem: str | None = "did not answer"
-    # The environment may name the proxy through which this machine reaches the internet.
-    is_outside = host_of(origin) not in LOOPBACK or origin.startswith("https:")
-    async with httpx2.AsyncClient(base_url=origin, trust_env=is_outside, timeout=_REQUEST_SECONDS) as client:
+    # The environment may name the proxy through which this machine reaches the internet. A client with a
+    # transport of its own goes without it, as it must for loopback.
+    transport = httpx2.AsyncHTTPTransport() if host_of(origin) in LOOPBACK else None
+    async with httpx2.AsyncClient(base_url=origin, transport=transport, timeout=_REQUEST_SECONDS) as client:
         with anyio.CancelScope(deadline=deadline):
             while (problem := await _try_once(client, origin, instance)) is not None:
                 await anyio.sleep(_PAUSE_SECONDS)
