@@ -3,14 +3,15 @@
 import io
 import os
 import sys
-from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import anyio
 import segno
 from anyio.abc import TaskStatus
 
-from lanework.runtime import Agent, LaneworkError
+from lanework.lanes import Tool
+from lanework.runtime import LaneworkError, Runtime, UsageError
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 from lanework.runtime.cli.output import Line, Printer
 from lanework.runtime.cli.remote_options import STABLE_PORT
@@ -55,17 +56,24 @@ def settings_from(options: dict[str, Any]) -> Settings:
     return settings
 
 
-def refuse_open_shells(agents: Iterable[Agent]) -> None:
-    """A device that can prompt such an agent and approve its calls has a shell on this machine."""
-    for agent in agents:
-        for tool in agent.tools:
-            if getattr(tool.function, "unsandboxed", False):
-                raise CommandError(
-                    f"The agent {agent.name!r} has the tool {tool.name!r}, which runs commands "
-                    "with no sandbox. A paired device could do whatever this user can.",
-                    "Give the tool a sandbox, serve with --read-only, or accept that with --allow-shell.",
-                    status=WRONG_USAGE,
-                )
+def refuse_open_shells(runtime: Runtime) -> None:
+    """Refuse a listed shell now. One that a function gives to a run is refused then, which fails the run."""
+    guarded = [agent.map_tools(partial(_without_open_shell, name)) for name, agent in runtime.agents.items()]
+    # Setting an agent also sets the agents that it calls, as they were, so those have to be set again.
+    while unset := [agent for agent in guarded if runtime.agents[agent.name] is not agent]:
+        for agent in unset:
+            runtime.set_agent(agent)
+
+
+def _without_open_shell(agent_name: str, tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
+    for tool in tools:
+        if getattr(tool.function, "unsandboxed", False):
+            raise UsageError(
+                f"The agent {agent_name!r} has the tool {tool.name!r}, which runs commands with no sandbox, "
+                "so a paired device could do whatever this user can. "
+                "Give it a sandbox, serve with --read-only, or accept that with --allow-shell."
+            )
+    return tools
 
 
 async def publish(

@@ -78,7 +78,7 @@ async def serve(
         )
         if remote:
             if drives and not options["allow_shell"]:
-                remote_access.refuse_open_shells(runtime.agents.values())
+                remote_access.refuse_open_shells(runtime)
             devices = stack.enter_context(open_devices(options["devices_file"]))
             access = RemoteAccess(
                 runtime, devices, settings, read_only=read_only, max_body_bytes=max_body_bytes

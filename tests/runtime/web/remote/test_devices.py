@@ -111,6 +111,7 @@ async def test_a_decision_records_its_device_whatever_it_claims(db, tmp_path):
         id, lane = await site.pair(), await main_lane(site)
         for prompt, method, params in [
             ("refund", "lane.approve", {"by": "the owner"}),
+            ("refund", "lane.approve", {"args": {"cents": 1}}),
             ("refund", "lane.deny", {}),
             ("ask", "lane.answer", {"answer": "red"}),
         ]:
@@ -118,7 +119,7 @@ async def test_a_decision_records_its_device_whatever_it_claims(db, tmp_path):
             await site.phone.post("rpc", json=[request(method, session="s", id=pending.id, **params)])
             await lane.wait()
         events = await (await site.runtime.session("s")).past_events()
-        assert [event.by for event in events if hasattr(event, "by")] == [f"Phone ({id})"] * 3
+        assert [event.by for event in events if hasattr(event, "by")] == [f"Phone ({id})"] * 4
 
 
 async def test_a_read_only_server_is_so_for_devices_too(db, tmp_path):
