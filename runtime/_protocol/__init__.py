@@ -1,4 +1,4 @@
-"""The JSON-RPC messages and methods that the doors `rpc` and `web` share. It knows no transport.
+"""The JSON-RPC messages and methods that the doors `rpc`, `web` and `acp` share.
 
 A method is an annotated async function over the public API, listed in a `table.Table`. Its signature is the
 only definition: `shapes` derives from it both the reader of its parameters and its part of the published

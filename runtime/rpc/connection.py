@@ -16,12 +16,12 @@ from lanework.runtime import Lane, Runtime, Session
 from lanework.runtime._protocol import messages
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError, error_object
+from lanework.runtime._protocol.lines import Line, LineReader, LineWriter
 from lanework.runtime._protocol.messages import Id, Json, RpcRequest, failure, notification
 from lanework.runtime._protocol.methods import door
 from lanework.runtime._protocol.table import Table
 from lanework.runtime.rpc.host_agents import AgentDefinition, HostAgents
 from lanework.runtime.rpc.host_calls import HostCalls, UnreadableAnswer
-from lanework.runtime.rpc.lines import Line, LineReader, LineWriter
 
 _BACKLOG = 2**20
 
