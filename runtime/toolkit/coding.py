@@ -1,12 +1,13 @@
 """A coding agent, put together from the toolkit's public parts."""
 
+import functools
 import platform
 from pathlib import Path
-from typing import Any
 
 import anyio
 
-from lanework.lanes import Agent
+from lanework.hooks import RunInfo
+from lanework.lanes import Agent, Resources
 from lanework.providers import Model
 from lanework.runtime.toolkit.background import background_tools
 from lanework.runtime.toolkit.files import file_tools
@@ -19,6 +20,7 @@ from lanework.runtime.toolkit.search import search_tools
 from lanework.runtime.toolkit.shell import bash_tool
 
 _COMMAND_SECONDS = 600
+_FOLDERS_REMEMBERED = 64
 
 # It has no date in it, so that providers' caches and recordings hold from one day to the next.
 _PROMPT = """\
@@ -61,7 +63,7 @@ def coding_agent(
     """Return an agent named "coder" that reads, searches, edits and runs the project in `root`.
 
     Its prompt holds the AGENTS.md files that apply, which are read again for each run. Skills and prompt
-    templates come from the usual folders, and are read now. It is an ordinary agent: change it with
+    templates come from the usual folders, and are read once. It is an ordinary agent: change it with
     `Agent.replace`.
 
     Example:
@@ -69,7 +71,8 @@ def coding_agent(
         agent = agent.replace(thinking="high", tools=[*agent.tools, weather])
 
     Args:
-        root: The project's folder. A lane that is given a `cwd` of its own works there instead.
+        root: The project's folder. A lane that is given a `cwd` of its own works there instead, with that
+            folder's instructions and skills.
         model: A name such as "anthropic/<id>", or a `Model`.
         approval: Whether changes and commands wait for a person, or a function of the arguments that says so.
         sandbox: True or a `Sandbox`, to confine its commands as `bash_tool` does.
@@ -77,17 +80,18 @@ def coding_agent(
     Raises:
         UsageError: `root` is not a folder that exists, the model is unknown, or the sandbox cannot be had.
     """
-    folder = checked_folder(root, "root")
+    # Each folder's skills are read once, so that a broken one is not reported at every run.
+    resources_in = functools.lru_cache(_FOLDERS_REMEMBERED)(resources_for)
 
-    async def system_prompt(_context: Any) -> str:
-        return await anyio.to_thread.run_sync(_prompt_for, folder, abandon_on_cancel=True)
+    async def resources(run: RunInfo) -> Resources:
+        return await anyio.to_thread.run_sync(resources_in, run.cwd.resolve(), abandon_on_cancel=True)
 
     return Agent(
         name="coder",
         model=model,
-        cwd=folder,
-        system_prompt=system_prompt,
-        resources=resources_for(folder),
+        cwd=checked_folder(root, "root"),
+        system_prompt=_system_prompt,
+        resources=resources,
         tools=[
             *file_tools(approval=approval),
             *search_tools(),
@@ -97,6 +101,10 @@ def coding_agent(
             result_tool(),
         ],
     )
+
+
+async def _system_prompt(run: RunInfo) -> str:
+    return await anyio.to_thread.run_sync(_prompt_for, run.cwd.resolve(), abandon_on_cancel=True)
 
 
 def _prompt_for(root: Path) -> str:

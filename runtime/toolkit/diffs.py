@@ -74,7 +74,8 @@ async def pending_diff(runtime: Runtime, session: str, request: Pending) -> File
     if request.kind != "approval":
         return None
     lane = await (await runtime.session(session, create=False)).lane(request.lane, create=False)
-    agent = runtime.agents.get((await lane.state()).agent)
+    state = await lane.state()
+    agent = runtime.agents.get(state.agent)
     if agent is None:
         return None
     called = next((each for each in agent.tools if each.name == request.tool), None)
@@ -83,7 +84,7 @@ async def pending_diff(runtime: Runtime, session: str, request: Pending) -> File
         return None
     try:
         called.validate(request.args)
-        cwd = Path(agent.cwd or ".")
+        cwd = Path(state.cwd or ".")
         found = await anyio.to_thread.run_sync(files.preview, cwd, request.args, abandon_on_cancel=True)
     except (OSError, LaneworkError):
         return None

@@ -50,7 +50,7 @@ class Output:
             with contextlib.suppress(BlockingIOError):
                 if not (chunk := os.read(pipe, 2**16)):
                     return
-                self._add(chunk)
+                self.add(chunk)
 
     def text(self) -> str:
         left_out = self._total - len(self._head) - len(self._tail)
@@ -60,7 +60,7 @@ class Output:
     def latest(self, size: int) -> str:
         return (self._head[-size:] + self._tail[-size:])[-size:].decode(errors="replace")
 
-    def _add(self, chunk: bytes) -> None:
+    def add(self, chunk: bytes) -> None:
         self._total += len(chunk)
         room = self._half - len(self._head)
         self._head += chunk[:room]

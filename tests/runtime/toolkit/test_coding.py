@@ -3,7 +3,8 @@ import re
 import pytest
 
 from lanework.providers import ScriptedModel, ToolCall
-from lanework.runtime.toolkit import coding_agent
+from lanework.runtime import open_runtime
+from lanework.runtime.toolkit import coding_agent, pending_diff
 from tests.runtime.toolkit.calls import make_files
 from tests.support import both_loops, open_lane, tool_results
 
@@ -69,7 +70,9 @@ async def test_skills_and_templates_come_from_the_usual_folders(tmp_path, caplog
         tmp_path, {f"{name}/SKILL.md": f"---\ndescription: {text}\n---\nDo." for name, text in skills.items()}
     )
     make_files(tmp_path, {"repo/.git/HEAD": "", "repo/app/.claude/commands/ship.md": "Ship it."})
-    commands = echoing_its_prompt(tmp_path / "repo/app").resources.commands
+    async with open_lane(":memory:", echoing_its_prompt(tmp_path / "repo/app")) as lane:
+        commands = await lane.commands()
+        assert "The project's." in (await lane.prompt("Hi.")).text
     assert {each.name: each.description for each in commands} == {
         "deploy": "The project's.",
         "notes": "Notes.",
@@ -87,3 +90,34 @@ async def test_it_looks_freely_and_asks_before_it_changes_or_runs_anything(tmp_p
         pending = (await lane.prompt("Go.")).pending
         assert [each.text for each in await tool_results(lane)] == ["a.py:1:old", "a.py", "old\n"]
     assert sorted(each.tool for each in pending) == ["bash", "bash_background"]
+
+
+async def test_one_agent_works_in_each_sessions_own_folder(db, tmp_path):
+    prompts = []
+
+    def reply(request):
+        prompts.append(request.system_prompt)
+        looks = [
+            ToolCall("grep", {"pattern": "in", "glob": "*.py"}),
+            ToolCall("bash", {"command": "cat a.py"}),
+        ]
+        edit = ToolCall("edit", {"path": "a.py", "old_text": "in", "new_text": "edited"})
+        return [looks, edit, "Done."][request.turn]
+
+    agent = coding_agent(tmp_path, ScriptedModel(reply), approval=lambda args: "path" in args)
+    async with open_runtime(db, agent) as runtime:
+        for name in ("one", "two"):
+            skill = f"---\ndescription: Skill of {name}\n---\nDo."
+            files = {"a.py": f"in {name}", "AGENTS.md": f"Rule of {name}", ".agents/skills/s/SKILL.md": skill}
+            make_files(tmp_path / name, files)
+            lane = await (await runtime.session(name)).lane()
+            await lane.configure(cwd=tmp_path / name)
+            [request] = (await lane.prompt("Go.")).pending
+            assert (await pending_diff(runtime, name, request)).path == str(tmp_path / name / "a.py")
+            await (await lane.approve(request.id)).result()
+            assert re.findall(r"(?:Rule|Skill) of (\w+)", prompts[-1]) == [name, name]
+            assert {each.text for each in (await tool_results(lane))[:2]} == {
+                f"a.py:1:in {name}",
+                f"in {name}",
+            }
+            assert (tmp_path / name / "a.py").read_text() == f"edited {name}"
