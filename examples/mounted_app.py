@@ -22,9 +22,19 @@ from lanework.runtime.web import Access, create_app
 # Stands in for the host's own sign-in.
 USERS = {"demo-1": "user-1", "demo-2": "user-2"}
 # Users may talk, decide and stop. Settings, policies and locks stay with the host.
-USER_WRITES = {"session.open", "ag_ui.run"} | {
-    f"lane.{verb}" for verb in ("prompt", "submit", "steer", "approve", "deny", "answer", "abort")
-}
+VERBS = (
+    "prompt",
+    "submit",
+    "steer",
+    "navigate",
+    "continue_run",
+    "approve",
+    "deny",
+    "answer",
+    "provide",
+    "abort",
+)
+USER_WRITES = {"session.open", "ag_ui.run", "ai_sdk.run"} | {f"lane.{verb}" for verb in VERBS}
 
 agent = Agent(model=ScriptedModel(lambda request: f"You said: {request.messages[-1].text}"))
 

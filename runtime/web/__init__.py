@@ -2,7 +2,8 @@
 
 Each HTTP request is a `Visit`, which holds the request and writes its one response. The `Gate` checks where
 it comes from and who sends it, and makes the `Caller` through which every session is reached. `endpoints`
-then serves the method table of `_protocol`, or streams frames or events, and `ag_ui` speaks AG-UI.
+then serves the method table of `_protocol`, or streams frames or events, and `chat` speaks the protocols
+of chat UIs.
 
 The app keeps nothing between requests. Runs belong to the runtime, so a client that hangs up ends only its
 own wait, and one that comes back catches up from the store. The inspector, in `static`, is a client of these
@@ -11,5 +12,6 @@ same routes.
 
 from lanework.runtime._protocol.caller import Access
 from lanework.runtime.web.app import create_app
+from lanework.runtime.web.chat.responses import ag_ui_response, ai_sdk_response
 
-__all__ = ["Access", "create_app"]
+__all__ = ["Access", "ag_ui_response", "ai_sdk_response", "create_app"]

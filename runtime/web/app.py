@@ -1,26 +1,23 @@
 """The ASGI app: its options, its routes and the inspector's files."""
 
-import contextlib
 import functools
 import re
-from collections.abc import Awaitable, Callable, Iterable
-from importlib import resources
+from collections.abc import Callable, Collection, Iterable
 
-from attrs import frozen
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from lanework.runtime import Runtime, UsageError
 from lanework.runtime._protocol.messages import MAX_BYTES
-from lanework.runtime.web import ag_ui, endpoints
-from lanework.runtime.web.gate import Authorize, Gate, Refusal
-from lanework.runtime.web.visit import Visit
+from lanework.runtime.web import endpoints
+from lanework.runtime.web.chat import ag_ui, ai_sdk
+from lanework.runtime.web.chat.options import CLIENT_TOOL_TIMEOUT, ChatOptions
+from lanework.runtime.web.gate import Authorize, Gate
+from lanework.runtime.web.routing import Endpoint, file_sender, route
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 def create_app(
@@ -32,6 +29,9 @@ def create_app(
     allowed_hosts: Iterable[str] = LOOPBACK,
     allowed_origins: Iterable[str] = (),
     max_body_bytes: int = MAX_BYTES,
+    client_tools: bool | Collection[str] = False,
+    client_tool_timeout: float | None = CLIENT_TOOL_TIMEOUT,
+    client_context: bool = False,
 ) -> ASGIApp:
     """Return an ASGI app with the HTTP API and the inspector, to serve or to mount under any prefix.
 
@@ -53,6 +53,9 @@ def create_app(
         allowed_hosts: The names, without ports, under which the app may be reached. By default, loopback.
         allowed_origins: Other sites whose pages may call it, such as "https://app.example.com".
         max_body_bytes: The longest request body.
+        client_tools: Offer the model the tools that an AG-UI client declares: all, or those of these names.
+        client_tool_timeout: How many seconds a call of such a tool waits for its result. None is for ever.
+        client_context: Show the model the `context` that an AG-UI client sends.
 
     Raises:
         UsageError: Neither `token` nor `authorize` is given, or an option is wrong.
@@ -78,14 +81,21 @@ def create_app(
         allowed_origins=origins,
         max_body_bytes=max_body_bytes,
     )
+    chat = ChatOptions(
+        client_tools=client_tools, client_tool_timeout=client_tool_timeout, client_context=client_context
+    )
+    send_file = file_sender("lanework.runtime.web")
+    serve_ai_sdk = functools.partial(ai_sdk.serve, chat)
     app: ASGIApp = Router(
         [
-            Route("/", _Endpoint(gate, _send_file), methods=["GET"]),
-            Route("/static/{lanework_file}", _Endpoint(gate, _send_file), methods=["GET"]),
-            Route("/rpc", _Endpoint(gate, endpoints.call_methods), methods=["POST"]),
-            Route("/frames", _Endpoint(gate, endpoints.stream_frames), methods=["GET"]),
-            Route("/events", _Endpoint(gate, endpoints.stream_events), methods=["GET"]),
-            Route("/ag-ui", _Endpoint(gate, ag_ui.run_agent), methods=["POST"]),
+            route(gate, "GET", "/", send_file),
+            route(gate, "GET", "/static/{lanework_file}", send_file),
+            route(gate, "POST", "/rpc", endpoints.call_methods),
+            route(gate, "GET", "/frames", endpoints.stream_frames),
+            route(gate, "GET", "/events", endpoints.stream_events),
+            route(gate, "POST", "/ag-ui", functools.partial(ag_ui.run_agent, chat)),
+            route(gate, "POST", "/ai-sdk", serve_ai_sdk),
+            Route("/ai-sdk/{lanework_chat:path}", Endpoint(gate, serve_ai_sdk), methods=["GET", "DELETE"]),
         ]
     )
     if not origins:
@@ -93,7 +103,7 @@ def create_app(
     return CORSMiddleware(
         app,
         allow_origins=sorted(origins),
-        allow_methods=["GET", "POST"],
+        allow_methods=["GET", "POST", "DELETE"],
         allow_headers=["*"],
         allow_credentials=True,
     )
@@ -105,35 +115,3 @@ def _checked(names: Iterable[str], pattern: str, what: str) -> frozenset[str]:
         if not (isinstance(name, str) and re.fullmatch(pattern, name.lower())):
             raise UsageError(f"{name!r:.80} is not one exact {what}.")
     return frozenset(name.lower() for name in listed)
-
-
-@frozen
-class _Endpoint:
-    gate: Gate
-    handle: Callable[[Gate, Visit], Awaitable[None]]
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(Request(scope, receive), send)
-        with contextlib.suppress(ClientDisconnect, OSError):
-            try:
-                self.gate.check_source(visit.request)
-                await self.handle(self.gate, visit)
-            except ClientDisconnect:
-                raise
-            except Exception as error:
-                await visit.fail(error)
-            await visit.finish()
-
-
-async def _send_file(gate: Gate, visit: Visit) -> None:
-    """The page's files hold no data, so they need no token."""
-    name = visit.request.path_params.get("lanework_file", "index.html")
-    if name not in _static_files():
-        raise Refusal(404, "not_found", "There is no such file.")
-    await visit.respond(_static_files()[name], _MEDIA_TYPES[name.rpartition(".")[2]])
-
-
-@functools.cache
-def _static_files() -> dict[str, bytes]:
-    found = (resources.files(__package__) / "static").iterdir()
-    return {file.name: file.read_bytes() for file in found if file.name.rpartition(".")[2] in _MEDIA_TYPES}

@@ -30,16 +30,23 @@ class Endpoint:
     handle: Handler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(Request(scope, receive), send)
-        with contextlib.suppress(ClientDisconnect, OSError):
-            try:
-                self.gate.check_source(visit.request)
-                await self.handle(self.gate, visit)
-            except ClientDisconnect:
-                raise
-            except Exception as error:
-                await visit.fail(error)
-            await visit.finish()
+        await answer(self.gate, Visit(Request(scope, receive), send), self._check_and_handle)
+
+    async def _check_and_handle(self, gate: Gate, visit: Visit) -> None:
+        gate.check_source(visit.request)
+        await self.handle(gate, visit)
+
+
+async def answer(gate: Gate, visit: Visit, handle: Handler) -> None:
+    """Run a handler, and end the response with whatever it raises."""
+    with contextlib.suppress(ClientDisconnect, OSError):
+        try:
+            await handle(gate, visit)
+        except ClientDisconnect:
+            raise
+        except Exception as error:
+            await visit.fail(error)
+        await visit.finish()
 
 
 def file_sender(package: str, default: str = "index.html") -> Handler:

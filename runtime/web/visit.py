@@ -101,8 +101,8 @@ class Visit:
         if failures:
             raise failures[0]
 
-    async def open_stream(self, *, id: int | None = None) -> None:
-        headers = HEADERS | {"content-type": "text/event-stream", "x-accel-buffering": "no"}
+    async def open_stream(self, *, id: int | None = None, headers: dict[str, str] | None = None) -> None:
+        headers = HEADERS | {"content-type": "text/event-stream", "x-accel-buffering": "no"} | (headers or {})
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": 200, "headers": raw})
         self.streaming = True
@@ -113,6 +113,9 @@ class Visit:
         fields = [("event", name), ("id", id), ("data", messages.encode(data).decode())]
         lines = [f"{field}: {value}\n" for field, value in fields if value is not None]
         await self._write(f"{''.join(lines)}\n".encode())
+
+    async def send_text(self, line: str) -> None:
+        await self._write(f"data: {line}\n\n".encode())
 
     async def finish(self) -> None:
         if self.streaming:

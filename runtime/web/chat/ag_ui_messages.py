@@ -1,0 +1,79 @@
+"""A branch as AG-UI's messages."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lanework.lanes import Entry, MessageEntry
+from lanework.providers import AssistantMessage, File, Image, Text, ToolResultMessage, to_json
+from lanework.runtime._protocol.messages import Json
+from lanework.runtime.web.chat.replies import Reply, client_id, messages_of, reply_id
+
+PROTOCOL = "ag-ui"
+# The `request_id` of a message that holds the client's context starts with this. Clients are not shown it.
+CONTEXT = "ag-ui-context"
+
+
+def as_messages(entries: list[Entry], result_ids: Mapping[str, str]) -> list[Json]:
+    """`result_ids` has, by call, the ids that the client gave to the results that it made itself."""
+    messages: list[Json] = []
+    last = None
+    for entry in messages_of(entries):
+        message = entry.message
+        if isinstance(message, AssistantMessage):
+            messages += _reply(Reply(reply_id(last), message, entry.agent))
+        elif isinstance(message, ToolResultMessage):
+            messages.append(_result(result_ids.get(message.call_id, entry.id), message))
+        elif client_id(entry, CONTEXT) is None:
+            messages.append({"id": _user_id(entry), "role": "user", "content": _content(entry)})
+        last = entry
+    return messages
+
+
+def tool_call(id: str, name: str, args: Mapping[str, Any]) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(args)}}
+
+
+def tool_calls(reply: Reply) -> list[Json]:
+    calls = [tool_call(id, call.name, call.args) for id, call in reply.provider_calls.items()]
+    return calls + [tool_call(call.id, call.name, call.args) for call in reply.calls]
+
+
+def _reply(reply: Reply) -> Iterator[Json]:
+    message: Json = {"id": reply.id, "role": "assistant", "content": reply.prose("text")}
+    if calls := tool_calls(reply):
+        message["toolCalls"] = calls
+    if reply.citations:
+        message["metadata"] = {"citations": to_json(reply.citations)}
+    # A reply with nothing to show is never streamed.
+    if message["content"] or calls:
+        yield message
+    for id, call in reply.provider_calls.items():
+        yield {"id": f"{id}-result", "role": "tool", "content": call.result, "toolCallId": id}
+
+
+def _result(id: str, result: ToolResultMessage) -> Json:
+    message = {"id": id, "role": "tool", "content": result.text, "toolCallId": result.call_id}
+    if result.is_error:
+        message["error"] = result.text
+    return message
+
+
+def _user_id(entry: MessageEntry) -> str:
+    return client_id(entry, PROTOCOL) or entry.id
+
+
+def _content(entry: MessageEntry) -> str | list[Json]:
+    blocks = [block for block in entry.message.content if isinstance(block, Text | Image | File)]
+    if all(isinstance(block, Text) for block in blocks):
+        return entry.message.text
+    return [_part(block) for block in blocks]
+
+
+def _part(block: Text | Image | File) -> Json:
+    if isinstance(block, Text):
+        return {"type": "text", "text": block.text}
+    source = {"type": "data", "value": block.data, "mimeType": block.media_type}
+    if isinstance(block, Image):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, "metadata": {"filename": block.name}}

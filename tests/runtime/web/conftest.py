@@ -1,0 +1,1 @@
+from tests.runtime.web.node_clients import node  # noqa: F401
