@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from lanework.runtime._core.runtime import Runtime
     from lanework.runtime._core.session import Session
     from lanework.runtime._store.copying import CopyReport
+    from lanework.runtime._store.outline import EntryOutline
     from lanework.runtime._store.search import SearchHit
     from lanework.runtime._store.sessions import DueSession, SessionInfo
 
@@ -64,6 +65,7 @@ __all__ = [
     "CopyReport",
     "Document",
     "DueSession",
+    "EntryOutline",
     "File",
     "FoundWork",
     "Handoff",
@@ -112,6 +114,7 @@ __all__ = [
 _HOMES = {
     "CopyReport": "runtime._store.copying",
     "DueSession": "runtime._store.sessions",
+    "EntryOutline": "runtime._store.outline",
     "FoundWork": "runtime._core.recovery",
     "LaneworkError": "providers",
     "ModelError": "providers",

@@ -26,6 +26,7 @@ from lanework.runtime._core.event_list import EventList
 from lanework.runtime._core.recovery import ResumeReport, resume_session
 from lanework.runtime._store import sessions
 from lanework.runtime._store.backend import Connection
+from lanework.runtime._store.outline import EntryOutline, read_outline
 from lanework.runtime._store.session_edit import SessionEdit
 from lanework.runtime._store.session_view import SessionView
 from lanework.runtime._store.sessions import SessionInfo
@@ -181,6 +182,12 @@ class Session:
         limit = None if limit is None else checked_count(limit, "limit")
         checked_count(after, "after, an entry's seq,", least=0)
         return await self._read(lambda view: view.tree(after, limit))
+
+    async def outline(self, *, after: int = 0, limit: int | None = None) -> list[EntryOutline]:
+        """Like `entries`, but return only each entry's place and one line, and read no image or file."""
+        limit = None if limit is None else checked_count(limit, "limit")
+        checked_count(after, "after, an entry's seq,", least=0)
+        return await self._read(lambda view: read_outline(view, after, limit))
 
     async def entry(self, entry_id: str) -> Entry:
         """Return one entry, whole, or raise `NotFound`."""

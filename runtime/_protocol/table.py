@@ -29,7 +29,8 @@ class Traits(TypedDict, total=False):
     writes: bool
     # It may take long, so it does not hold up the requests behind it.
     waits: bool
-    # It is an input verb: it makes its session and lane if need be, and its `metadata` is a run's.
+    # It is an input verb: it makes its lane if need be, and its session too unless `create` is false. Its
+    # `metadata` is a run's.
     takes_input: bool
 
 
@@ -53,10 +54,11 @@ class Method:
         caller = evolve(caller, method=self.name, params=params)
         supplied: dict[type, object] = {type(each): each for each in (caller, *others)}
         if Session in self.handles or Lane in self.handles:
+            may_create = self.takes_input and arguments.pop("create", True)
             supplied[Session] = session = await caller.open(
                 arguments.pop("session"),
                 writes=self.writes,
-                create_with={} if self.takes_input else None,
+                create_with={} if may_create else None,
                 overlay=arguments.get("metadata") if self.takes_input else None,
             )
             if Lane in self.handles:
@@ -116,6 +118,8 @@ class Table:
                 params |= members_of(get_args(hint)[0])
             else:
                 params[each.name] = Member(hint, each.default is each.empty, each.default)
+        if traits.get("takes_input"):
+            params["create"] = Member(bool, False, True)
         if Lane in handles:
             params = {"lane": Member(str, False, "main")} | params
         if Lane in handles or Session in handles:

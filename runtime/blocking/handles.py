@@ -142,6 +142,7 @@ class Session(Handle[aio.Session]):
     past_events = twin(aio.Session.past_events)
     ledger = twin(aio.Session.ledger)
     entries = twin(aio.Session.entries)
+    outline = twin(aio.Session.outline)
     entry = twin(aio.Session.entry)
     fork = handle_twin(aio.Session.fork, _session)
     set_name = twin(aio.Session.set_name)

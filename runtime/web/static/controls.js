@@ -1,105 +1,53 @@
-// What a person can do to a lane: decide, answer, send, steer, abort and tend the queue.
+// What stands between the transcript and the composer: how the run stands, what it waits for, and the queue.
+// These stay in place while a reply streams, and in view however long the transcript is.
 
-import { $, badge, button, el, pretty, reconcile, reporting } from "./dom.js";
+import { write } from "./api.js";
+import { $, badge, el, reconcile } from "./dom.js";
+import { count, moment } from "./format.js";
+import { requestCard } from "./requests.js";
+import { action } from "./steady.js";
 
-const BY = "inspector";
+export function clearControls() {
+  for (const id of ["outcome", "pending", "queue", "allowed"]) reconcile($(id), []);
+}
 
-export function showControls(lane, view) {
-  reconcile($("pending"), view.pending.map((each) => [each.id, 0, () => pendingNode(lane, each)]));
-  reconcile($("outcome"), [["outcome", JSON.stringify([view.status, view.run, view.lock]), () => outcome(lane, view)]]);
+export function showControls(lane, view, retry) {
+  const cards = view.pending.map((each) => [each.id, JSON.stringify(each), () => requestCard(lane, each)]);
+  const heading = ["heading", cards.length, () => el("h3", `${count(cards.length)} calls wait`)];
+  reconcile($("pending"), cards.length > 1 ? [heading, ...cards] : cards);
+  const version = JSON.stringify([view.status, view.run, view.lock, retry]);
+  reconcile($("outcome"), [["outcome", version, () => outcome(lane, view, retry)]]);
   reconcile($("queue"), queueItems(lane, view));
-
-  const busy = view.status !== "idle";
-  $("composer").hidden = lane.readOnly;
-  $("send").textContent = busy ? "Steer" : "Send";
-  $("text").placeholder = busy ? "Steer this run…" : "Send a message…";
-  $("follow-up").hidden = !busy;
-  $("abort").hidden = !busy && !view.tools.length;
-  // Naming the run keeps a late click from stopping the next one.
-  const running = ["running", "waiting"].includes(view.run?.status) ? view.run.id : null;
-  $("abort").onclick = reporting(() => lane.call("lane.abort", { operation_id: running, reason: BY }));
-  $("follow-up").onclick = reporting(() => send(lane, "follow_up"));
-  $("composer").onsubmit = reporting((event) => (event.preventDefault(), send(lane, "steer")));
 }
 
-async function send(lane, whenBusy) {
-  const content = $("text").value;
-  if (!content.trim()) return;
-  $("text").value = "";
-  try {
-    await lane.call("lane.submit", { content, when_busy: whenBusy });
-  } catch (error) {
-    $("text").value = content + $("text").value;
-    throw error;
-  }
-}
-
-function outcome(lane, { status, run, lock }) {
-  const offer = (label, method) => !lane.readOnly && button("", label, () => lane.call(method));
-  if (lock) return el("div.notice", el("span", `This lane is locked: ${lock}`), offer("Unlock", "lane.unlock"));
-  if (status === "interrupted") {
-    return el("div.notice", el("span", "No process is driving this run."), offer("Resume", "lane.resume"));
+function outcome(lane, { status, run, lock }, retry) {
+  const offer = (label, method) => !lane.readOnly && action("", label, () => lane.call(method));
+  const notice = (spec, text, control) => el(`div.notice${spec}`, el("span", text), control);
+  if (lock) return notice("", `This lane is locked: ${lock}`, offer("Unlock", "lane.unlock"));
+  if (status === "interrupted") return notice("", "No process is driving this run.", offer("Resume", "lane.resume"));
+  if (status === "retrying" && retry) {
+    const { attempt, failure, time, delay } = retry;
+    return notice(".waiting", `Try ${attempt} failed (${failure.kind}): ${failure.message} — The next is at ${moment(time + delay)}.`);
   }
   if (status === "idle" && run?.status === "failed") {
-    return el("div.notice.failed", el("span", `Failed (${run.reason}): ${run.error}`), offer("Try again", "lane.continue_run"));
+    return notice(".failed", `Failed (${run.reason}): ${run.error}`, tryAgain(lane, run.id, "Try again"));
   }
-  if (status === "idle" && run?.status === "aborted") {
-    return el("div.notice", el("span", `Aborted (${run.reason}).`), offer("Continue", "lane.continue_run"));
-  }
+  if (status === "idle" && run?.status === "aborted") return notice("", `Aborted (${run.reason}).`, tryAgain(lane, run.id, "Continue"));
   return el("div");
 }
 
-function pendingNode(lane, pending) {
-  const titles = { approval: "needs approval", question: "has a question", signal: "waits for a signal", timer: "sleeps", agent: "waits for an agent" };
-  const controls = { approval: approvalControls, question: answerControls }[pending.kind];
-  return el(
-    "section.pending",
-    el("h3", el("code", pending.tool), ` ${titles[pending.kind] ?? "waits"}`),
-    pending.text && el("p.text", pending.text),
-    pending.kind === "approval" && el("pre", visible(pretty(pending.args))),
-    pending.deadline && el("p.facts", `Until ${new Date(pending.deadline * 1000).toLocaleString()}`),
-    !lane.readOnly && controls?.(lane, pending),
-  );
-}
-
-/** What is approved must read as it will run, so invisible and direction-changing characters are spelt out. */
-const visible = (text) => text.replace(/\p{Cf}/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
-
-function field(label) {
-  const input = Object.assign(el("input"), { placeholder: label });
-  input.setAttribute("aria-label", label);
-  return input;
-}
-
-function approvalControls(lane, { id }) {
-  const reason = field("Reason, if you deny");
-  return el(
-    "div.actions",
-    button(".primary", "Approve", () => lane.call("lane.approve", { id, by: BY })),
-    button("", "Always allow", () => lane.call("lane.approve", { id, by: BY, always: true })),
-    button(".danger", "Deny", () => lane.call("lane.deny", { id, by: BY, reason: reason.value || null })),
-    reason,
-  );
-}
-
-function answerControls(lane, { id, options, multiple, free_text: freeText }) {
-  const boxes = options.map((value) => Object.assign(el("input"), { type: multiple ? "checkbox" : "radio", name: id, value }));
-  const own = field("Your answer");
-  const form = el(
-    "form",
-    boxes.map((box) => el("label", box, box.value)),
-    el("div.actions", el("button.primary", "Answer"), freeText && own),
-  );
-  form.onsubmit = reporting((event) => {
-    event.preventDefault();
-    const chosen = [...boxes.filter((box) => box.checked), own].map((input) => input.value).filter(Boolean);
-    return lane.call("lane.answer", { id, by: BY, answer: multiple ? chosen : (chosen.at(-1) ?? "") });
+/** It names the run, so that neither a repeat nor a second person continues the run that follows it. */
+export function tryAgain(lane, run, label) {
+  if (lane.readOnly) return null;
+  return action("", label, async () => {
+    const latest = await lane.call("inspector.last_run");
+    if (latest?.id === run) await lane.call("lane.continue_run");
+    lane.onDecided?.();
   });
-  return form;
 }
 
 function queueItems(lane, view) {
-  const act = (label, method, params) => !lane.readOnly && button(".quiet", label, () => lane.call(method, params));
+  const act = (label, method, params) => !lane.readOnly && action(".quiet", label, () => lane.write(method, params));
   const rows = view.queue.map((item) => {
     const canSteer = item.kind !== "steer" && item.kind !== "append" && item.status === "queued";
     const make = () =>
@@ -116,4 +64,20 @@ function queueItems(lane, view) {
   const paused = view.queue.some((item) => item.status === "paused");
   const heading = () => el("div.queued", el("h3", `Queue (${view.queue_length})`), paused && act("Resume queue", "lane.resume_queue"));
   return rows.length ? [["heading", `${view.queue_length} ${paused}`, heading], ...rows] : [];
+}
+
+/** The session's standing decisions, each with the way to withdraw it. */
+export function showPolicy(lane, policy, onChange) {
+  function row(key, text, method, params) {
+    const withdraw = async () => {
+      await write(method, { session: lane.session, ...params });
+      await onChange();
+    };
+    const make = () => el("div.queued", el("span", text), method && !lane.readOnly && action(".quiet", "Withdraw", withdraw));
+    return [key, 0, make];
+  }
+  const rows = policy.always_allow.map((tool) => row(`tool ${tool}`, ["Always allowed: ", el("code", tool)], "session.forget_approval", { tool }));
+  if (policy.approve_all) rows.push(row("all", "Every call is approved without asking.", "session.set_approval_policy", { approve_all: false }));
+  if (policy.read_only) rows.push(row("read-only", "Only read-only tools may run."));
+  reconcile($("allowed"), rows);
 }

@@ -1,71 +1,98 @@
 // Starts the page, and follows its address.
 
-import { call, signIn } from "./api.js";
+import { call, randomId, signIn, write } from "./api.js";
 import { $, reporting } from "./dom.js";
+import { onKey, showKeys } from "./keys.js";
 import { linkTo, route } from "./route.js";
-import { OpenLane } from "./session.js";
+import { OpenSession } from "./session.js";
 import { showSessions } from "./sessions.js";
+import { askForTokenWhenRefused } from "./sign-in.js";
+import { asAction, keepSteady } from "./steady.js";
 
 const POLL_MS = 2000;
-let lane = null;
-let visit = 0;
+const TYPING_MS = 200;
 
-const navigate = reporting(async () => {
+let server = null;
+let session = null;
+
+/** Return whether the server is there and takes the token. */
+async function connect() {
   const { token, ...place } = route();
   if (token) {
     signIn(token);
+    server = null;
     history.replaceState(null, "", linkTo(place));
   }
-  const turn = ++visit;
-  lane?.close();
-  lane = null;
-  const server = await call("protocol.info").catch((error) => {
+  server ??= await call("protocol.info").catch((error) => {
     if (error.type !== "unauthorized") throw error;
   });
-  if (!server || turn !== visit) return;
+  if (!server) return false;
   $("sign-in").close();
   $("read-only").hidden = !server.read_only;
   $("new-session").hidden = server.read_only;
-  $("welcome").hidden = Boolean(place.session);
-  $("session").hidden = $("details").hidden = !place.session;
-  document.title = place.session ? `${place.session} · Lanework` : "Lanework";
-  lane = place.session ? new OpenLane(place.session, place.lane, server.read_only) : null;
-  await Promise.all([showSessions(), lane?.open(place.entry)]);
+  return true;
+}
+
+const navigate = reporting(async () => {
+  $("sheet").close();
+  if (!(await connect())) return;
+  const place = route();
+  showPane(place.session || place.view ? "main" : "sessions");
+  if (session?.id !== place.session) {
+    session?.close();
+    session = place.session ? new OpenSession(place.session, server.read_only) : null;
+  }
+  $("session").hidden = !session;
+  $("overview").hidden = Boolean(session);
+  if (!session) {
+    $("details").hidden = true;
+    document.title = "Lanework";
+  }
+  await Promise.all([showSessions(), session?.go(place)]);
 });
 
-async function poll() {
-  // A server that is away shows in the lane's status, so these failures are no news.
-  if (!document.hidden && !$("sign-in").open) {
-    await Promise.allSettled([$("search").value ? null : showSessions(), lane?.refresh()]);
-  }
-  setTimeout(poll, POLL_MS);
+/** A narrow screen has room for one pane: "sessions", "main" or "details". */
+function showPane(name) {
+  document.body.dataset.pane = name;
+  $("show-details").ariaExpanded = String(name === "details");
 }
+
+async function poll() {
+  if ($("sign-in").open) return;
+  if (!server) return navigate();
+  // A server that is away shows in the lane's status, so these failures are no news.
+  await Promise.allSettled([document.hidden || showSessions(), session?.poll()]);
+}
+
+// The id is made here and kept until the session exists, so a lost answer cannot lead to a second one.
+let nextSession = null;
+asAction($("new-session"), async () => {
+  nextSession ??= `session_${randomId()}`;
+  await write("session.open", { session: nextSession });
+  history.pushState(null, "", linkTo({ session: nextSession }));
+  nextSession = null;
+  await navigate();
+  $("text").focus();
+});
 
 let typing;
 $("search").oninput = () => {
   clearTimeout(typing);
-  typing = setTimeout(reporting(showSessions), 150);
+  typing = setTimeout(reporting(showSessions), TYPING_MS);
 };
-$("new-session").onclick = reporting(async () => {
-  location.hash = linkTo({ session: (await call("session.open")).id });
-});
-$("text").onkeydown = (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
-    event.preventDefault();
-    $("composer").requestSubmit();
-  }
-};
+$("show-details").onclick = () => showPane(document.body.dataset.pane === "details" ? "main" : "details");
+$("hide-details").onclick = () => showPane("main");
+$("skip").onclick = () => document.querySelector("main:not([hidden])").focus();
+$("show-keys").onclick = showKeys;
 $("sheet-close").onclick = () => $("sheet").close();
 $("problem").onclick = () => ($("problem").hidden = true);
-$("sign-in-form").onsubmit = (event) => {
-  event.preventDefault();
-  signIn($("token").value.replace(/[^!-~]/g, ""));
-  $("token").value = "";
-  navigate();
-};
-addEventListener("unauthorized", () => $("sign-in").open || $("sign-in").showModal());
+addEventListener("keydown", onKey);
 addEventListener("hashchange", navigate);
-document.addEventListener("visibilitychange", () => lane?.watch());
+// A link to where the page already is changes no address, but the reader may have scrolled away since.
+addEventListener("click", (event) => event.target.closest("a")?.href === location.href && navigate());
+document.addEventListener("visibilitychange", poll);
+askForTokenWhenRefused(navigate);
+keepSteady();
 
-await navigate();
-setTimeout(poll, POLL_MS);
+const pollLater = () => setTimeout(() => poll().finally(pollLater), POLL_MS);
+navigate().finally(pollLater);

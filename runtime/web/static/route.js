@@ -2,4 +2,4 @@
 
 export const route = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-export const linkTo = (place) => `#${new URLSearchParams(place)}`;
+export const linkTo = (place) => `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;

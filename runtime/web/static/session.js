@@ -1,126 +1,167 @@
-// One open lane: its frames drive the transcript, and each commit refreshes the tree and the turns.
+// One open session: which of its lanes is shown, and all that frames do not carry.
 
-import { call, watchLane } from "./api.js";
-import { showControls } from "./controls.js";
-import { $, count, el, money, reconcile, report, tokensIn } from "./dom.js";
+import { call } from "./api.js";
+import { composeFor } from "./composer.js";
+import { clearControls, showPolicy } from "./controls.js";
+import { showDetails } from "./details.js";
+import { $, el, fill, inTurn, set } from "./dom.js";
+import { OpenLane, showStatus } from "./lane.js";
 import { linkTo } from "./route.js";
-import { showTranscript } from "./transcript.js";
-import { nodeOf, showEntry, showTree } from "./tree.js";
-import { showTurns } from "./turns.js";
+import { Tree } from "./tree.js";
 
-const PAGE = 500;
-const PANES = ["transcript", "partial", "tasks", "outcome", "pending", "queue", "turns", "tree"];
+const REFUSALS = { session_not_found: "not found", not_found: "not found", forbidden: "forbidden", invalid_params: "not found", storage_error: "unreadable" };
 
-export class OpenLane {
-  #window = 100;
-  #watching = new AbortController();
+export class OpenSession {
+  #readOnly;
+  #place = {};
+  #tree;
+  #lane = null;
+  #lanes = [];
+  #labels = {};
+  #shownVersion = null;
+  #isLost = false;
   #closed = false;
-  #view = null;
-  #ledger = [];
-  #lastEvent = null;
-  #nodes = [];
-  #refreshing = false;
-  #stale = false;
 
-  constructor(session, name, readOnly) {
-    Object.assign(this, { session, name, readOnly });
-  }
-
-  call(method, params) {
-    return call(method, { session: this.session, lane: this.name, ...params });
-  }
-
-  async open(entry) {
-    for (const id of PANES) reconcile($(id), []);
-    $("composer").hidden = $("earlier").hidden = true;
-    $("title").textContent = this.session;
-    $("totals").textContent = "";
-    this.#setStatus("connecting");
-    $("earlier").onclick = () => ((this.#window *= 2), this.watch());
-    $("lanes").onchange = () => (location.hash = linkTo({ session: this.session, lane: $("lanes").value }));
-    const { lanes } = await call("session.info", { session: this.session });
-    this.name ??= lanes.includes("main") ? "main" : (lanes[0] ?? "main");
-    if (!lanes.length && !this.readOnly) await this.call("lane.open");
-    this.watch();
-    if (entry) await showEntry(this, entry);
+  constructor(id, readOnly) {
+    this.id = id;
+    this.#readOnly = readOnly;
+    this.#tree = new Tree(id);
+    this.#setTitle(id);
+    this.#showRefusal("Loading…", "connecting");
   }
 
   close() {
     this.#closed = true;
-    this.#watching.abort();
+    this.#lane?.close();
   }
 
-  /** A hidden tab lets its stream go, since a browser allows only six connections to one server. */
-  watch() {
-    this.#watching.abort();
-    if (this.#closed || document.hidden || !this.name) return;
-    this.#watching = new AbortController();
-    const query = { session: this.session, lane: this.name, window: this.#window };
-    watchLane(query, this.#watching.signal, (view) => this.#onView(view), (error) => {
-      this.#setStatus(error.type ? error.type.replaceAll("_", " ") : "reconnecting");
-    });
-  }
-
-  /** Fetch what frames do not carry. Calls that come meanwhile make one more round. */
-  async refresh() {
-    this.#stale = true;
-    if (this.#refreshing || !this.#view) return;
-    this.#refreshing = true;
+  /** Show the lane and the entry that the address names. */
+  async go(place) {
+    this.#place = place;
+    const isStale = () => this.#closed || this.#place !== place;
     try {
-      while (this.#stale && !this.#closed) {
-        this.#stale = false;
-        await this.#fetchDetails();
-      }
-    } finally {
-      this.#refreshing = false;
+      const { lanes } = await this.#call("session.info");
+      if (place.entry) await this.#loadTree();
+      if (isStale()) return;
+      const [name, branch] = place.entry ? this.#find(place) : [place.lane ?? usualLane(lanes)];
+      if (place.lane && !lanes.includes(name)) throw missing(`This session has no lane "${name}".`);
+      const lane = this.#openLane(name);
+      this.refresh().catch(() => {});
+      if (!place.entry) return await lane.transcript.showLatest();
+      await lane.ready;
+      if (!isStale()) await lane.transcript.land(place.entry, branch);
+    } catch (error) {
+      if (!isStale()) this.#lose(error);
     }
   }
 
-  async #fetchDetails() {
-    const session = this.session;
-    const info = await call("session.info", { session });
-    if (info.last_event === this.#lastEvent && info.lanes.length === $("lanes").length) return;
-    const [lanes, labels, lines] = await Promise.all([
-      call("session.lanes", { session }),
-      call("session.labels", { session }),
-      this.#lastEvent === null ? call("session.ledger", { session }) : call("session.past_events", { session, after: this.#lastEvent }),
-    ]);
-    const known = this.#ledger.at(-1)?.seq ?? 0;
-    this.#ledger = this.#ledger.concat(lines.filter((line) => line.type === "usage" && line.lane === this.name && line.seq > known));
-    if (this.#closed) return;
-    $("title").textContent = info.name ?? info.id;
-    $("lanes").replaceChildren(...lanes.map(({ name }) => Object.assign(el("option", name), { value: name })));
-    $("lanes").value = this.name;
-    showTurns(this.#ledger);
-    this.#draw();
-    for (let page; !this.#closed && (!page || page.length === PAGE); ) {
-      page = await call("session.entries", { session, after: this.#nodes.at(-1)?.seq ?? 0, limit: PAGE });
-      this.#nodes.push(...page.map(nodeOf));
+  /** The lane to show an entry in, and a branch through it. A lane that has left the entry behind will also do. */
+  #find({ lane: wanted, entry }) {
+    if (!this.#tree.has(entry)) throw missing("This session has no such entry.");
+    const first = wanted ?? this.#lane?.name ?? usualLane(this.#lanes.map((each) => each.name));
+    const lanes = this.#lanes.toSorted((one, other) => (other.name === first) - (one.name === first));
+    for (const { name, tip } of lanes) {
+      const branch = this.#tree.branchTo(tip);
+      if (branch.includes(entry)) return [name, branch];
     }
-    this.#lastEvent = info.last_event;
-    if (!this.#closed) showTree(this, this.#nodes, lanes, labels);
+    return [first, this.#tree.branchTo(this.#tree.leafBelow(entry))];
   }
 
-  #onView(view) {
-    const changed = view.entries !== this.#view?.entries || view.usage !== this.#view.usage;
-    this.#view = view;
-    this.#setStatus(view.status);
-    this.#draw();
-    if (changed) this.refresh().catch(report);
+  #openLane(name) {
+    if (this.#lane?.name === name) return this.#lane;
+    this.#lane?.close();
+    this.#isLost = false;
+    this.#shownVersion = null;
+    $("missing").hidden = true;
+    $("scroller").hidden = $("lanes").hidden = $("details").hidden = false;
+    this.#lane = new OpenLane(this.id, name, this.#readOnly, {
+      onChange: () => this.refresh().catch(() => {}),
+      onRefused: (error) => this.#lose(error),
+    });
+    return this.#lane;
   }
 
-  #draw() {
-    const view = this.#view;
-    const scroller = $("scroller");
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-    const cost = view.usage.cost === null ? "cost unknown" : money(view.usage.cost);
-    $("totals").textContent = `${count(tokensIn(view.usage) + view.usage.output)} tokens · ${cost}`;
-    showTranscript(this, view, this.#ledger);
-    showControls(this, view);
-    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+  /** Called every little while, and after each commit that the frames tell of. */
+  async poll() {
+    // A hidden tab lets its stream go, since a browser allows only six connections to one server.
+    if (document.hidden) this.#lane?.unwatch();
+    else if (this.#isLost) await this.go(this.#place);
+    else await this.refresh();
   }
 
-  #setStatus(status) {
-    $("status").textContent = $("status").dataset.state = status;
+  refresh = inTurn(async () => {
+    const lane = this.#lane;
+    if (!lane || this.#closed) return;
+    try {
+      await this.#showNews(lane);
+    } catch (error) {
+      if (error.type !== "session_not_found" || lane !== this.#lane || this.#closed) throw error;
+      this.#lose(error);
+    }
+  });
+
+  async #showNews(lane) {
+    const info = await this.#call("session.info");
+    const isCurrent = () => lane === this.#lane && !this.#closed;
+    if (!isCurrent()) return;
+    // Looking at a session makes no lane. The first message does.
+    const exists = info.lanes.includes(lane.name);
+    if (!exists) showStatus("idle");
+    else if (!document.hidden) lane.watch();
+    const version = JSON.stringify([info.last_event, info.lanes, this.#place.entry]);
+    if (version === this.#shownVersion) return;
+    this.#setTitle(info.name ?? info.id);
+    fill($("lanes"), (exists ? info.lanes : [lane.name]).map((name) => set(el("option", name), { value: name })));
+    $("lanes").value = lane.name;
+    $("lanes").onchange = () => (location.hash = linkTo({ session: this.id, lane: $("lanes").value }));
+    const policy = await this.#call("session.approval_policy");
+    if (!isCurrent()) return;
+    showPolicy(lane, policy, this.refresh);
+    await Promise.all([exists && lane.loadActivity(), this.#loadTree(), showDetails(info, exists && lane, isCurrent)]);
+    if (!isCurrent()) return;
+    this.#tree.show(lane.name, this.#lanes, this.#labels, this.#place.entry);
+    this.#shownVersion = version;
+  }
+
+  /** The lanes are read first, so that the tree is sure to hold their tips. */
+  #loadTree = inTurn(async () => {
+    const [lanes, labels] = await Promise.all([this.#call("session.lanes"), this.#call("session.labels")]);
+    await this.#tree.load();
+    this.#lanes = lanes;
+    this.#labels = labels;
+  });
+
+  /** There is nothing to show or to send to. Each poll looks again, since that may change. */
+  #lose(error) {
+    this.#isLost = true;
+    this.#lane?.close();
+    this.#lane = null;
+    // Another session may be made under the same id.
+    if (error.type === "session_not_found") this.#tree = new Tree(this.id);
+    const gone = error.type === "session_not_found" && `There is no session "${this.id}". It may have been deleted.`;
+    this.#showRefusal(gone || error.message, REFUSALS[error.type] ?? "reconnecting");
+  }
+
+  #showRefusal(text, status) {
+    $("missing").textContent = text;
+    $("missing").hidden = false;
+    $("scroller").hidden = $("lanes").hidden = true;
+    $("details").hidden = status !== "connecting";
+    $("totals").textContent = "";
+    showStatus(status);
+    clearControls();
+    composeFor(null);
+  }
+
+  #setTitle(title) {
+    $("title").textContent = title;
+    document.title = `${title} · Lanework`;
+  }
+
+  #call(method) {
+    return call(method, { session: this.id });
   }
 }
+
+const usualLane = (names) => (names.includes("main") ? "main" : (names[0] ?? "main"));
+const missing = (message) => set(new Error(message), { type: "not_found" });

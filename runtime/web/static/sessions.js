@@ -1,48 +1,47 @@
 // The list of sessions, and search.
 
 import { call } from "./api.js";
-import { $, badge, button, el, money, reconcile, when } from "./dom.js";
+import { $, badge, button, el, inTurn, link, reconcile } from "./dom.js";
+import { facts, money, when } from "./format.js";
 import { linkTo, route } from "./route.js";
 
 const PAGE = 50;
 let limit = PAGE;
-let latest = 0;
+let found = { query: null, hits: [] };
 
-export async function showSessions() {
+/** Each poll brings the sessions up to date. Their messages are searched only when the question changes. */
+export const showSessions = inTurn(async () => {
   const text = $("search").value.trim();
-  const turn = ++latest;
-  const [sessions, hits] = await Promise.all([
-    call("runtime.sessions", { limit: text ? 1000 : limit }),
-    text ? call("runtime.search", { text, limit }) : [],
-  ]);
-  if (turn !== latest) return;
+  const query = JSON.stringify([text, limit]);
+  const sessions = await call("runtime.sessions", { limit: text ? 1000 : limit });
+  if (found.query !== query) found = { query, hits: text ? await call("runtime.search", { text, limit }) : [] };
   const named = sessions.filter((info) => `${info.id}\n${info.name ?? ""}`.toLowerCase().includes(text.toLowerCase()));
   const open = route().session;
   const items = [
     ...named.map((info) => [`session ${info.id}`, JSON.stringify([info, info.id === open]), () => sessionLink(info, open)]),
-    ...hits.map((hit) => [`hit ${hit.entry_id}`, hit.snippet, () => hitLink(hit)]),
+    ...found.hits.map((hit) => [`hit ${hit.entry_id}`, hit.snippet, () => hitLink(hit)]),
   ];
-  if ((text ? hits : sessions).length === limit) {
-    items.push(["more", 0, () => button(".more", "Show more", () => ((limit += PAGE), showSessions()))]);
-  }
+  if ((text ? found.hits : sessions).length === limit) items.push(["more", 0, () => button(".more", "Show more", showMore)]);
   if (!items.length) items.push(["none", text, () => el("p.empty", text ? "Nothing matches." : "No sessions yet.")]);
   reconcile($("sessions"), items);
+});
+
+function showMore() {
+  limit += PAGE;
+  return showSessions();
 }
 
 function sessionLink(info, open) {
-  const facts = [when(info.updated), info.usage.cost ? money(info.usage.cost) : null, info.name && info.id];
-  const link = el(
-    "a.item",
+  const item = link(
+    ".item",
+    linkTo({ session: info.id }),
     el("span.line", el("strong", info.name ?? info.id), info.status !== "idle" && badge(info.status)),
-    el("span.facts", facts.filter(Boolean).join(" · ")),
+    el("span.facts", facts(when(info.updated), info.usage.cost && money(info.usage.cost), info.name && info.id)),
   );
-  link.href = linkTo({ session: info.id });
-  if (info.id === open) link.setAttribute("aria-current", "page");
-  return link;
+  if (info.id === open) item.ariaCurrent = "page";
+  return item;
 }
 
 function hitLink(hit) {
-  const link = el("a.item.hit", el("span.facts", `${hit.session} · ${when(hit.time)}`), el("span", hit.snippet));
-  link.href = linkTo({ session: hit.session, entry: hit.entry_id });
-  return link;
+  return link(".item.hit", linkTo({ session: hit.session, entry: hit.entry_id }), el("span.facts", facts(hit.session, when(hit.time))), el("span", hit.snippet));
 }

@@ -1,76 +1,138 @@
-// A session's entries as a tree, with the lanes at their tips.
+// A session's entries as a tree, with the lanes at their tips. It holds one line of each entry, and no files.
 
 import { call } from "./api.js";
-import { $, badge, button, el, openSheet, reconcile } from "./dom.js";
-import { entryNode, outline } from "./messages.js";
+import { $, badge, button, el, link, reconcile } from "./dom.js";
+import { count } from "./format.js";
+import { isBookkeeping } from "./messages.js";
 import { linkTo } from "./route.js";
-import { showRequest } from "./transcript.js";
 
-const STRETCH = 12;
+const PAGE = 5000;
+const LONGEST_UNFOLDED = 12;
+const UNFOLDED_AT_ONCE = 100;
+const DEEPEST_INDENT = 8;
+const TITLES = { compaction: "Compaction: ", branch_summary: "Branch summary: " };
 
-/** The tree keeps only this much of an entry, since a session may hold far more than a page should. */
-export function nodeOf(entry) {
-  const { id, parent_id: parent, seq } = entry;
-  return { id, parent, seq, kind: entry.message?.role ?? entry.type, text: outline(entry) };
-}
+export class Tree {
+  #session;
+  #nodes = new Map();
+  #children = new Map([[null, []]]);
+  #lastSeq = 0;
+  #unfolded = new Set();
+  #shown = null;
 
-export async function showEntry(lane, id) {
-  const entry = await call("session.entry", { session: lane.session, entry_id: id });
-  const footer = entry.message?.role === "assistant" && button(".quiet", "Request", () => showRequest(lane, id));
-  const node = Object.assign(entryNode(entry, { footer }), { open: true });
-  openSheet(`Entry ${entry.seq}`, el("p.facts", `${id} · ${new Date(entry.time * 1000).toLocaleString()}`), node);
-}
-
-export function showTree(lane, nodes, lanes, labels) {
-  const version = JSON.stringify([lane.session, lane.name, nodes.length, lanes.map((each) => each.tip), labels]);
-  reconcile($("tree"), [["tree", version, () => draw(lane, nodes, lanes, labels)]]);
-}
-
-function draw(lane, nodes, lanes, labels) {
-  const byId = new Map(nodes.map((node) => [node.id, node]));
-  const children = new Map();
-  for (const node of nodes) {
-    const parent = byId.has(node.parent) ? node.parent : null;
-    if (!children.has(parent)) children.set(parent, []);
-    children.get(parent).push(node);
-  }
-  const onPath = new Set();
-  for (let id = lanes.find((each) => each.name === lane.name)?.tip; byId.has(id); id = byId.get(id).parent) onPath.add(id);
-  const tips = (node) => lanes.filter((each) => each.tip === node.id);
-  const isMarked = (node) => labels[node.id] || tips(node).length || !["user", "assistant", "tool_result"].includes(node.kind);
-
-  function row(node) {
-    const open = button(".node", node.text, () => showEntry(lane, node.id));
-    const links = tips(node).map(({ name }) => Object.assign(el("a.tip", name), { href: linkTo({ session: lane.session, lane: name }) }));
-    const item = el(onPath.has(node.id) ? "li.current" : "li", open, labels[node.id] && badge(labels[node.id], "label"), links);
-    item.dataset.kind = node.kind;
-    return item;
+  constructor(session) {
+    this.#session = session;
+    reconcile($("tree"), []);
   }
 
-  /** A long stretch without a fork, a tip or a summary folds up but for its ends. */
-  function rows(stretch) {
-    if (stretch.length <= STRETCH) return stretch.map(row);
-    const middle = stretch.slice(3, -6);
-    const fold = el("li.fold", button(".quiet", `${middle.length} more`, () => fold.replaceWith(...middle.map(row))));
-    return [...stretch.slice(0, 3).map(row), fold, ...stretch.slice(-6).map(row)];
-  }
-
-  /** The shown lane's path runs straight down. Other branches are set in where they leave it. */
-  function branch(first) {
-    const list = el("ol");
-    let stretch = [];
-    for (let node = first; node; ) {
-      const next = children.get(node.id) ?? [];
-      const straight = next.find((each) => onPath.has(each.id)) ?? next[0];
-      stretch.push(node);
-      if (next.length !== 1 || isMarked(node)) {
-        list.append(...rows(stretch), ...next.filter((each) => each !== straight).map((each) => el("li.branch", branch(each))));
-        stretch = [];
+  /** Fetch the entries that were added since the last time. */
+  async load() {
+    for (let page; !page || page.length === PAGE; ) {
+      page = await call("session.outline", { session: this.#session, after: this.#lastSeq, limit: PAGE });
+      for (const node of page) {
+        this.#nodes.set(node.id, node);
+        this.#children.set(node.id, []);
+        (this.#children.get(node.parent_id) ?? this.#children.get(null)).push(node);
+        this.#lastSeq = node.seq;
       }
-      node = straight;
     }
-    return list;
   }
 
-  return el("div", nodes.length ? children.get(null).map(branch) : el("p.empty", "No entries yet."));
+  has(id) {
+    return this.#nodes.has(id);
+  }
+
+  /** The ids from the root down to `tip`. */
+  branchTo(tip) {
+    const ids = [];
+    for (let node = this.#nodes.get(tip); node; node = this.#nodes.get(node.parent_id)) ids.push(node.id);
+    return ids.reverse();
+  }
+
+  /** Where the newest branch through an entry ends. */
+  leafBelow(id) {
+    while (this.#children.get(id).length) id = this.#children.get(id).at(-1).id;
+    return id;
+  }
+
+  show(laneName, lanes, labels, selected) {
+    const version = JSON.stringify([laneName, this.#lastSeq, lanes.map((each) => [each.name, each.tip]), labels, selected]);
+    if (version === this.#shown?.version) return;
+    const tips = Map.groupBy(lanes, (each) => each.tip);
+    const path = new Set(this.branchTo(lanes.find((each) => each.name === laneName)?.tip));
+    this.#shown = { version, laneName, tips, path, labels, selected };
+    this.#draw();
+  }
+
+  #draw() {
+    const items = [];
+    // The shown lane's path runs straight down, and other branches are set in where they leave it. A stack stands
+    // in for recursion, since branches may nest thousands deep.
+    const stack = this.#children.get(null).map((node) => [node, 0]).reverse();
+    while (stack.length) {
+      const [first, depth] = stack.pop();
+      const stretch = [first];
+      let next = this.#children.get(first.id);
+      for (; next.length === 1; next = this.#children.get(next[0].id)) stretch.push(next[0]);
+      this.#addStretch(items, stretch, depth);
+      const straight = next.find((each) => this.#shown.path.has(each.id)) ?? next.at(-1);
+      if (straight) stack.push([straight, depth]);
+      for (const node of next.toReversed()) {
+        if (node !== straight) stack.push([node, depth + 1]);
+      }
+    }
+    if (!items.length) items.push(["none", 0, () => el("li.empty", "No entries yet.")]);
+    reconcile($("tree"), items);
+  }
+
+  #isMarked({ id, kind }) {
+    const { labels, tips, selected } = this.#shown;
+    return id in labels || tips.has(id) || id === selected || kind in TITLES;
+  }
+
+  /** A long stretch folds up but for its ends and what is marked. Changes of settings and documents are left out. */
+  #addStretch(items, stretch, depth) {
+    const nodes = stretch.filter((node) => node.kind !== "custom" || !isBookkeeping(node.text) || this.#isMarked(node));
+    let folded = [];
+    const addFolded = () => {
+      if (folded.length < 3) items.push(...folded.map((node) => this.#row(node, depth)));
+      else items.push(this.#fold(folded, depth));
+      folded = [];
+    };
+    nodes.forEach((node, index) => {
+      const isAtAnEnd = nodes.length <= LONGEST_UNFOLDED || index < 3 || index >= nodes.length - 6;
+      if (!isAtAnEnd && !this.#isMarked(node) && !this.#unfolded.has(node.id)) return folded.push(node);
+      addFolded();
+      items.push(this.#row(node, depth));
+    });
+    addFolded();
+  }
+
+  #fold(nodes, depth) {
+    const unfold = () => {
+      for (const node of nodes.slice(0, UNFOLDED_AT_ONCE)) this.#unfolded.add(node.id);
+      this.#draw();
+    };
+    return [nodes[0].id, `${nodes.length} folded at ${depth}`, () => indented(el("li.fold", button(".quiet", `${count(nodes.length)} more`, unfold)), depth)];
+  }
+
+  #row({ id, kind, text }, depth) {
+    const { laneName, tips, path, labels, selected } = this.#shown;
+    const session = this.#session;
+    const names = (tips.get(id) ?? []).map((each) => each.name);
+    const make = () => {
+      const open = link(".node", linkTo({ session, lane: path.has(id) && laneName, entry: id }), TITLES[kind], text || "(empty)");
+      if (id === selected) open.ariaCurrent = "true";
+      const lanes = names.map((name) => link(".tip", linkTo({ session, lane: name }), name));
+      const row = el(path.has(id) ? "li.current" : "li", open, labels[id] && badge(labels[id], "label"), lanes);
+      row.dataset.kind = kind;
+      return indented(row, depth);
+    };
+    return [id, JSON.stringify([depth, names, labels[id], path.has(id) && laneName, id === selected]), make];
+  }
+}
+
+function indented(row, depth) {
+  row.style.setProperty("--depth", Math.min(depth, DEEPEST_INDENT));
+  return row;
 }

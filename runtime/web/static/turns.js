@@ -1,24 +1,21 @@
-// Tokens, cost and timing for each request of a lane.
+// Tokens, cost and timing for each of a lane's latest requests.
 
-import { $, count, el, money, reconcile, seconds, tokensIn } from "./dom.js";
+import { $, el, reconcile, table } from "./dom.js";
+import { count, money, seconds, tokensIn } from "./format.js";
 
-const SHOWN = 200;
-
-export function showTurns(ledger) {
-  reconcile($("turns"), [["table", `${ledger[0]?.time} ${ledger.length}`, () => table(ledger)]]);
+/** `turns` counts all the lane's turns, also those that are older than the lines in `ledger`. */
+export function showTurns(ledger, turns) {
+  reconcile($("turns"), [["table", ledger.at(-1)?.seq, () => draw(ledger, turns)]]);
 }
 
-function table(ledger) {
+function draw(ledger, turns) {
   if (!ledger.length) return el("p.empty", "No requests yet.");
-  let turn = 0;
-  const rows = ledger.map((line) => [line.purpose === "turn" ? ++turn : line.purpose, line]);
-  const headings = ["#", "In", "Cached", "Out", "Cost", "First", "Time"].map((text) => el("th", text));
-  headings[5].title = "Time to the first token";
-  return el("table", el("thead", el("tr", headings)), el("tbody", rows.slice(-SHOWN).reverse().map(row)));
-}
-
-function row([name, { usage, model, duration, first_token: first }]) {
-  const tokens = [tokensIn(usage), usage.cache_read, usage.output].map(count);
-  const cells = [name, ...tokens, money(usage.cost), seconds(first), seconds(duration)];
-  return Object.assign(el("tr", cells.map((text) => el("td", text))), { title: model ?? "" });
+  const rows = ledger.toReversed().map(({ purpose, usage, model, duration, first_token: first, error }) => {
+    const name = el(error ? "span.warning" : "span", purpose === "turn" ? count(turns--) : purpose, error && " failed");
+    name.title = [model, error].filter(Boolean).join(": ");
+    const tokens = [tokensIn(usage), usage.cache_read, usage.output].map(count);
+    return [name, ...tokens, money(usage.cost), seconds(first), seconds(duration)];
+  });
+  const first = Object.assign(el("span", "First"), { title: "Time to the first token" });
+  return table(["#", "In", "Cached", "Out", "Cost", first, "Time"], rows);
 }

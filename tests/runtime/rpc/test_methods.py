@@ -117,6 +117,7 @@ async def test_every_method_answers_as_the_schema_says(db):
         nothing_to_do = {"resumed": [], "skipped": [], "next_deadline": None}
         assert await host.call("runtime.resume_all") == await call("session.resume") == nothing_to_do
         assert {each["type"] for each in await call("session.entries")} >= {"custom", "compaction"}
+        assert (await call("session.outline", limit=1))[0]["text"] == "look"
         assert await call("session.metadata") == (await call("session.info"))["metadata"]
         stored, head = await call("session.past_events"), (await call("session.info"))["last_event"]
         await host.expect("event", lambda params: params["event"]["seq"] == head)

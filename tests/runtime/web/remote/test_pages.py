@@ -8,9 +8,9 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from playwright.sync_api import expect, sync_playwright
 
+from tests.runtime.web.inspector.desk import CHROMIUM, FLAGS
 from tests.runtime.web.remote.publishing import direct, published, quick, stand_in
 from tests.runtime.web.serving import TOKEN
-from tests.runtime.web.test_inspector import CHROMIUM, FLAGS
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on the PATH")
