@@ -14,7 +14,7 @@ from attrs import field, frozen
 from lanework.runtime.cli.diverting import diverted
 from lanework.runtime.cli.text import encodable, inert
 
-Style = Literal["plain", "strong", "faint", "tool", "notice", "error"]
+Style = Literal["plain", "strong", "faint", "tool", "notice", "error", "added"]
 
 _STYLES: dict[Style, dict[str, Any]] = {
     "strong": {"bold": True},
@@ -22,6 +22,7 @@ _STYLES: dict[Style, dict[str, Any]] = {
     "tool": {"fg": "cyan"},
     "notice": {"fg": "yellow"},
     "error": {"fg": "red"},
+    "added": {"fg": "green"},
 }
 
 
@@ -36,6 +37,16 @@ class Line:
         if not colour or self.style == "plain" or os.environ.get("NO_COLOR"):
             return self.text
         return click.style(self.text, **_STYLES[self.style])
+
+
+@frozen
+class Painted(Line):
+    """A line in several styles. Whoever makes `coloured` must make each piece of text in it `inert`."""
+
+    coloured: str = ""
+
+    def rendered(self, *, colour: bool = True) -> str:
+        return self.coloured if colour and not os.environ.get("NO_COLOR") else self.text
 
 
 class Printer:

@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from attrs import evolve
-from rich.cells import chop_cells
+from rich.cells import cell_len, chop_cells
 
 from lanework.lanes import Event, events, fold_frame
-from lanework.runtime.cli.output import Line
+from lanework.runtime.cli.output import Line, Painted
 from lanework.runtime.cli.text import counted, one_line
 
 Json = dict[str, Any]
@@ -16,6 +15,8 @@ Json = dict[str, Any]
 _RESULT_LINES = 4
 _PREVIEW = 160
 _QUEUE_LINES = 5
+# Each change to a document stores its whole value, which is the app's state and no part of the talk.
+_DOCUMENT_KIND = "lanework.document/"
 # Any other omission is a sampling option, which goes by its own name.
 _OMISSIONS = {
     "images": "some images",
@@ -42,6 +43,8 @@ def entry_lines(entry: Json, *, full: bool = False) -> list[Line]:
     if entry["type"] == "message":
         return list(_message_lines(entry["message"], full))
     if entry["type"] == "custom":
+        if entry["kind"].startswith(_DOCUMENT_KIND) and not full:
+            return []
         data = f"[{entry['kind']}] {json.dumps(entry['data'], ensure_ascii=False)}"
         return [Line(data if full else one_line(data, _PREVIEW), "faint")]
     title = "The conversation so far" if entry["type"] == "compaction" else "A branch that was left"
@@ -144,17 +147,28 @@ def retry_line(event: Event) -> Line | None:
     return Line(f"[Trying again in {event.delay:.1f} s ({event.failure.kind}): {cause}]", "notice")
 
 
+def streamed_lines(block: Json) -> Iterator[Line]:
+    if block["type"] == "tool_call":
+        yield Line(one_line(f"* {block['name']} {block['text'][:_PREVIEW]}"), "tool")
+    elif block["text"].strip():
+        yield Line(block["text"][-20_000:], "plain" if block["type"] == "text" else "faint")
+
+
 class Narrator:
     """Folds frames into lines that are final, and lines that are redrawn while the lane works.
 
     Streamed text stays among the second until it is committed, so that of a failed try just goes away.
     """
 
+    # How many of the last lines of a running call's progress are shown.
+    _PROGRESS_LINES = 1
+
     def __init__(self, *, after: int = 0, echo: bool = True) -> None:
         """`after` is the `seq` of the last entry to leave out. Without `echo`, the first prompt is too."""
         self.view: Json = {}
         self._seq = after
         self._echo = echo
+        self._speaker: str | None = None
 
     def fold(self, frame: Json) -> list[Line]:
         """Return the lines that became final."""
@@ -164,33 +178,50 @@ class Narrator:
             if entry["seq"] > self._seq:
                 self._seq = entry["seq"]
                 if self._echo or entry.get("message", {}).get("role") != "user":
-                    lines += entry_lines(entry)
+                    lines += self._handoff_lines(entry) + self._entry_lines(entry)
                 self._echo = True
+            self._speaker = entry.get("agent") or self._speaker
         return lines
 
     def live(self, width: int, height: int) -> list[Line]:
         """The last rows of what is under way, each at most `width` cells wide."""
         rows: list[Line] = []
-        for line in self._under_way():
+        for line in self._under_way(width, height):
+            if isinstance(line, Painted) and cell_len(line.text) <= width:
+                rows.append(line)
+                continue
             for text in line.text.expandtabs().split("\n")[-height:]:
-                rows += [evolve(line, text=row) for row in chop_cells(text, max(width, 2)) or [""]]
+                rows += [Line(row, line.style) for row in chop_cells(text, max(width, 2)) or [""]]
         return rows[-height:]
 
-    def _under_way(self) -> Iterator[Line]:
+    def _handoff_lines(self, entry: Json) -> list[Line]:
+        agent = entry.get("agent")
+        if not agent or self._speaker in (None, agent):
+            return []
+        return [Line(one_line(f"[{agent} takes over from {self._speaker}]"), "notice")]
+
+    def _entry_lines(self, entry: Json) -> list[Line]:
+        return entry_lines(entry)
+
+    def _partial_lines(self, width: int, height: int) -> Iterator[Line]:
+        for block in self.view["partial"]:
+            yield from streamed_lines(block)
+
+    def _under_way(self, width: int, height: int) -> Iterator[Line]:
         if not self.view:
             return
-        for block in self.view["partial"]:
-            if block["type"] == "tool_call":
-                yield Line(one_line(f"* {block['name']} {block['text'][:_PREVIEW]}"), "tool")
-            elif block["text"].strip():
-                yield Line(block["text"][-20_000:], "plain" if block["type"] == "text" else "faint")
+        yield from self._partial_lines(width, height)
         cards = [card for card in self.view["tools"] if card["status"] != "waiting"]
         for card in cards:
             progress = card["progress"]
             if not isinstance(progress, str):
                 progress = "" if progress is None else json.dumps(progress, ensure_ascii=False)
-            latest = progress.strip().rpartition("\n")[2]
-            yield Line(one_line(f"… {card['label']} {card['status']} {latest}", _PREVIEW), "notice")
+            *earlier, latest = progress.strip().rsplit("\n", self._PROGRESS_LINES)[-self._PROGRESS_LINES :]
+            if earlier:
+                yield Line(one_line(f"… {card['label']} {card['status']}", _PREVIEW), "notice")
+                yield Line(_indented("\n".join([*earlier, latest]), False), "faint")
+            else:
+                yield Line(one_line(f"… {card['label']} {card['status']} {latest}", _PREVIEW), "notice")
         status = self.view["status"]
         if status not in ("idle", "waiting") and not (
             status == "running" and (cards or self.view["partial"])

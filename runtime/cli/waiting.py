@@ -22,6 +22,10 @@ def request_lines(request: Pending) -> list[Line]:
     if request.kind == "question":
         options = [Line(f"  {number}. {option}") for number, option in enumerate(request.options, 1)]
         return [Line(f"Waiting for an answer{until}: {request.text}", "notice"), *options]
+    if request.kind == "tool":
+        return [
+            Line(f"Waiting for a client's result{until}: {call_text(request.tool, request.args)}", "notice")
+        ]
     what = f"the signal {request.text!r}" if request.kind == "signal" else f"its {request.kind}"
     return [Line(f"Waiting for {what}{until}: {call_text(request.tool, request.args)}", "notice")]
 

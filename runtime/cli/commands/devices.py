@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
-from lanework.runtime.cli.commands.listing import _table
 from lanework.runtime.cli.errors import CommandError, needing_extra
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import json_option
 from lanework.runtime.cli.remote_options import devices_option
+from lanework.runtime.cli.tables import table
 from lanework.runtime.cli.waiting import local_time
 
 _HEADINGS = ["DEVICE", "NAME", "LAST USED", "EXPIRES", "PASSKEY", "ADDRESS", "DATABASE"]
@@ -39,4 +39,4 @@ async def devices(call: Invocation, revoked_id: str | None, devices_file: Path, 
             times = [local_time(device.last_seen), local_time(device.expires)]
             passkey = "no" if device.public_key is None else "yes"
             rows.append([device.id, device.name, *times, passkey, device.origin, device.database])
-        call.out.say(*_table(_HEADINGS, rows))
+        call.out.say(*table(_HEADINGS, rows))

@@ -1,12 +1,10 @@
 import click
-from rich.cells import cell_len
 
-from lanework.providers import Usage, to_json
+from lanework.providers import to_json
 from lanework.runtime import SessionInfo
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import json_option
-from lanework.runtime.cli.output import Line
-from lanework.runtime.cli.text import one_line
+from lanework.runtime.cli.tables import cost, table
 from lanework.runtime.cli.waiting import local_time
 
 _PAGE = 500
@@ -32,7 +30,7 @@ async def sessions(call: Invocation, status: str | None, limit: int | None, as_j
         call.out.note("No sessions.")
     else:
         rows = [_session_row(info) for info in found]
-        call.out.say(*_table(["SESSION", "STATUS", "UPDATED", "TOKENS", "COST", "NAME"], rows))
+        call.out.say(*table(["SESSION", "STATUS", "UPDATED", "TOKENS", "COST", "NAME"], rows))
 
 
 @command()
@@ -52,7 +50,7 @@ async def search(
         call.out.note("No matches.")
     else:
         rows = [[hit.session, hit.entry_id, local_time(hit.time), hit.snippet] for hit in hits[:limit]]
-        call.out.say(*_table(["SESSION", "ENTRY", "TIME", "TEXT"], rows))
+        call.out.say(*table(["SESSION", "ENTRY", "TIME", "TEXT"], rows))
         if len(hits) > limit:
             call.out.note("There are more matches; raise --limit to see them.")
 
@@ -60,17 +58,3 @@ async def search(
 def _session_row(info: SessionInfo) -> list[str]:
     tokens = f"{info.usage.total:,}"
     return [info.id, info.status, local_time(info.updated), tokens, cost(info.usage), info.name or ""]
-
-
-def cost(usage: Usage) -> str:
-    return "unknown" if usage.cost is None else f"${usage.cost:,.4f}"
-
-
-def _table(headings: list[str], rows: list[list[str]]) -> list[Line]:
-    cells = [headings, *[[one_line(cell) for cell in row] for row in rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    padded = [
-        "  ".join([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)])
-        for row in cells
-    ]
-    return [Line(row.rstrip(), "plain" if index else "strong") for index, row in enumerate(padded)]

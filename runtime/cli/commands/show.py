@@ -1,11 +1,11 @@
 import click
 
 from lanework.providers import to_json
-from lanework.runtime.cli.commands.listing import cost
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.live import snapshot
 from lanework.runtime.cli.options import json_option
 from lanework.runtime.cli.output import Line
+from lanework.runtime.cli.tables import cost
 from lanework.runtime.cli.text import one_line
 from lanework.runtime.cli.transcript import Narrator, ending_line, entry_lines
 from lanework.runtime.cli.waiting import pending_lines

@@ -1,10 +1,9 @@
 from collections import defaultdict
-from collections.abc import Iterator
 
 import click
 
-from lanework.lanes import Entry
 from lanework.providers import to_json
+from lanework.runtime.cli.branches import walk
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import json_option
 from lanework.runtime.cli.output import Line
@@ -31,32 +30,7 @@ async def tree(call: Invocation, session_id: str, as_json: bool) -> None:
     for name, tip in tips.items():
         marks[tip].append(f"<- {name}")
     lines = [Line(one_line(" ".join([session.id, *marks[None]])), "strong")]
-    for rails, entry in _walk(entries):
+    for rails, entry in walk(entries):
         text = one_line(" ".join([entry.id, entry_summary(to_json(entry)), *marks[entry.id]]))
         lines.append(Line(rails + text, "strong" if marks[entry.id] else "plain"))
     call.out.say(*lines)
-
-
-def _walk(entries: list[Entry]) -> Iterator[tuple[str, Entry]]:
-    """Depth first, without recursion. Only a fork in the tree indents, so a long line stays straight."""
-    children = defaultdict[str | None, list[Entry]](list)
-    for entry in entries:
-        children[entry.parent_id].append(entry)
-    stack: list[tuple[str, str, Entry]] = []
-
-    def push(parent: str | None, rails: str) -> None:
-        siblings = children[parent]
-        for child in reversed(siblings):
-            if len(siblings) == 1:
-                own, below = "", ""
-            elif child is siblings[-1]:
-                own, below = "└─ ", "   "
-            else:
-                own, below = "├─ ", "│  "
-            stack.append((rails + own, rails + below, child))
-
-    push(None, "")
-    while stack:
-        own, below, entry = stack.pop()
-        yield own, entry
-        push(entry.id, below)

@@ -15,8 +15,7 @@ from lanework.providers import (
 )
 from lanework.providers.errors import FailureKind
 from lanework.runtime import Agent, RunFailed, open_runtime, tool
-from tests.runtime.cli.conftest import own_folder, spawn  # noqa: F401
-from tests.runtime.cli.test_terminal import on_terminal  # noqa: F401
+from tests.runtime.cli.conftest import on_terminal, own_folder, spawn  # noqa: F401
 from tests.strict_server import Call, Cut, Failure, StrictServer, Think
 from tests.support import both_loops, die, open_lane, run_until_killed
 

@@ -1,12 +1,16 @@
 import contextlib
 import json
 import os
+import pty
+import select
 import shlex
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
+import pyte
 import pytest
 from click.testing import CliRunner
 
@@ -86,3 +90,79 @@ def spawn():
             return child
 
         yield start
+
+
+class _Scrolling(pyte.Screen):
+    """pyte's own `HistoryScreen` is several times slower."""
+
+    def __init__(self, columns, lines):
+        super().__init__(columns, lines)
+        self.gone = []
+
+    def index(self):
+        if self.cursor.y == self.lines - 1:
+            self.gone.append(self.buffer[0])
+        super().index()
+
+
+class Terminal:
+    def __init__(self):
+        self.keyboard, self.device = pty.openpty()
+        termios.tcsetwinsize(self.device, (60, 100))
+        self.settings = termios.tcgetattr(self.device)
+        self.screen = _Scrolling(100, 60)
+        self._stream = pyte.ByteStream(self.screen)
+
+    def text(self):
+        while select.select([self.keyboard], [], [], 0)[0]:
+            self._stream.feed(os.read(self.keyboard, 65536))
+        return "\n".join(row.rstrip() for row in self.screen.display).rstrip()
+
+    def until(self, condition, failure="Waited in vain"):
+        """Keep reading meanwhile, since a program blocks on a terminal that nobody reads."""
+        try:
+            until(lambda: self.text() is not None and condition())
+        except AssertionError:
+            pytest.fail(f"{failure}:\n{self.text()}")
+
+    def shows(self, text):
+        self.until(lambda: text in self.text(), f"{text!r} is not on the screen")
+
+    def type(self, keys):
+        os.write(self.keyboard, keys.encode())
+
+    def enter(self, line, shown):
+        self.type(line + "\r")
+        self.shows(shown)
+
+    def cell(self, text):
+        """The last place on the screen where `text` begins, with its colour and weight."""
+        rows = self.text().split("\n")
+        row = max(number for number, each in enumerate(rows) if text in each)
+        return self.screen.buffer[row][rows[row].index(text)]
+
+    def scrolled_text(self):
+        """The screen, after all that has scrolled off its top."""
+        shown, columns = self.text(), range(self.screen.columns)
+        gone = ["".join(row[at].data for at in columns).rstrip() for row in self.screen.gone]
+        return "\n".join([*gone, shown])
+
+    def exit_status(self):
+        self.until(lambda: self.child.poll() is not None)
+        return self.child.returncode
+
+
+@pytest.fixture
+def on_terminal(spawn, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    monkeypatch.delenv("LINES", raising=False)
+    terminal = Terminal()
+
+    def start(*arguments):
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal.device)
+        terminal.child = spawn(*arguments, **streams)
+        return terminal
+
+    yield start
+    os.close(terminal.keyboard)
+    os.close(terminal.device)

@@ -1,67 +1,16 @@
 """`run` and `chat` on a pseudo-terminal, read through a terminal emulator."""
 
 import json
-import os
-import pty
-import select
 import termios
 from pathlib import Path
 
-import pyte
 import pytest
 
 from lanework.runtime.blocking import open_runtime
-from tests.runtime.cli.conftest import AGENT, effects, lanework, read, until
+from tests.runtime.cli.conftest import AGENT, effects, lanework, read
 from tests.runtime.cli.test_content import HEALED, RESEARCHER, SOURCES
 
 ODD_SHOWN = r"[bold]a[/oops] \x1b]0;title\x07\x1b[2J\x9b31m\r\u202eb \ud83d"
-
-
-class Terminal:
-    def __init__(self):
-        self.keyboard, self.device = pty.openpty()
-        termios.tcsetwinsize(self.device, (60, 100))
-        self.settings = termios.tcgetattr(self.device)
-        self.screen = pyte.Screen(100, 60)
-        self._stream = pyte.ByteStream(self.screen)
-
-    def text(self):
-        while select.select([self.keyboard], [], [], 0)[0]:
-            self._stream.feed(os.read(self.keyboard, 65536))
-        return "\n".join(row.rstrip() for row in self.screen.display).rstrip()
-
-    def until(self, condition, failure="Waited in vain"):
-        """Keep reading meanwhile, since a program blocks on a terminal that nobody reads."""
-        try:
-            until(lambda: self.text() is not None and condition())
-        except AssertionError:
-            pytest.fail(f"{failure}:\n{self.text()}")
-
-    def shows(self, text):
-        self.until(lambda: text in self.text(), f"{text!r} is not on the screen")
-
-    def type(self, keys):
-        os.write(self.keyboard, keys.encode())
-
-    def exit_status(self):
-        self.until(lambda: self.child.poll() is not None)
-        return self.child.returncode
-
-
-@pytest.fixture
-def on_terminal(spawn, monkeypatch):
-    monkeypatch.delenv("COLUMNS", raising=False)
-    monkeypatch.delenv("LINES", raising=False)
-    terminal = Terminal()
-
-    def start(*arguments):
-        streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal.device)
-        terminal.child = spawn(*arguments, **streams)
-        return terminal
-
-    yield start
-    os.close(terminal.keyboard)
-    os.close(terminal.device)
 
 
 def test_run_streams_and_takes_back_the_text_of_a_failed_try(on_terminal):

@@ -1,0 +1,119 @@
+"""The chat's slash commands, through a pipe. `test_chat_screen` has what only a terminal shows."""
+
+from pathlib import Path
+
+import pytest
+
+from lanework.runtime.blocking import open_runtime
+from tests.runtime.cli.conftest import lanework, read
+
+STUDIO = str(Path(__file__).with_name("studio.py"))
+
+
+def chat(*lines, session="s", status=0, agent="agent"):
+    arguments = "chat", "--session", session, "--agent", f"{STUDIO}:{agent}"
+    return lanework(*arguments, input="\n".join(lines), status=status)
+
+
+def words(text):
+    return [line.split() for line in text.splitlines()]
+
+
+def test_the_model_and_the_thinking_level_reach_the_request_and_are_kept():
+    shown = chat("/model", "/model 2", "/thinking high", "settings").stdout
+    assert ["1", "big", "100k", "window", "now"] in words(shown)
+    assert shown.endswith("small thinks high.\n")
+    assert chat("settings").stdout.endswith("small thinks high.\n")
+    assert chat("/model big", "/thinking default", "settings").stdout.endswith("big thinks None.\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("/model 3", "There is no model 3."),
+        ("/model nobody/x", "nobody"),
+        ("/thinking hard", "thinking must be one of"),
+        ("/sessions 7", "'7'"),
+        ("/tree 99", "This session has no entry 99."),
+    ],
+)
+def test_a_wrong_argument_is_named_and_changes_nothing(line, error):
+    shown = chat(line, "settings", status=1)
+    assert error in shown.stderr
+    assert shown.stdout == "> settings\nbig thinks None.\n"
+    assert len(read("sessions")) == 1
+
+
+def test_cost_adds_up_by_model():
+    shown = words(chat("settings", "settings", "/model small", "settings", "/cost").stdout)
+    assert shown[-4:-1] == [
+        ["big", "2", "2,000", "8,000", "0", "400", "$0.0250"],
+        ["small", "1", "1,000", "4,000", "0", "200", "$0.0125"],
+        ["total", "3", "3,000", "12,000", "0", "600", "$0.0375"],
+    ]
+    assert shown[-1][-3:] == ["of", "50,000", "tokens."]
+
+
+def test_a_new_session_keeps_the_settings_and_forgets_the_talk_and_what_was_allowed():
+    write = 'call write {{"path": "{}", "content": ""}}'.format
+    lines = "/model small", write("a"), "always", "/new second", "all", "settings", write("b")
+    shown = chat(*lines, status=3)
+    assert "You said ['all'].\n> settings\nsmall thinks None." in shown.stdout
+    assert (Path("a").exists(), Path("b").exists()) == (True, False)
+    new = read("sessions")[0]
+    assert new["name"] == "second"
+    assert f"lanework approve {new['id']} " in shown.stderr
+
+
+def test_a_new_session_is_as_read_only_as_the_one_before():
+    chat()
+    with open_runtime("lanework.db") as runtime:
+        runtime.session("s").set_approval_policy(read_only=True)
+    assert "write failed" in chat("/new", 'call write {"path": "a", "content": ""}').stdout
+
+
+def test_sessions_are_listed_by_last_use_and_entered_by_number_or_id():
+    chat("apples", session="a")
+    chat("/name Fruit", "bananas", session="b")
+    chat("more", session="a")
+    shown = chat("/sessions", "/sessions 3", "all", "/sessions a", "all").stdout
+    listed = [(row[0], row[1], row[-1]) for row in words(shown)[1:4]]
+    assert listed == [("1", "s", "one"), ("2", "a", "apples"), ("3", "b", "Fruit")]
+    assert "You said ['bananas', 'all']." in shown
+    assert "You said ['apples', 'more', 'all']." in shown
+
+
+def test_the_tree_leaves_out_calls_and_leads_to_any_branch():
+    call = 'call read {"path": "."}'
+    chat("one", call, "/tree 3", "two")
+    drawn = [line.rstrip() for line in chat("/tree").stdout.splitlines()]
+    assert drawn[:3] == ["   1  user: one", "   2  assistant: Got: one", f"   3  ├─ user: {call}"]
+    assert drawn[3].startswith("   6  │  assistant: Got: ")
+    assert drawn[4:6] == ["   7  └─ user: two", "   8     assistant: Got: two  <- here"]
+    assert f"You said ['one', '{call}', 'all']." in chat("/tree 6", "all").stdout
+    assert "You said ['all']." in chat("/tree 1", "all").stdout
+
+
+def test_an_agents_own_command_wins_unless_the_chat_always_had_that_name():
+    shown = chat("/new", "/drop", agent="with_own_commands").stdout
+    assert shown == "the agent's own\nDropped 0 messages.\n"
+
+
+def test_a_pipe_gets_markdown_and_arguments_as_they_are():
+    Path("reply").write_text("# A **title**")
+    shown = chat("say reply", r'call write {"path": "a", "content": "x\ny"}', "y").stdout
+    assert "\n# A **title**\n" in shown
+    assert 'Waiting for approval: write(path="a", content="x\\ny")\n  write: Wrote' in shown
+
+
+def test_a_handoff_is_told_once_and_a_new_session_starts_with_the_first_agent():
+    shown = chat("call transfer_to_billing {}", "hello", "/new", "call buy {}").stdout
+    assert shown.count("takes over") == 1
+    assert "\n[billing takes over from default]\nGot: " in shown
+    assert shown.endswith("* buy()\n  buy: bought\nGot: bought\n")
+
+
+def test_the_person_can_stand_in_for_a_client():
+    shown = chat("call locate {}", "Oslo", "call locate {}", "error: no signal").stdout
+    assert "Waiting for a client's result: locate()\n  locate: Oslo\n" in shown
+    assert "  locate failed: no signal\n" in shown
