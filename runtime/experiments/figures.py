@@ -35,6 +35,28 @@ def score_rows(report: Results, scorer: str) -> list[list[str]]:
     return rows
 
 
+def conclusions(report: Results, scorer: str) -> list[str]:
+    """A sentence for each variant: whether it or the baseline is ahead, and whether that may be chance."""
+    others = [name for name in report.variants if name != report.baseline]
+    return [_conclusion(name, report.baseline, report.variants[name].differences[scorer]) for name in others]
+
+
+def _conclusion(variant: str, baseline: str, gap: Estimate | None) -> str:
+    if gap is None:
+        return f"{variant} and {baseline} have no scored case in common."
+    if round(gap.mean, 12) == 0:
+        return f"{variant} and {baseline} are level."
+    higher, lower = (variant, baseline) if gap.mean > 0 else (baseline, variant)
+    lead = f"{higher} is ahead of {lower} by {number(abs(gap.mean))}"
+    if gap.cases == 1:
+        return f"{lead}, but one case cannot tell that from noise."
+    if gap.low is None or gap.high is None:
+        return f"{lead} in each of the {gap.cases:,} cases."
+    if gap.low <= 0 <= gap.high:
+        return f"{lead}, but that may be noise: the interval includes zero."
+    return f"{lead}, which is more than noise: the interval excludes zero."
+
+
 def cost_rows(report: Results) -> list[list[str]]:
     judged = bool(report.model_judged)
     rows = [["variant", "completed", "tokens in", "cached", "out", "cost", *["judging"] * judged]]

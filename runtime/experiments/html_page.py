@@ -35,7 +35,9 @@ svg .tick { fill: var(--soft); text-anchor: middle; } circle, rect { fill: var(-
 .grid { stroke: var(--line); } .zero { stroke: var(--soft); stroke-dasharray: 3 3; }
 .range { stroke: var(--mark); stroke-width: 2; }
 details { border-bottom: 1px solid var(--line); padding: .45rem 0; } summary { cursor: pointer; }
-.chip { background: var(--card); border-radius: 4px; padding: .1rem .4rem; font-size: .85rem; }
+.conclusion { margin: .3rem 0; }
+.chip { display: inline-block; margin: .1rem 0;
+  background: var(--card); border-radius: 4px; padding: .1rem .4rem; font-size: .85rem; }
 .pair { display: grid; grid-auto-flow: column; grid-auto-columns: minmax(280px, 1fr); gap: .8rem;
   overflow-x: auto; margin: .6rem 0; }
 article { background: var(--card); border-radius: 6px; padding: .7rem; } article p { margin: .2rem 0; }
@@ -86,7 +88,9 @@ def _scores(report: Results, scorer: str) -> str:
         reach = max([abs(end or 0) for g in gaps.values() if g for end in (g.mean, g.low, g.high)], default=0)
         charts += interval_chart(f"Difference from {report.baseline}", gaps, span=(-reach, reach))
     heading = _tag("h2", figures.scorer_title(report, scorer))
-    return f'{heading}{_table(figures.score_rows(report, scorer))}<div class="charts">{charts}</div>'
+    conclusions = "".join([_tag("p", each, "conclusion") for each in figures.conclusions(report, scorer)])
+    table = _table(figures.score_rows(report, scorer))
+    return f'{heading}{conclusions}{table}<div class="charts">{charts}</div>'
 
 
 def _costs(report: Results) -> str:
@@ -107,13 +111,8 @@ def _costs(report: Results) -> str:
 
 
 def _case(report: Results, cells: list[Cell], *, opened: bool) -> str:
-    first, chips = cells[0], []
-    for variant in report.variants:
-        own = [cell for cell in cells if cell.variant == variant]
-        scores = [[s for cell in own if (s := cell.scores[name]) is not None] for name in report.scorers]
-        means = ", ".join([f"{statistics.fmean(each):.3g}" if each else "-" for each in scores])
-        style = "chip bad" if any(cell.problems for cell in own) else "chip"
-        chips.append(_tag("span", f"{variant}: {means}" if means else variant, style))
+    first = cells[0]
+    chips = [_chip(report, variant, cells) for variant in report.variants]
     repeats = defaultdict(list)
     for cell in cells:
         repeats[cell.repeat].append(_cell(report, cell))
@@ -126,6 +125,18 @@ def _case(report: Results, cells: list[Cell], *, opened: bool) -> str:
             "</details>",
         ]
     )
+
+
+def _chip(report: Results, variant: str, cells: list[Cell]) -> str:
+    """One variant's mean scores on a case, each under its scorer's name."""
+    own = [cell for cell in cells if cell.variant == variant]
+    parts = []
+    for name in report.scorers:
+        scores = [score for cell in own if (score := cell.scores[name]) is not None]
+        mean = f"{statistics.fmean(scores):.3g}" if scores else "-"
+        parts.append(f"{name} {mean}")
+    style = "chip bad" if any(cell.problems for cell in own) else "chip"
+    return f'<span class="{style}">{_tag("b", variant)} {escape(" · ".join(parts))}</span>'
 
 
 def _cell(report: Results, cell: Cell) -> str:

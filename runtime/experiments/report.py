@@ -46,9 +46,9 @@ class Report:
         """Plain text that is safe to print."""
         blocks = [[f"{_inert(self.name)}: {figures.headline(self)}"]]
         for name in self.scorers:
-            blocks.append(
-                [_inert(figures.scorer_title(self, name)), *_aligned(figures.score_rows(self, name))]
-            )
+            title = _inert(figures.scorer_title(self, name))
+            conclusions = [f"  {_inert(sentence)}" for sentence in figures.conclusions(self, name)]
+            blocks.append([title, *_aligned(figures.score_rows(self, name)), *conclusions])
         blocks.append(_aligned(figures.cost_rows(self), ends_in_text=True))
         blocks.append([_inert(note) for note in self.notes])
         blocks.append(textwrap.wrap(figures.METHOD, 78) if self.scorers else [])

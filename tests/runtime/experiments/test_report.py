@@ -73,6 +73,27 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.parametrize(
+    ("gaps", "sentence"),
+    [
+        ([1, 1.2, 0.8], "new is ahead of old by 1.000, which is more than noise"),
+        ([-1, -1.2, -0.8], "old is ahead of new by 1.000, which is more than noise"),
+        ([3, -2, 0.5], "new is ahead of old by 0.500, but that may be noise"),
+        ([2], "new is ahead of old by 2.000, but one case cannot tell that from noise."),
+        ([2, 2], "new is ahead of old by 2.000 in each of the 2 cases."),
+        ([1, -1], "new and old are level."),
+    ],
+)
+async def test_a_sentence_says_who_is_ahead_and_each_score_has_its_name(effects, gaps, sentence):
+    cases = [Case(str(number), {"old": 0, "new": gap}) for number, gap in enumerate(gaps)]
+    scorers = {"gain": lambda answer: answer.case.expected[answer.variant], "polite": lambda answer: 1}
+    variants = {"old": echo(effects), "new": echo(effects)}
+    report = await run(Experiment(cases=cases, variants=variants, scorers=scorers), ":memory:")
+    page = Page(report.to_html()).text
+    assert sentence in report.to_table() and sentence in page
+    assert f"old gain 0 · polite 1 new gain {gaps[0]} · polite 1" in page
+
+
 async def test_text_stays_text_in_every_form():
     odd = '=1+1" onload="x"><script>x</script><img src=x>\x1b[2J\u202e[red]'
 
