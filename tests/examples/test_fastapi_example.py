@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,11 +16,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from lanework.lanes import fold_frame
 from lanework.runtime.blocking import open_runtime
+from tests.runtime.web.inspector.desk import CHROMIUM, FLAGS, MARKUP
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 def eventually(look):
@@ -185,7 +182,8 @@ def the_page_works(shop):
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS) as browser,
     ):
-        page, problems = browser.new_page(viewport={"width": 800, "height": 620}), []
+        context = browser.new_context(viewport={"width": 800, "height": 620})
+        page, problems = context.new_page(), []
         page.on("pageerror", lambda error: problems.append(error))
         page.goto(shop.url)
 
@@ -202,6 +200,8 @@ def the_page_works(shop):
         say("order a lamp")
         page.get_by_role("button", name="Approve").click()
         see("#transcript", "A lamp is on its way to user-1.")
+        expect(page.locator("#status")).to_have_text("completed", timeout=60_000)
+        assert page.get_by_text("A lamp is on its way").count() == 1
         say("search, and order a piano")
         see("#transcript", "search: running")
         see("#pending", "piano")
@@ -211,4 +211,21 @@ def the_page_works(shop):
         see("#status", "aborted")
         page.get_by_label("Signed in as").select_option("user-2")
         expect(page.locator("#transcript")).to_be_empty(timeout=60_000)
+        page.reload()
+        expect(page.get_by_label("Signed in as")).to_have_value("demo-2")
+        say("I am the second.")
+        see("#transcript", "You said: I am the second.")
+        assert "lamp" not in page.locator("#transcript").inner_text()
+
+        # A second tab is the same user, and the first follows when it signs in as another.
+        other = context.new_page()
+        other.goto(shop.url)
+        expect(other.locator("#transcript")).to_contain_text("I am the second.", timeout=60_000)
+        other.get_by_label("Signed in as").select_option("user-1")
+        see("#transcript", "A lamp is on its way to user-1.")
+        expect(page.get_by_label("Signed in as")).to_have_value("demo-1")
+
+        page.route("**/messages", lambda route: route.continue_(post_data={"text": "", "request_id": "x"}))
+        say("Lost on the way.")
+        expect(page.locator("#error")).to_have_text("String should have at least 1 character")
         assert problems == []
