@@ -25,7 +25,7 @@ from lanework.lanes._transitions.step import Step, new_id
 from lanework.providers import UsageError
 from lanework.runtime._core.recovery import ResumeReport, resume_all
 from lanework.runtime._core.session import Session, lane_opener
-from lanework.runtime._store import runs, search, sessions
+from lanework.runtime._store import retention, runs, search, sessions
 from lanework.runtime._store.backend import Connection, Writer
 from lanework.runtime._store.backup import backup
 from lanework.runtime._store.copying import CopyReport, copy_sessions
@@ -281,6 +281,39 @@ class Runtime:
         """
         session = checked_name(id, "A session's id")
         await self._store.change(lambda db: sessions.delete(db, session), session=session)
+
+    async def delete_sessions(
+        self,
+        *,
+        metadata: dict[str, Any] | None = None,
+        idle_for: float | None = None,
+        dry_run: bool = False,
+        each: Callable[[str], object] | None = None,
+    ) -> int:
+        """Delete the sessions that pass every filter that is given, and return how many there were.
+
+        It works in batches, beside other work, and is safe to repeat after a crash. A session that is
+        running, or is used while this goes on, stays. Their bytes may stay in the database until `vacuum`.
+
+        Example:
+            await runtime.delete_sessions(idle_for=90 * 86_400)
+
+        Args:
+            metadata: Only those whose metadata has these items.
+            idle_for: Only those with no commit for this many seconds, and no deadline or schedule ahead.
+            dry_run: Count them, and delete nothing.
+            each: A plain function that is called with the id of each one that counts.
+
+        Raises:
+            UsageError: Neither `metadata` nor `idle_for` is given.
+        """
+        wanted = self._engine.limits.checked_metadata(metadata)
+        if isinstance(idle_for, bool) or (checked_seconds(idle_for, "idle_for") is None and not wanted):
+            raise UsageError("Say which sessions to delete, with metadata= or with seconds as idle_for=.")
+        if not (each is None or callable(each)):
+            raise UsageError(f"each must be a function of a session's id, not {each!r:.80}.")
+        rule = retention.Rule(metadata=wanted, idle_for=idle_for, now=time.time())
+        return await retention.delete_sessions(self._store, rule, dry_run=dry_run, each=each)
 
     async def vacuum(self) -> None:
         """Reclaim the space of deleted sessions.

@@ -241,6 +241,7 @@ class Runtime(Handle[aio.Runtime]):
     resume_all = twin(aio.Runtime.resume_all)
     backlog = twin(aio.Runtime.backlog)
     delete_session = twin(aio.Runtime.delete_session)
+    delete_sessions = twin(aio.Runtime.delete_sessions)
     vacuum = twin(aio.Runtime.vacuum)
     backup = twin(aio.Runtime.backup)
     check = twin(aio.Runtime.check)

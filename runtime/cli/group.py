@@ -33,7 +33,7 @@ COMMANDS = {
     "check": ("check:check", "Verify the database, and name what is wrong with it."),
     "backup": ("upkeep:backup", "Copy the database while runs go on."),
     "copy": ("copy:copy", "Copy or move sessions to another database."),
-    "delete": ("upkeep:delete", "Delete sessions and give their space back."),
+    "delete": ("delete:delete", "Delete sessions and give their space back."),
     "experiment": ("experiment:experiment", "Compare variants of an agent over a set of cases."),
     "rpc": ("rpc:rpc", "Speak JSON-RPC on stdio, for hosts in other languages."),
     "serve": ("serve:serve", "Serve the inspector and the HTTP API."),

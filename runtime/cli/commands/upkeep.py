@@ -1,5 +1,4 @@
 import os
-import sys
 
 import anyio
 import click
@@ -7,11 +6,9 @@ import click
 from lanework.runtime import LaneBusy, SessionBusy
 from lanework.runtime._store.backup import backup_as_it_is
 from lanework.runtime._support.locations import NoDatabase, is_url
-from lanework.runtime.cli.errors import COMPLETED, FAILED, WRONG_USAGE, CommandError
+from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import lane_option
-from lanework.runtime.cli.stdin_lines import read_line
-from lanework.runtime.cli.text import counted
 
 
 @command(agent="required")
@@ -50,34 +47,9 @@ async def backup(call: Invocation, target: str) -> None:
             f"There is no database at {call.db}.",
             "Name one with --db or LANEWORK_DB, or start one with: lanework run",
         ) from None
-    call.out.say(f"Backed up {call.db} to {target} ({_size(target):,} bytes).")
+    call.out.say(f"Backed up {call.db} to {target} ({size_on_disk(target):,} bytes).")
 
 
-@command()
-@click.argument("session_ids", metavar="SESSION...", nargs=-1, required=True)
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
-async def delete(call: Invocation, session_ids: tuple[str, ...], yes: bool) -> int:
-    """Delete sessions for good, and give their space back to the disk. Forks keep what they share."""
-    ids = list(dict.fromkeys(session_ids))
-    before = _size(call.db)
-    async with call.open() as runtime:
-        for session_id in ids:
-            if (await (await call.session(runtime, session_id)).info()).status == "running":
-                hint = f"Stop it first with: {call.hint('interrupt', session_id)}"
-                raise CommandError(f"The session {session_id!r} is running, so nothing was deleted.", hint)
-        if not yes and sys.stdin and sys.stdin.isatty():
-            call.out.note(f"Delete {', '.join(ids)} for good? [y/N]")
-            if (await read_line() or "").strip().lower() not in ("y", "yes"):
-                call.out.note("Nothing was deleted.")
-                return FAILED
-        for session_id in ids:
-            await runtime.delete_session(session_id)
-        await runtime.vacuum()
-    freed = "" if is_url(call.db) else f"; freed {max(0, before - _size(call.db)):,} bytes"
-    call.out.say(f"Deleted {counted(len(ids), 'session')}{freed}.")
-    return COMPLETED
-
-
-def _size(database: str) -> int:
+def size_on_disk(database: str) -> int:
     paths = [os.path.realpath(os.path.expanduser(database)) + suffix for suffix in ("", "-wal")]
     return sum([os.path.getsize(path) for path in paths if os.path.exists(path)])

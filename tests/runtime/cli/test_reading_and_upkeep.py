@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import anyio
 import pytest
 import trio
 
@@ -152,3 +153,22 @@ def test_backup_then_delete_gives_the_space_back():
     assert os.path.getsize("lanework.db") < before - 200_000
     assert [each["id"] for each in read("sessions")] == ["small"]
     assert len(read("show", "big", "--db", "copy.db")["entries"]) == 2
+
+
+def test_delete_chooses_by_metadata_and_age_and_refuses_without_a_filter():
+    async def fill():
+        async with open_runtime("lanework.db") as runtime:
+            for id, user in (("number", 7), ("text", "7"), ("word", "ann")):
+                await runtime.session(id, metadata={"user": user})
+
+    anyio.run(fill)
+    for wrong in ((), ("word", "--idle-for", "1d"), ("--idle-for", "soon"), ("--metadata", "user")):
+        error_of("delete", *wrong, status=2)
+    assert (
+        lanework("delete", "--metadata", "user=7", "--dry-run").stdout == "number\nWould delete 1 session.\n"
+    )
+    assert lanework("delete", "word", "--dry-run").stdout == "word\nWould delete 1 session.\n"
+    assert "Deleted 0 sessions" in lanework("delete", "--idle-for", "1.5h").stdout
+    assert "Deleted 1 session" in lanework("delete", "--metadata", "user=ann", "--idle-for", "0").stdout
+    assert "Deleted 1 session" in lanework("delete", "--metadata", 'user="7"').stdout
+    assert [each["id"] for each in read("sessions")] == ["number"]
