@@ -6,7 +6,7 @@ import * as ai7 from "ai";
 import * as ai6 from "ai-6";
 
 // What useChat wraps, with plain state in place of React's.
-function useChat({ version, api, id, headers, messages = [], outputs = {} }) {
+function useChat({ version, api, id, headers, messages = [], outputs = {}, sendsByItself = true }) {
   const ai = version === 6 ? ai6 : ai7;
   const seen = { toolCalls: [], data: [], requests: 0 };
   const state = {
@@ -26,8 +26,9 @@ function useChat({ version, api, id, headers, messages = [], outputs = {} }) {
     state,
     transport: new ai.DefaultChatTransport({ api, headers, fetch: counted }),
     sendAutomaticallyWhen: (now) =>
-      ai.lastAssistantMessageIsCompleteWithApprovalResponses(now) ||
-      ai.lastAssistantMessageIsCompleteWithToolCalls(now),
+      sendsByItself &&
+      (ai.lastAssistantMessageIsCompleteWithApprovalResponses(now) ||
+        ai.lastAssistantMessageIsCompleteWithToolCalls(now)),
     onData: (part) => seen.data.push(part),
     onToolCall({ toolCall: { toolName, toolCallId } }) {
       seen.toolCalls.push(toolName);

@@ -12,9 +12,9 @@ from lanework.runtime.web.chat.ag_ui_input import RunInput, decisions, provided,
 from lanework.runtime.web.chat.ag_ui_messages import CONTEXT, PROTOCOL
 from lanework.runtime.web.chat.options import ChatOptions
 from lanework.runtime.web.chat.reader import follow
-from lanework.runtime.web.chat.replies import client_id
+from lanework.runtime.web.chat.replies import client_id, is_from_user
 from lanework.runtime.web.chat.streaming import Send, stream
-from lanework.runtime.web.chat.thread import NotOnBranch, Plan, Thread
+from lanework.runtime.web.chat.thread import NotOnBranch, Plan, Step, Thread
 from lanework.runtime.web.gate import Gate
 from lanework.runtime.web.visit import Visit
 
@@ -33,18 +33,19 @@ async def run_agent(options: ChatOptions, gate: Gate, visit: Visit) -> None:
     encoder = AgUiEncoder(asked, answered)
 
     plan = None
-    if steps := results + decisions(asked, pending):
+    if results and asked.ends_in_question:
+        plan = await _submit(thread, asked, results)
+    elif steps := results + decisions(asked, pending):
         plan = await thread.join()
-        is_current = bool(results) or any(
-            step[1].get("id") in {each.id for each in pending} for step in steps
-        )
-        encoder.needs_snapshot = not is_current
+        # If all that it answers is closed, the client has missed how the run went on.
+        decided = {params.get("id") for _, params in steps}
+        encoder.needs_snapshot = decided.isdisjoint(request.id for request in pending)
         await _declare_tools(thread, asked, is_mid_run=True)
-        await thread.decide(plan, steps)
+        plan.follows = await thread.decide(steps) or plan.follows
     elif asked.resume and (await thread.lane.lifecycle()).operation is None:
         raise UsageError("The thread has no run to resume.")
     elif asked.question is not None:
-        plan = await _submit(thread, asked)
+        plan = await _submit(thread, asked, [])
 
     async def work(send: Send) -> None:
         await send(encoder.start())
@@ -67,21 +68,22 @@ async def _open(caller: Caller, options: ChatOptions, asked: RunInput) -> Thread
         raise UsageError("The thread is new, and the body has no user message.") from None
 
 
-async def _submit(thread: Thread, asked: RunInput) -> Plan | None:
+async def _submit(thread: Thread, asked: RunInput, results: list[Step]) -> Plan | None:
     """Send the last user message. Return None if the thread had it already."""
     assert asked.question is not None
     id, content = asked.question
     with contextlib.suppress(NotFound):
         # A snapshot shows a message from another door under its entry's id.
-        await thread.session.entry(id)
-        return None
+        entry = await thread.session.entry(id)
+        if is_from_user(entry) and (isinstance(content, list) or content == entry.message.text):
+            return None
     # A message that will be refused as busy must not change the tools or the context of the run in its way.
     operation = (await thread.lane.lifecycle()).operation
-    if operation is None or operation.interrupted:
+    if operation is None or operation.interrupted or results:
         await _declare_tools(thread, asked, is_mid_run=operation is not None)
         await _add_context(thread, asked.context, id)
     try:
-        plan = await thread.submit(content, f"{PROTOCOL}/{id}")
+        plan = await thread.submit(content, f"{PROTOCOL}/{id}", with_answers=results)
     except NotOnBranch:
         return None
     return plan if plan.awaits else None

@@ -8,7 +8,13 @@ from lanework.lanes import Entry, Pending, RunResult
 from lanework.providers import ToolResultMessage, to_json
 from lanework.runtime._protocol.messages import Json
 from lanework.runtime.web.chat.ag_ui_input import RunInput
-from lanework.runtime.web.chat.ag_ui_messages import PROTOCOL, as_messages, tool_call, tool_calls
+from lanework.runtime.web.chat.ag_ui_messages import (
+    PROTOCOL,
+    as_messages,
+    reasoning_id,
+    tool_call,
+    tool_calls,
+)
 from lanework.runtime.web.chat.replies import Prose, Reply
 
 
@@ -21,7 +27,7 @@ class AgUiEncoder:
         self._ids = {"threadId": asked.thread_id, "runId": asked.run_id}
         # The calls whose results the client has just sent, and so must not get a second time.
         self._provided = provided
-        self._result_ids = {call: each["id"] for call, each in asked.results.items() if each.get("id")}
+        self._result_ids = {call: each["id"] for call, each in asked.results.items()}
         # The ids of the client's messages, in its order.
         self._held = dict.fromkeys(asked.message_ids)
         self._open: dict[Prose, str] = {}
@@ -35,14 +41,13 @@ class AgUiEncoder:
 
     def prose(self, reply_id: str, kind: Prose, text: str) -> Iterator[Json]:
         is_new = kind not in self._open
+        id = self._open[kind] = reply_id if kind == "text" else reasoning_id(reply_id)
+        self._held[id] = None
         if kind == "text":
-            id = self._open[kind] = reply_id
-            self._held[id] = None
             if is_new:
                 yield {"type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant"}
             yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": text}
         else:
-            id = self._open[kind] = f"{reply_id}-reasoning"
             if is_new:
                 yield {"type": "REASONING_START", "messageId": id}
                 yield {"type": "REASONING_MESSAGE_START", "messageId": id, "role": "reasoning"}
@@ -90,7 +95,12 @@ class AgUiEncoder:
         yield {"type": "STATE_SNAPSHOT", "snapshot": values}
 
     def snapshot(self, entries: list[Entry], *, unless_held: bool = False) -> Iterator[Json]:
-        messages = as_messages(entries, self._result_ids)
+        # Reasoning is long and seldom read again, so a snapshot only corrects what the client has of it.
+        messages = [
+            message
+            for message in as_messages(entries, self._result_ids)
+            if message["role"] != "reasoning" or message["id"] in self._held
+        ]
         ids = dict.fromkeys(message["id"] for message in messages)
         if unless_held and list(ids) == list(self._held):
             return

@@ -24,6 +24,7 @@ class RunInput:
     Attributes:
         message_ids: Those of all the messages that the client has, in order.
         question: The id and the content of the last user message.
+        ends_in_question: Whether that is the last message of all.
         results: By call, the tool messages that the client has.
         tools: The client's tools that the host allows, as the arguments of `client_tool`.
         context: The client's context as text for the model, if the host allows it.
@@ -34,6 +35,7 @@ class RunInput:
     resume: list[Any]
     message_ids: list[str]
     question: tuple[str, str | list[Json]] | None
+    ends_in_question: bool
     results: dict[str, Json]
     tools: list[Json]
     context: str
@@ -49,13 +51,17 @@ def read_input(body: Any, options: ChatOptions) -> RunInput:
     if asked and not resume:
         question = member(asked[-1], "id", str, "A message"), _content(asked[-1])
     answers = [message for message in messages if message["role"] == "tool"]
+    answers = [
+        each for each in answers if all(isinstance(each.get(key), str) for key in ("id", "toolCallId"))
+    ]
     return RunInput(
         thread_id=thread_id,
         run_id=run_id,
         resume=resume,
         message_ids=[message["id"] for message in messages if isinstance(message.get("id"), str)],
         question=question,
-        results={each["toolCallId"]: each for each in answers if isinstance(each.get("toolCallId"), str)},
+        ends_in_question=question is not None and messages[-1]["role"] == "user",
+        results={each["toolCallId"]: each for each in answers},
         tools=_tools(body, options) if options.client_tools else [],
         context=_context(body) if options.client_context else "",
     )

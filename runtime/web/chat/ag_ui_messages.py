@@ -30,6 +30,10 @@ def as_messages(entries: list[Entry], result_ids: Mapping[str, str]) -> list[Jso
     return messages
 
 
+def reasoning_id(reply_id: str) -> str:
+    return f"{reply_id}-reasoning"
+
+
 def tool_call(id: str, name: str, args: Mapping[str, Any]) -> Json:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(args)}}
 
@@ -40,6 +44,8 @@ def tool_calls(reply: Reply) -> list[Json]:
 
 
 def _reply(reply: Reply) -> Iterator[Json]:
+    if thinking := reply.prose("thinking"):
+        yield {"id": reasoning_id(reply.id), "role": "reasoning", "content": thinking}
     message: Json = {"id": reply.id, "role": "assistant", "content": reply.prose("text")}
     if calls := tool_calls(reply):
         message["toolCalls"] = calls

@@ -12,7 +12,7 @@ from lanework.providers import AssistantMessage, ToolCall, UsageError, to_json
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.messages import Json
 from lanework.runtime.web.chat.ai_sdk_events import PROTOCOL, AiSdkEncoder, failure
-from lanework.runtime.web.chat.ai_sdk_input import Answers, Question, decisions, read_input
+from lanework.runtime.web.chat.ai_sdk_input import Answers, Question, decisions, read_answers, read_input
 from lanework.runtime.web.chat.ai_sdk_messages import as_messages, user_id
 from lanework.runtime.web.chat.options import ChatOptions
 from lanework.runtime.web.chat.reader import follow
@@ -99,7 +99,7 @@ async def _answer(thread: Thread, answers: Answers, encoder: AiSdkEncoder) -> tu
     if not plan.backlog:
         raise RequestConflict("The calls of the last message are not in this conversation. Reload it.")
     steps = decisions(answers, await thread.lane.pending())
-    await thread.decide(plan, list(steps.values()))
+    plan.follows = await thread.decide(steps.values()) or plan.follows
     return plan, [*encoder.acknowledge(answers, steps, _calls(plan.backlog[0]))]
 
 
@@ -109,7 +109,10 @@ def _calls(entry: MessageEntry) -> list[ToolCall]:
 
 async def _ask(thread: Thread, asked: Question) -> Plan:
     if not (asked.edits or asked.regenerates):
-        return await thread.submit(asked.content, f"{PROTOCOL}/{asked.id}")
+        answers = {}
+        if asked.follows is not None and (pending := await thread.lane.pending()):
+            answers = decisions(read_answers(asked.follows), pending)
+        return await thread.submit(asked.content, f"{PROTOCOL}/{asked.id}", with_answers=answers.values())
     for item in (await thread.lane.lifecycle()).queued:
         if item.request_id == f"{PROTOCOL}/{asked.id}":
             return await thread.submit(asked.content, item.request_id)

@@ -1,4 +1,4 @@
-"""What a request of the AI SDK's `useChat` asks for. Only its last message is read."""
+"""What a request of the AI SDK's `useChat` asks for."""
 
 import urllib.request
 from typing import Any
@@ -13,18 +13,8 @@ from lanework.runtime.web.chat.thread import Step
 
 
 @frozen(kw_only=True)
-class Question:
-    """A user's message: a new one, an edit of one, or one whose reply is to be made again."""
-
-    id: str
-    content: list[Json]
-    edits: bool
-    regenerates: bool
-
-
-@frozen(kw_only=True)
 class Answers:
-    """The reply as the client has it, with what the user or the page has filled in.
+    """A reply as the client has it, with what the user or the page has filled in.
 
     Attributes:
         parts: Its tool parts, by call.
@@ -35,33 +25,57 @@ class Answers:
     last_step: set[str]
 
 
+@frozen(kw_only=True)
+class Question:
+    """A user's message: a new one, an edit of one, or one whose reply is to be made again.
+
+    Attributes:
+        follows: The reply ahead of it, which may hold answers that were not sent yet.
+    """
+
+    id: str
+    content: list[Json]
+    edits: bool
+    regenerates: bool
+    follows: Json | None
+
+
 def read_input(body: Any) -> tuple[str, Question | Answers]:
     """Return the chat's id, and what is asked."""
     chat_id = member(body, "id", str, "The body")
     trigger = optional_member(body, "trigger", str, "The body") or "submit-message"
     if trigger not in ("submit-message", "regenerate-message"):
         raise UsageError(f'The trigger is "submit-message" or "regenerate-message", not {trigger!r:.80}.')
-    messages = member(body, "messages", list, "The body")
     regenerates = trigger == "regenerate-message"
+    named = optional_member(body, "messageId", str, "The body")
+    messages = member(body, "messages", list, "The body")
+    replies = [each for each in messages if member(each, "role", str, "A message") == "assistant"]
     if not messages:
         raise UsageError("The body has no message.")
-    role, parts = (
-        member(messages[-1], "role", str, "A message"),
-        member(messages[-1], "parts", list, "A message"),
-    )
-    for part in parts:
-        member(part, "type", str, "A part")
-    if role == "assistant" and not regenerates:
-        return chat_id, _answers(parts)
-    if role != "user":
-        raise UsageError(f"The last message must be a user's, and its role is {role!r:.80}.")
-    id = member(messages[-1], "id", str, "A message")
-    content = [_block(part) for part in parts]
+    last = messages[-1]
+    # A reply that is being answered need not be last: a message that was refused as busy stays in the page.
+    if replies and not regenerates and (last is replies[-1] or (named and named == replies[-1].get("id"))):
+        answers = read_answers(replies[-1])
+        if not answers.last_step:
+            raise UsageError("The last reply has nothing to answer. Send a user's message.")
+        return chat_id, answers
+    if last["role"] != "user":
+        raise UsageError(f"The last message must be a user's, and its role is {last['role']!r:.80}.")
+    id = member(last, "id", str, "A message")
+    content = [_block(part) for part in _parts(last)]
     if not any(block.get("data") or block.get("text", "").strip() for block in content):
         raise UsageError("The message is empty. Give some text or a file.")
+    follows = replies[-1] if replies else None
     return chat_id, Question(
-        id=id, content=content, edits=body.get("messageId") == id, regenerates=regenerates
+        id=id, content=content, edits=named == id, regenerates=regenerates, follows=follows
     )
+
+
+def _parts(message: Json) -> list[Json]:
+    parts: list[Json] = member(message, "parts", list, "A message")
+    for part in parts:
+        member(part, "type", str, "A part")
+    return parts
 
 
 def _block(part: Json) -> Json:
@@ -90,9 +104,9 @@ def _inline_bytes(url: str) -> bytes:
     return data
 
 
-def _answers(parts: list[Json]) -> Answers:
+def read_answers(reply: Json) -> Answers:
     answers = Answers(parts={}, last_step=set())
-    for part in parts:
+    for part in _parts(reply):
         if part["type"] == "step-start":
             answers.last_step.clear()
         elif part["type"].startswith("tool-"):
@@ -100,8 +114,6 @@ def _answers(parts: list[Json]) -> Answers:
             call_id = member(part, "toolCallId", str, "A tool part")
             answers.parts[call_id] = part
             answers.last_step.add(call_id)
-    if not answers.last_step:
-        raise UsageError("The last message is a reply with nothing to answer. Send a user's message.")
     return answers
 
 

@@ -1,11 +1,11 @@
 """A client's conversation: the lane "main" of one session, as one request sees and changes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from attrs import define
 
-from lanework.lanes import Entry, MessageEntry, NotFound, RequestConflict
+from lanework.lanes import Entry, LaneBusy, MessageEntry, NotFound, RequestConflict
 from lanework.runtime import Lane, Session
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError
@@ -95,23 +95,43 @@ class Thread:
         run = (await self.view())["run"]
         return Plan(follows=run and run["id"], after=after, backlog=await self.messages_from(is_first))
 
-    async def decide(self, plan: Plan, steps: list[Step]) -> None:
+    async def decide(self, steps: Collection[Step]) -> str | None:
+        """Return the run that the last decision has woken."""
+        run_id = None
         # An abort closes every open request, so the decisions that came with it go first.
         for method, params in sorted(steps, key=lambda step: step[0] == "lane.abort"):
-            if self.options.by is not None and method != "lane.abort":
-                params = params | {"by": self.options.by}
-            receipt = await self.call(method, params)
-            if isinstance(receipt, dict):
-                plan.follows = receipt["id"]
+            if method == "lane.abort":
+                await self.call(method, params)
+                continue
+            by = {} if self.options.by is None else {"by": self.options.by}
+            run_id = (await self.call(method, params | by))["id"]
+        return run_id
 
-    async def submit(self, content: str | list[Json], request_id: str) -> Plan:
-        """Send a message. If it is a repeat, the plan's backlog starts at it and `awaits` is None."""
+    async def submit(
+        self, content: str | list[Json], request_id: str, *, with_answers: Collection[Step] = ()
+    ) -> Plan:
+        """Send a message. If it is a repeat, the plan's backlog starts at it and `awaits` is None.
+
+        A page may keep its answers until the user writes again. If they are all that the run waits for, the
+        message joins that run, and the model sees it right after the results.
+        """
         after = (await self.session.info()).last_event
         known = max((entry.seq for entry in await self.lane.entries(limit=1)), default=0)
         params: Json = {"content": content, "request_id": request_id}
         if self.options.metadata:
             params["metadata"] = self.options.metadata
-        receipt = await self.call("lane.submit", params)
+        answers = [step for step in with_answers if step[0] != "lane.abort"]
+        joins = bool(answers) and len(answers) == len(await self.lane.pending())
+        if joins:
+            params["when_busy"] = "steer"
+        try:
+            receipt = await self.call("lane.submit", params)
+        except LaneBusy:
+            raise LaneBusy(
+                "The last reply is still running or waiting. Answer it, wait or stop it."
+            ) from None
+        if joins:
+            await self.decide(answers)
         plan = Plan(follows=receipt["id"], after=after, backlog=[], awaits=request_id)
         if any(item.id == plan.follows for item in (await self.lane.lifecycle()).queued):
             return plan

@@ -3,7 +3,7 @@
 import anyio
 from attrs import Factory, define
 
-from lanework.providers import Delta, ModelError, ScriptedModel
+from lanework.providers import Delta, ModelError, ScriptedModel, ToolCall
 from lanework.runtime import Agent, Document, ToolContext, client_tool, tool
 
 
@@ -43,6 +43,13 @@ def scripted(script, *tools, **options):
 def echo(request):
     """Shows all that the model was sent."""
     return " | ".join(message.text for message in request.messages if message.role == "user")
+
+
+def locating(request):
+    """Calls `locate`, and then shows all that has come since."""
+    if request.turn == 0:
+        return ToolCall("locate")
+    return ", ".join(message.text for message in request.messages[2:])
 
 
 class Halting(ScriptedModel):

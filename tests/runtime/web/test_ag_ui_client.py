@@ -1,8 +1,8 @@
 """`/ag-ui`, as the real package `@ag-ui/client` uses it."""
 
-from lanework.providers import ToolCall
+from lanework.providers import Thinking, ToolCall
 from lanework.runtime import Agent
-from tests.runtime.web.chat_agents import LOCATE, Halting, add, echo, refunding, scripted
+from tests.runtime.web.chat_agents import LOCATE, Halting, add, echo, locating, refunding, scripted
 from tests.runtime.web.serving import open_door
 from tests.support import both_loops
 
@@ -115,6 +115,21 @@ async def test_a_client_tool_and_an_approval_in_one_reply(db, node):
     assert contents(page) == ["Hi", "", "refunded 500", "Oslo", "Done."]
 
 
+async def test_a_result_that_comes_with_the_next_message_is_taken_ahead_of_it(db, node):
+    async with open_door(db, scripted(locating, LOCATE)) as (_, client):
+        agent = await node.ag_ui(client)
+        [call_id] = outcome(await say(agent, "Hi"))["pendingToolCallIds"]
+        await agent.do("addMessage", {"id": "mine", "role": "tool", "toolCallId": call_id, "content": "Oslo"})
+        assert contents(await say(agent, "And?")) == ["Hi", "", "Oslo", "And?", "Oslo, And?"]
+
+
+async def test_a_snapshot_corrects_the_reasoning_that_the_client_has(db, node):
+    async with open_door(db, scripted([[Thinking("Let me see."), "Yes."]])) as (_, client):
+        asked, reasoning, _ = (await say(await node.ag_ui(client), "Hi"))["messages"]
+        agent = await node.ag_ui(client, messages=[asked, reasoning | {"content": "Let"}])
+        assert contents(await agent.do("runAgent")) == ["Hi", "Let me see.", "Yes."]
+
+
 async def test_a_result_after_the_deadline_is_replaced_by_what_happened(db, node):
     options = {"client_tools": True, "client_tool_timeout": 1}
     async with open_door(db, scripted([ToolCall("paint"), "No matter."]), **options) as (runtime, client):
@@ -172,7 +187,7 @@ async def test_a_failed_try_leaves_no_trace(db, node):
 
 
 async def test_a_sub_agents_client_tool_and_a_handoff(db, node):
-    scout = scripted(calling("locate"), LOCATE, name="scout")
+    scout = scripted(locating, LOCATE, name="scout")
     guide = scripted(lambda request: "Welcome.", name="guide")
     script = [ToolCall("scout", {"prompt": "Look."}), ToolCall("transfer_to_guide")]
     async with open_door(db, scripted(script, scout.as_tool(description="Looks."), handoffs=[guide])) as (

@@ -6,58 +6,23 @@ import pytest
 
 from lanework.hooks import Refuse, before_input
 from lanework.providers import Image, ModelError, ScriptedModel, Thinking, ToolCall
-from lanework.runtime import Agent, ToolContext, client_tool, tool
-from tests.runtime.web.chat_agents import LOCATE, Halting, add, ask, echo, refunding, scripted
+from lanework.runtime import Agent, tool
+from tests.runtime.web.chat_agents import Halting, add, ask, echo, refunding, scripted
 from tests.runtime.web.serving import open_door
+from tests.runtime.web.use_chat import (
+    REFUND,
+    body,
+    both_versions,
+    decide,
+    lane_of,
+    reload,
+    shown,
+    text,
+    texts,
+    waiting,
+)
 from tests.support import both_loops
 from tests.support.content import NOTES, PDF, PNG_BYTES, RESEARCHED
-
-both_versions = pytest.mark.parametrize("version", [6, 7])
-REFUND = ToolCall("refund", {"cents": 5})
-
-
-def shown(page, index=-1):
-    """A message's parts in short: text as it is, and a call as its name, state and output."""
-    assert page["error"] is None
-    lines = []
-    for part in page["messages"][index]["parts"]:
-        if part["type"] == "text":
-            lines.append(part["text"])
-        elif part["type"].startswith("tool-"):
-            lines.append((part["type"][5:], part["state"], part.get("output", part.get("errorText"))))
-        elif part["type"] != "step-start":
-            lines.append(part["type"])
-    return lines
-
-
-def texts(page):
-    return [shown(page, index)[-1] for index in range(len(page["messages"]))]
-
-
-def waiting(page, state):
-    return [part for part in page["messages"][-1]["parts"] if part.get("state") == state]
-
-
-async def decide(chat, page, approved, **more):
-    id = waiting(page, "approval-requested")[0]["approval"]["id"]
-    return await chat.do("addToolApprovalResponse", {"id": id, "approved": approved, **more})
-
-
-async def reload(node, client, **options):
-    chat = await node.use_chat(client, messages=(await client.get("ai-sdk/t/messages")).json(), **options)
-    return chat, await chat.do("validate")
-
-
-async def lane_of(runtime):
-    return await (await runtime.session("t")).lane()
-
-
-def body(*parts, role="user", id="m1", **more):
-    return {"id": "t", "messages": [{"id": id, "role": role, "parts": list(parts)}], **more}
-
-
-def text(words):
-    return {"type": "text", "text": words}
 
 
 @both_loops
@@ -91,84 +56,26 @@ async def test_a_reply_streams_whole_and_a_reload_shows_the_same(db, node, versi
     assert [each["id"] for each in again["messages"]] == [each["id"] for each in page["messages"]]
 
 
-@both_versions
-async def test_calls_that_run_one_at_a_time_are_approved_and_denied_in_one_message(db, node, version):
-    paid = []
-    agent = scripted([[REFUND, ToolCall("refund", {"cents": 7})], "Done."], refunding(paid, sequential=True))
-    async with open_door(db, agent) as (runtime, client):
-        chat = await node.use_chat(client, version=version)
-        page = await decide(chat, await chat.do("sendMessage", {"text": "Hi"}), True)
-        chat, page = await reload(node, client, version=version)
-        page = await decide(chat, page, False, reason="Too much.")
-        await chat.do("validate")
-        assert (await (await lane_of(runtime)).context_messages())[-2].text == "Denied: Too much."
-    assert shown(page) == [
-        ("refund", "output-available", "refunded 5"),
-        ("refund", "output-denied", None),
-        "Done.",
-    ]
-    assert (paid, len(page["messages"])) == ([5], 2)
-
-
-@both_versions
-async def test_a_client_tool_survives_a_reload_and_a_restart(db, node, version):
-    agent = scripted(
-        lambda request: request.messages[-1].text if request.turn else ToolCall("locate"), LOCATE
-    )
-    async with open_door(db, agent) as (_, client):
-        chat = await node.use_chat(client, version=version)
-        assert (await chat.do("sendMessage", {"text": "Hi"}))["toolCalls"] == ["locate"]
-    async with open_door(db, agent) as (_, client):
-        chat, _ = await reload(node, client, version=version, outputs={"locate": "Oslo"})
-        page = await chat.do("resumeStream")
-    assert shown(page) == [("locate", "output-available", "Oslo"), "Oslo"]
-    assert (page["toolCalls"], len(page["messages"])) == (["locate"], 2)
-
-
-async def test_a_late_output_is_replaced_by_what_happened(db, node):
-    agent = scripted([ToolCall("locate"), "No matter."], client_tool("locate", timeout=1))
-    async with open_door(db, agent) as (runtime, client):
+async def test_a_page_that_reconnects_takes_up_a_run_whose_server_stopped(db, node):
+    async with open_door(db, Agent(model=Halting(["Never."], "Once upon"))) as (_, client):
         chat = await node.use_chat(client)
-        [part] = waiting(await chat.do("sendMessage", {"text": "Hi"}), "input-available")
-        async with (await runtime.session("t")).events(after=0) as events:
-            while (await anext(events)).type != "run_end":
-                pass
-        page = await chat.do("addToolOutput", {"toolCallId": part["toolCallId"], "output": "Oslo"})
-    (_, state, error), answer = shown(page)
-    assert (state, answer) == ("output-error", "No matter.")
-    assert "did not answer in time" in error
+        await chat.begin("sendMessage", {"text": "Hi"})
+        await chat.until("Once upon")
+        await chat.do("stop")
+    async with open_door(db, scripted(["Long ago."])) as (_, client):
+        chat, _ = await reload(node, client, path="ai-sdk?sdk=7")
+        assert texts(await chat.do("resumeStream")) == ["Hi", "Long ago."]
 
 
-async def test_an_approved_call_may_go_on_to_ask_and_sleep(db, node):
-    @tool(approval=True)
-    async def book(context: ToolContext) -> str:
-        seat = await context.ask("Which?", options=["a", "b"])
-        await context.sleep(0.2)
-        return f"seat {seat}"
-
-    async with open_door(db, scripted([ToolCall("book"), "Booked."], book)) as (_, client):
-        chat = await node.use_chat(client, outputs={"lanework_question": "b"})
-        page = await decide(chat, await chat.do("sendMessage", {"text": "Hi"}), True)
-    assert shown(page) == [
-        ("book", "output-available", "seat b"),
-        ("lanework_question", "output-available", "b"),
-        "Booked.",
-    ]
-    assert page["requests"] == 3
-
-
-async def test_a_sub_agents_call_is_approved_from_the_page(db, node):
-    paid = []
-    clerk = scripted([REFUND, "Paid."], refunding(paid), name="clerk")
-    boss = scripted([ToolCall("clerk", {"prompt": "Pay."}), "Done."], clerk.as_tool(description="Pays."))
-    async with open_door(db, boss) as (_, client):
-        chat = await node.use_chat(client)
-        page = await decide(chat, await chat.do("sendMessage", {"text": "Hi"}), True)
-    assert shown(page) == [
-        ("clerk", "output-available", "Paid."),
-        ("refund", "output-available", "refunded 5"),
-        "Done.",
-    ]
+async def test_another_worker_regenerates_a_reply_that_is_still_running(db, node):
+    slow = Agent(model=Halting(["Never."], "Once upon"))
+    async with open_door(db, slow) as (_, client), open_door(db, scripted(["Long ago."])) as (_, other):
+        first = await node.use_chat(client)
+        await first.begin("sendMessage", {"text": "Hi"})
+        await first.until("Once upon")
+        chat, _ = await reload(node, other)
+        assert texts(await chat.do("regenerate")) == ["Hi", "Long ago."]
+        assert texts(await first.settle()) == ["Hi", "Once upon"]
 
 
 async def test_a_handoff_names_the_new_agent(db, node):

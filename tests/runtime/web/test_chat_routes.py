@@ -11,7 +11,7 @@ from lanework.runtime import UsageError, open_runtime
 from lanework.runtime.web import ai_sdk_response, create_app
 from tests.runtime.web.chat_agents import echo, refunding, scripted
 from tests.runtime.web.serving import Client, open_door, serving
-from tests.runtime.web.test_ai_sdk import REFUND, body, decide, shown, text
+from tests.runtime.web.use_chat import REFUND, body, decide, shown, text
 from tests.support import both_loops
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "chat_app.py"
