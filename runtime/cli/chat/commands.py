@@ -75,7 +75,8 @@ async def argument_choices(seat: Seat, name: str) -> list[Choice]:
 
 async def _available(seat: Seat) -> tuple[dict[str, _Command], dict[str, str]]:
     """The chat's commands, and the descriptions of the agent's, with no name among both."""
-    own = {info.name: info.description for info in await seat.lane.commands()}
+    has_agent = (await seat.lane.state()).agent in seat.runtime.agents
+    own = {info.name: info.description for info in await seat.lane.commands()} if has_agent else {}
     built_in = {name: each for name, each in _COMMANDS.items() if not (each.yields and name in own)}
     return built_in, {name: about for name, about in own.items() if name not in built_in}
 

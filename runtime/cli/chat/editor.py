@@ -25,8 +25,9 @@ for _shift_enter in ("\x1b[13;2u", "\x1b[27;2;13~"):
 
 class KeyPress(enum.Enum):
     INTERRUPT = enum.auto()
-    # Ctrl-C has cleared a line with text, or Esc was pressed. Either stops a run, and nothing else.
-    STOP_RUN = enum.auto()
+    # Ctrl-C was pressed on a line with text, and has cleared that line.
+    CLEAR = enum.auto()
+    ESCAPE = enum.auto()
     EXPAND = enum.auto()
     LEAVE = enum.auto()
 
@@ -113,7 +114,7 @@ def make_keys(
     @keys.add("c-c", filter=typing)
     def interrupt(event: KeyPressEvent) -> None:
         # What is drawn lags behind the lane, so it must not decide what a key does.
-        send(KeyPress.STOP_RUN if buffer.text else KeyPress.INTERRUPT)
+        send(KeyPress.CLEAR if buffer.text else KeyPress.INTERRUPT)
         buffer.reset(append_to_history=True)
 
     @keys.add("escape", filter=typing)
@@ -121,7 +122,7 @@ def make_keys(
         if buffer.complete_state:
             buffer.cancel_completion()
         else:
-            send(KeyPress.STOP_RUN)
+            send(KeyPress.ESCAPE)
 
     @keys.add("escape", Keys.Any, filter=typing)
     def unbound_alt_key(event: KeyPressEvent) -> None:

@@ -29,7 +29,7 @@ _DEEPEST = 10
 _NARROWEST = 30
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
-# These are the terminal's own sixteen colours, with no background, so they suit a light screen and a dark.
+# These are the terminal's own sixteen colours, with no background, so they follow the person's palette.
 _THEME = Theme(
     {
         "markdown.code": "cyan",

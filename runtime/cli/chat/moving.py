@@ -1,15 +1,17 @@
 """`/new`, `/sessions` and `/tree`: going to another session, or to another place in this one."""
 
+import contextlib
+
 from attrs import evolve
 
 from lanework.lanes import Entry, MessageEntry, NotFound
-from lanework.providers import AssistantMessage, UserMessage, to_json
-from lanework.runtime import Lane, LaneBusy, SessionInfo
+from lanework.providers import UserMessage
+from lanework.runtime import EntryOutline, Lane, LaneBusy, LaneworkError, SessionInfo
 from lanework.runtime.cli.branches import walk
 from lanework.runtime.cli.chat.seat import Choice, Seat
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.tables import table
-from lanework.runtime.cli.transcript import entry_summary
+from lanework.runtime.cli.text import one_line
 from lanework.runtime.cli.waiting import local_time
 
 _SESSIONS_SHOWN = 20
@@ -77,18 +79,22 @@ async def sessions(seat: Seat, wanted: str) -> None:
 async def earlier_inputs(seat: Seat) -> list[str]:
     """What the person said lately, oldest first. The database has it, so no history file is kept."""
     others = [info for info in await _recent(seat, _HISTORY_SESSIONS) if info.id != seat.session.id]
-    lanes = [await _lane_of(seat, info) for info in reversed(others) if info.lanes]
-    entries = [entry for lane in [*lanes, seat.lane] for entry in await lane.entries(limit=_HISTORY_ENTRIES)]
+    entries: list[Entry] = []
+    for info in reversed(others):
+        # Another session that is damaged, or has just been deleted, must not keep this one shut.
+        with contextlib.suppress(LaneworkError):
+            entries += await (await _lane_of(seat, info)).entries(limit=_HISTORY_ENTRIES)
+    entries += await seat.lane.entries(limit=_HISTORY_ENTRIES)
     return [text for text in map(_typed_text, entries) if text]
 
 
 async def tree_choices(seat: Seat) -> list[Choice]:
-    stops = _stops(await seat.session.entries(), (await seat.lane.state()).tip)
-    return [Choice(str(entry.seq), entry_summary(to_json(entry))) for entry in reversed(stops)]
+    stops = _stops(await seat.session.outline(), (await seat.lane.state()).tip)
+    return [Choice(str(entry.seq), _summary(entry)) for entry in reversed(stops)]
 
 
 async def tree(seat: Seat, number: str) -> None:
-    entries = await seat.session.entries()
+    entries = await seat.session.outline()
     if number in ("", "all"):
         _draw(seat, entries, (await seat.lane.state()).tip, everything=bool(number))
         return
@@ -96,15 +102,15 @@ async def tree(seat: Seat, number: str) -> None:
     if target is None:
         raise NotFound(f"This session has no entry {number}. /tree shows them.")
     # To go back to a message of one's own is to want to say it differently.
-    text = _typed_text(target)
+    text = _typed_text(await seat.session.entry(target.id))
     await seat.lane.navigate(target.parent_id if text else target.id)
     seat.move(seat.session, seat.lane, draft=text)
 
 
-def _draw(seat: Seat, entries: list[Entry], tip: str | None, *, everything: bool) -> None:
+def _draw(seat: Seat, entries: list[EntryOutline], tip: str | None, *, everything: bool) -> None:
     rows = []
     for rails, entry in walk(_stops(entries, tip)):
-        text = f"{entry.seq:>4}  {rails}{entry_summary(to_json(entry))}"
+        text = f"{entry.seq:>4}  {rails}{_summary(entry)}"
         rows.append(Line(f"{text}  <- here", "strong") if entry.id == tip else Line(text))
     if not rows:
         seat.say("Nothing has been said yet.")
@@ -114,27 +120,24 @@ def _draw(seat: Seat, entries: list[Entry], tip: str | None, *, everything: bool
     seat.call.out.say(*rows, "Go to one with /tree NUMBER. No branch is lost, and no file is changed.")
 
 
-def _stops(entries: list[Entry], tip: str | None) -> list[Entry]:
+def _stops(entries: list[EntryOutline], tip: str | None) -> list[EntryOutline]:
     """The tree without its calls and results, each entry hanging from the nearest one above that is kept."""
     parents = {entry.parent_id for entry in entries}
+    calling = {entry.parent_id for entry in entries if entry.kind == "tool_result"}
     nearest: dict[str | None, str | None] = {None: None}
     stops = []
     for entry in entries:
         above = nearest.get(entry.parent_id)
-        is_stop = _is_said(entry) or entry.id == tip or entry.id not in parents
+        is_said = entry.kind not in ("tool_result", "custom") and entry.id not in calling
+        is_stop = is_said or entry.id == tip or entry.id not in parents
         nearest[entry.id] = entry.id if is_stop else above
         if is_stop:
             stops.append(evolve(entry, parent_id=above))
     return stops
 
 
-def _is_said(entry: Entry) -> bool:
-    if not isinstance(entry, MessageEntry):
-        return entry.type != "custom"
-    message = entry.message
-    return isinstance(message, UserMessage) or (
-        isinstance(message, AssistantMessage) and not message.tool_calls
-    )
+def _summary(entry: EntryOutline) -> str:
+    return one_line(f"{entry.kind}: {entry.text}", 80)
 
 
 def _typed_text(entry: Entry) -> str:
@@ -153,8 +156,10 @@ async def _recent(seat: Seat, count: int) -> list[SessionInfo]:
 async def _title(seat: Seat, info: SessionInfo) -> str:
     if info.name:
         return info.name[:60]
-    session = await seat.runtime.session(info.id, create=False)
-    return next(filter(None, map(_typed_text, await session.entries(limit=5))), "")[:60]
+    with contextlib.suppress(LaneworkError):
+        session = await seat.runtime.session(info.id, create=False)
+        return next(filter(None, map(_typed_text, await session.entries(limit=5))), "")[:60]
+    return ""
 
 
 def _lane_name(seat: Seat, info: SessionInfo) -> str:

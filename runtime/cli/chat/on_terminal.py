@@ -22,6 +22,8 @@ from lanework.runtime.cli.transcript import retry_line
 from lanework.runtime.toolkit import pending_diff
 
 _EARLIER_ENTRIES = 20
+# Each frame lays a screenful of Markdown out again, and more of them would only cost power.
+_FRAME_PAUSE = 0.08
 # Measuring the context reads the whole of it, so a burst of turns is measured once.
 _FOOTER_PAUSE = 0.3
 _CHANGE_THE_FOOTER = ("entry_added", "usage", "config_update", "handoff")
@@ -67,7 +69,7 @@ class _TerminalChat:
         elif typed is KeyPress.EXPAND:
             await guarded(show_results, self._seat)
         elif isinstance(typed, KeyPress):
-            await guarded(self._tasks.start, self._abort, typed is KeyPress.STOP_RUN)
+            await guarded(self._tasks.start, self._abort, typed)
         elif not COMMAND.fullmatch(typed.strip()):
             await guarded(self._talk.take, typed)
         elif await is_slow(self._seat, typed.strip()):
@@ -105,7 +107,7 @@ class _TerminalChat:
 
     async def _draw(self, lane: Lane, painter: Painter) -> None:
         talk = self._talk
-        async with lane.frames(window=WINDOW) as frames:
+        async with lane.frames(window=WINDOW, interval=_FRAME_PAUSE) as frames:
             async for frame in frames:
                 lines = painter.fold(frame) + talk.ending(painter.view)
                 if request := talk.next_request(painter.view):
@@ -135,17 +137,18 @@ class _TerminalChat:
         if question.offer.set_running_or_notify_cancel():
             question.offer.set_result(offer)
 
-    async def _abort(self, only_a_run: bool, *, task_status: TaskStatus[None]) -> None:
+    async def _abort(self, key: KeyPress, *, task_status: TaskStatus[None]) -> None:
         """Started once the abort is on its way, so that it cannot hit a line that was typed after it."""
 
         async def stop() -> None:
             verb = lane.interrupt if operation and operation.aborting else lane.abort
-            if await verb(reason="Ctrl-C") == "idle" and not only_a_run:
+            if await verb(reason=reason) == "idle" and key is KeyPress.INTERRUPT:
                 self._out.note(Line("Nothing is running. Leave with Ctrl-D or /quit.", "faint"))
 
         lane = self._seat.lane
+        reason = "Esc" if key is KeyPress.ESCAPE else "Ctrl-C"
         operation = (await lane.lifecycle()).operation
         task_status.started()
-        # Clearing a line on an idle lane leaves its background tasks alone.
-        if operation or not only_a_run:
+        # Esc, or clearing a line, on an idle lane leaves its background tasks alone.
+        if operation or key is KeyPress.INTERRUPT:
             await self._talk.guarded(stop)

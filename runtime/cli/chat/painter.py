@@ -7,10 +7,12 @@ from itertools import groupby
 from lanework.runtime.cli.chat.diffs import diff_lines
 from lanework.runtime.cli.chat.markdown import LONGEST, last_block_start, markdown_lines
 from lanework.runtime.cli.output import Line
+from lanework.runtime.cli.text import counted
 from lanework.runtime.cli.transcript import Json, Narrator, entry_lines, source_lines, streamed_lines
 from lanework.runtime.toolkit import result_diff
 
 _DIFF_LINES = 40
+_MESSAGE_LINES = 20
 _FENCE = re.compile(r"^ *(?:```|~~~).*\n", re.MULTILINE)
 _VOID = Line("[That reply was dropped before its end.]", "notice")
 
@@ -59,11 +61,12 @@ class Painter(Narrator):
     def _entry_lines(self, entry: Json) -> list[Line]:
         message = entry.get("message", {})
         role = message.get("role")
-        gap = [Line("")] if role == "user" and self._after_reply else []
-        self._after_reply = role == "assistant"
+        after_reply, self._after_reply = self._after_reply, role == "assistant"
         if role == "assistant":
             return list(self._reply_lines(message))
-        lines = gap + entry_lines(entry)
+        lines = entry_lines(entry)
+        if role == "user":
+            return [Line("")] * after_reply + _shortened(lines[0])
         diff = result_diff(message)
         if diff and diff.text != self.previewed.pop(message["call_id"], None):
             lines += diff_lines(diff.text, limit=_DIFF_LINES)
@@ -88,6 +91,15 @@ class Painter(Narrator):
                 yield from streamed_lines(block)
             elif block["text"].strip():
                 yield from markdown_lines(_tail(block["text"], width, height), width)
+
+
+def _shortened(message: Line) -> list[Line]:
+    """A pasted log would push the conversation out of the scrollback."""
+    rows = message.text.split("\n")
+    if len(rows) <= _MESSAGE_LINES:
+        return [message]
+    rest = f"> … {counted(len(rows) - _MESSAGE_LINES, 'more line')}"
+    return [Line("\n".join(rows[:_MESSAGE_LINES]), message.style), Line(rest, "faint")]
 
 
 def _plain_lines(reply: Json) -> list[Line]:

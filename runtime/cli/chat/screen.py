@@ -189,6 +189,8 @@ class Screen:
         elif self._busy_since is None:
             self._busy_since = time.monotonic()
         if final:
+            # The rows are laid out before the old ones are erased, or the screen would flicker meanwhile.
+            self._rows(transcript, *self.size())
             self._print(final)
         self._app.invalidate()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from lanework.runtime.blocking import open_runtime
-from tests.runtime.cli.conftest import lanework, read
+from tests.runtime.cli.conftest import DESK, lanework, read
 
 STUDIO = str(Path(__file__).with_name("studio.py"))
 
@@ -117,3 +117,9 @@ def test_the_person_can_stand_in_for_a_client():
     shown = chat("call locate {}", "Oslo", "call locate {}", "error: no signal").stdout
     assert "Waiting for a client's result: locate()\n  locate: Oslo\n" in shown
     assert "  locate failed: no signal\n" in shown
+
+
+def test_a_session_of_another_agent_can_be_looked_at_but_is_not_entered():
+    lanework("run", "hi", "--session", "theirs", "--agent", f"{DESK}:stranger")
+    assert "belongs to the agent 'stranger'" in chat("/sessions theirs", status=1).stderr
+    assert "assistant: Got: hi" in chat("/tree", "/quit", session="theirs").stdout

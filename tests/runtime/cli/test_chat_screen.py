@@ -33,7 +33,7 @@ def said():
 
 
 def until_idle(terminal):
-    terminal.until(lambda: "Esc stops" not in terminal.text())
+    terminal.until(lambda: terminal.text().split("\n")[-1].startswith("context "))
 
 
 def test_markdown_and_code_are_drawn_while_they_stream(start):
@@ -112,6 +112,9 @@ def test_input_of_several_lines_and_from_earlier_sessions(start, monkeypatch):
     terminal.enter("", "Got: typed and edited\n")
     assert said() == ["from last week", "one\ntwo\nthree\nfour\nfive\nsix", "and another", "typed and edited"]
 
+    terminal.enter("\x1b[200~" + "log\n" * 24 + "end\x1b[201~", "> log\n> … 5 more lines\nGot: log")
+    assert said()[-1].endswith("log\nend")
+
     # Alt with a key stops nothing, and Esc stops the run and keeps the line.
     Path("reply").write_text("Half<go1> more<go2>")
     terminal.enter("say reply", "Half\n")
@@ -120,7 +123,7 @@ def test_input_of_several_lines_and_from_earlier_sessions(start, monkeypatch):
     Path("go1").touch()
     terminal.shows("Half more\n> draft\n")
     terminal.type(ESC)
-    terminal.shows("The run was aborted (Ctrl-C).\n> draft\n")
+    terminal.shows("The run was aborted (Esc).\n> draft\n")
 
 
 def test_files_and_commands_are_completed(start):
