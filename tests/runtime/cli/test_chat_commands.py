@@ -6,6 +6,7 @@ import pytest
 
 from lanework.runtime.blocking import open_runtime
 from tests.runtime.cli.conftest import DESK, lanework, read
+from tests.strict_server import StrictServer
 
 STUDIO = str(Path(__file__).with_name("studio.py"))
 
@@ -123,3 +124,15 @@ def test_a_session_of_another_agent_can_be_looked_at_but_is_not_entered():
     lanework("run", "hi", "--session", "theirs", "--agent", f"{DESK}:stranger")
     assert "belongs to the agent 'stranger'" in chat("/sessions theirs", status=1).stderr
     assert "assistant: Got: hi" in chat("/tree", "/quit", session="theirs").stdout
+
+
+def test_code_does_not_go_to_a_session_of_another_project(monkeypatch):
+    Path("other").mkdir()
+    with StrictServer([]) as server:
+        for name, value in server.env().items():
+            monkeypatch.setenv(name, value)
+        code = "code", "--db", "all.db", "--model", server.name("anthropic")
+        lanework(*code, "--cwd", "other", "--session", "theirs")
+        shown = lanework(*code, input="/new ours\n/sessions\n/sessions theirs", status=1)
+    assert "ours" in shown.stdout and "theirs" not in shown.stdout
+    assert "That session has another project than this one" in shown.stderr
