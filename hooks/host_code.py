@@ -4,7 +4,10 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import anyio
 
 from lanework.hooks.wrong_loop import wrong_loop_advice
 
@@ -27,6 +30,16 @@ async def call_host(function: Callable[..., Any], *args: Any) -> Any:
         if not isinstance(error, Exception) and _is_own_failure(error):
             raise RuntimeError(describe_error(error)) from error
         raise
+
+
+async def call_anywhere(function: Callable[[], Any], *, abandon_on_cancel: bool = False) -> Any:
+    """Like `call_host`, but a plain function runs in a thread."""
+    if inspect.iscoroutinefunction(function):
+        return await call_host(function)
+    run_sync = partial(anyio.to_thread.run_sync, abandon_on_cancel=abandon_on_cancel)
+    [made] = await call_host(run_sync, lambda: in_thread(function))
+    # A lambda may hand back a coroutine, which `call_host` awaits.
+    return await call_host(lambda: made)
 
 
 def in_thread(function: Callable[[], Any]) -> list[Any]:

@@ -44,8 +44,11 @@ from lanework.lanes._records.records import (
     RunResult,
     Stats,
     Task,
+    UndoneCall,
+    UndoReport,
 )
 from lanework.lanes._tools.client_tools import client_tool
+from lanework.lanes._tools.companions import Done, NotDone
 from lanework.lanes._tools.documents import Document
 from lanework.lanes._tools.tool_context import ToolContext
 from lanework.lanes._tools.tool_results import ToolResult
@@ -63,6 +66,7 @@ __all__ = [
     "CustomEntry",
     "Dispatched",
     "Document",
+    "Done",
     "Entry",
     "Event",
     "Failure",
@@ -78,6 +82,7 @@ __all__ = [
     "LimitExceeded",
     "Limits",
     "MessageEntry",
+    "NotDone",
     "NotFound",
     "OperationAborted",
     "Output",
@@ -98,6 +103,8 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolResult",
+    "UndoReport",
+    "UndoneCall",
     "WaitExpired",
     "client_tool",
     "events",

@@ -100,6 +100,13 @@ def _as_provider_tools(given: Iterable[ProviderTool]) -> tuple[ProviderTool, ...
     return tools
 
 
+def _as_endings(given: Iterable[str]) -> tuple[str, ...]:
+    endings = tuple(checked_list(given, "undo_on"))
+    if not all(each in ("failed", "aborted") for each in endings):
+        raise UsageError(f'undo_on may hold "failed" and "aborted", not {endings!r:.80}.')
+    return endings
+
+
 def _as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
     return tuple(checked_list(hooks, "hooks"))
 
@@ -149,6 +156,8 @@ class Agent:
         retry: How often a failed request is tried, and how long to wait in between.
         compaction: When the older context is summarised.
         sequential_tools: Run the calls of a round one at a time.
+        undo_on: The endings, "failed" or "aborted", after which a run is undone as by `Lane.undo`. Whoever
+            waits for the run hears of its end once the undo is over.
         projectors: By a custom entry's kind, a function that turns it into text, a `UserMessage` or None.
             The model sees no other custom entries.
         cwd: What tools get as `ToolContext.cwd`. A lane's own setting comes first, and the default is
@@ -180,6 +189,7 @@ class Agent:
     retry: RetryPolicy = RetryPolicy()
     compaction: CompactionPolicy = CompactionPolicy()
     sequential_tools: bool = False
+    undo_on: tuple[str, ...] = field(default=(), converter=_as_endings)
     projectors: Mapping[str, Projector] = Factory(dict)
     cwd: str | os.PathLike[str] | None = None
     _pipeline: Pipeline = field(init=False, repr=False)

@@ -16,6 +16,7 @@ from lanework.lanes._agents.agent import (
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Settings
 from lanework.lanes._tools.client_tools import declared
+from lanework.lanes._tools.lookup import named
 from lanework.lanes._tools.signatures import routine_of
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.turns import Rules
@@ -63,7 +64,11 @@ class Setup:
         self.thinking = settings.thinking
         self.fast = bool(settings.fast)
         active = set(settings.active_tools or ())
-        self.tools = {each.name: each for each in all_tools(agent) if each.name in active}
+        self.tools = {
+            each.name: each
+            for each in all_tools(agent)
+            if each.name in active or active.intersection(each.aliases)
+        }
         for spec in settings.client_tools or ():
             # A client must not stand in for a tool of the agent, not even for one that is switched off.
             if all(each.name != spec.name for each in all_tools(agent)):
@@ -81,6 +86,7 @@ class Setup:
             forbids_calls=self.options.tool_choice == "none",
             reviews_turns=self.pipeline.has("after_turn"),
             reviews_answers=self.output_type is not None,
+            undo_on=agent.undo_on,
         )
 
     @property
@@ -95,7 +101,10 @@ class Setup:
         return self._model
 
     def tool_named(self, name: str) -> Tool | None:
-        return self.tools.get(name)
+        return self.tools.get(name) or named(self.tools.values(), name)
+
+    def no_such_tool(self, name: str) -> str:
+        return f"There is no tool named {name!r:.100}. The tools are: {', '.join(self.tools) or 'none'}."
 
     def next_model(self, error: ModelError) -> Model | None:
         """The fallback that should take over, now that retries cannot cure `error`."""

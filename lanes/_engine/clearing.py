@@ -11,7 +11,8 @@ from lanework.lanes._agents.setup import Setup
 from lanework.lanes._records.state import OpenCall
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._tools.validation import InvalidArguments
-from lanework.lanes._transitions.calls import CallOutcome, Clearance, refused
+from lanework.lanes._transitions.calls import Clearance
+from lanework.lanes._transitions.outcomes import CallOutcome, refused
 from lanework.providers import AssistantMessage
 from lanework.providers.encoding import checked_json, dumps
 
@@ -29,15 +30,21 @@ def clear_unguarded(setup: Setup, reply: AssistantMessage) -> dict[int, Clearanc
         if sequential and position:
             break
         tool = setup.tools.get(call.name)
-        if tool is not None and tool.approval is False and tool.repair is None:
-            try:
-                tool.validate(call.args)
-                cleared[position] = _clearance(tool, call.args)
-            except Exception:
-                pass  # The call's own job validates again, and reports it.
+        if tool is not None and (clearance := clear_if_unguarded(setup, tool, call.args)):
+            cleared[position] = clearance
         if sequential:
             break
     return cleared
+
+
+def clear_if_unguarded(setup: Setup, tool: Tool, args: dict[str, Any]) -> Clearance | None:
+    if tool.approval is not False or tool.repair is not None or setup.pipeline.has("before_tool"):
+        return None
+    try:
+        tool.validate(args)
+    except Exception:
+        return None  # The call's own job validates again, and reports it.
+    return clearance_for(tool, args)
 
 
 async def clear(
@@ -67,12 +74,12 @@ async def clear(
     if isinstance(verdict, Block):
         return refused(call, f"Blocked: {verdict.reason}", terminate=verdict.terminate)
     if is_settled or (is_edited and args == planned.args):
-        return _clearance(tool, args)
+        return clearance_for(tool, args)
     if call.approvals:
         return _asking_again(tool, args, _CHANGED_BY_HOOK if is_edited else _CHANGED_BY_DEPLOY)
     if verdict is None and await _needs_approval(tool, args, report):
         verdict = AskApproval()
-    return _clearance(tool, args, verdict)
+    return clearance_for(tool, args, verdict)
 
 
 async def arguments_for(tool: Tool, call: OpenCall) -> dict[str, Any]:
@@ -111,10 +118,10 @@ async def _needs_approval(tool: Tool, args: dict[str, Any], report: Report) -> b
 
 
 def _asking_again(tool: Tool, args: dict[str, Any], reason: str) -> Clearance:
-    return evolve(_clearance(tool, args, AskApproval(reason)), asks_again=True)
+    return evolve(clearance_for(tool, args, AskApproval(reason)), asks_again=True)
 
 
-def _clearance(tool: Tool, args: dict[str, Any], ask: AskApproval | None = None) -> Clearance:
+def clearance_for(tool: Tool, args: dict[str, Any], ask: AskApproval | None = None) -> Clearance:
     timeouts = [
         seconds for seconds in (ask.timeout if ask else None, tool.approval_timeout) if seconds is not None
     ]

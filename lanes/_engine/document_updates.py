@@ -13,7 +13,7 @@ from lanework.lanes._queries.reading import read_document
 from lanework.lanes._records.entries import DOCUMENT_PREFIX, CustomEntry
 from lanework.lanes._records.state import OpenCall
 from lanework.lanes._tools.documents import Update, updated
-from lanework.lanes._transitions.calls import CallOutcome
+from lanework.lanes._transitions.outcomes import CallOutcome
 from lanework.lanes._transitions.step import Step
 
 Finish = Callable[[Step, OpenCall, CallOutcome], None]
@@ -52,7 +52,9 @@ def _with_updates(job: Job, outcome: CallOutcome, found: _Found, updates: Sequen
             job.lane.engine.limits.checked_value(data, f"The document {name!r}")
         except Exception as error:
             why = f"The call ran, but its update of {name!r} failed, so no document was changed."
-            return evolve(outcome, content=f"{why} {describe_error(error)}", is_error=True)
+            return evolve(
+                outcome, content=f"{why} {describe_error(error)}", is_error=True, certainty="unknown"
+            )
         if changed != stored:
             entries.append(CustomEntry(kind=DOCUMENT_PREFIX + name, data=data))
 

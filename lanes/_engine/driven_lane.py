@@ -15,14 +15,25 @@ from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.compaction import Room, choose_cut
 from lanework.lanes._context.request_plan import RequestPlan
 from lanework.lanes._context.sight import Sight
+from lanework.lanes._engine.bell import Bell
 from lanework.lanes._engine.requests import Try
 from lanework.lanes._engine.services import Services
 from lanework.lanes._records import events
 from lanework.lanes._records.journal import Commit, View
 from lanework.lanes._records.state import LaneState, OpenCall, Settings
+from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.step import lane_state
 from lanework.providers.history import History
 from lanework.providers.model import Purpose
+
+
+class Awaited(Bell):
+    """An outer tool's wait for an inner call. It is rung by every change to that call."""
+
+    def __init__(self, tool: Tool, *, blocks_a_thread: bool) -> None:
+        super().__init__()
+        self.tool = tool
+        self.blocks_a_thread = blocks_a_thread
 
 
 class DrivenLane:
@@ -40,6 +51,8 @@ class DrivenLane:
         self.state = state
         # The open calls that commits have told of, which include all that can run.
         self.calls: dict[str, OpenCall] = {}
+        # By an inner call's id, while its outer tool waits for it.
+        self.awaited: dict[str, Awaited] = {}
         # What each running call last showed, by the call's id.
         self.progress: dict[str, Any] = {}
         self.cache_key = hashlib.sha256(f"{session}\0{name}".encode()).hexdigest()[:32]
@@ -161,6 +174,8 @@ class DrivenLane:
                 self.calls.pop(call_id, None)
             else:
                 self.calls[call_id] = call
+            if call_id in self.awaited:
+                self.awaited[call_id].ring()
 
     async def next_request(self, run_id: str) -> tuple[RequestPlan, Branch, History]:
         """Return all that the next request is made from, before hooks."""

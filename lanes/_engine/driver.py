@@ -27,6 +27,7 @@ from lanework.lanes._records.journal import Commit, Deposed
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import next_step
 from lanework.lanes._transitions import calls, endings, operations
+from lanework.lanes._transitions.outcomes import OUTCOME_UNKNOWN, failed, unknown
 from lanework.lanes._transitions.step import Step, Transition
 
 _log = logging.getLogger("lanework")
@@ -210,9 +211,9 @@ class Driver:
             if call is None or (isinstance(error, OperationFailed) and not (call.task_of or call.cancelled)):
                 endings.fail(step, failure)
             else:
-                outcome = calls.failed(f"Not run. {failure.message}")
-                if call.status == "started":
-                    outcome = calls.failed(f"{calls.OUTCOME_UNKNOWN} {failure.message}", "accident")
+                outcome = failed(f"Not run. {failure.message}")
+                if call.status == "started" or call.in_doubt:
+                    outcome = unknown(f"{OUTCOME_UNKNOWN} {failure.message}")
                 calls.finish(step, call, outcome)
 
         return fail
@@ -221,12 +222,12 @@ class Driver:
 async def _take_up(driver: Driver, job: Job) -> None:
     """Begin to drive the lane. After a crash, do so in turn with the other lanes that may have caused it."""
     lane = driver.lane
-    safe = {name for name, tool in lane.setup.tools.items() if tool.replay == "safe"}
+    replays = {name: tool.replay for name, tool in lane.setup.tools.items() if tool.recover is None}
     deaths = lane.state.crashes + (lane.state.driver is not None)
     tries_left = driver.engine.limits.crash_tries - deaths
 
     def take_up(step: Step) -> None:
-        operations.take_up(step, lane.epoch, safe)
+        operations.take_up(step, lane.epoch, replays)
 
     if deaths == 0 or tries_left <= 0:
         await job.commit(take_up)

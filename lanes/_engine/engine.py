@@ -384,6 +384,9 @@ class Engine:
         self.deadlines.stop()
         for driver in self._drivers():
             driver.reconcile()
+            # No inner call starts from now on, so a tool that waits for one has to park.
+            for awaited in driver.lane.awaited.values():
+                awaited.ring()
         with anyio.move_on_after(grace):
             await self._jobs_done()
         for driver in self._drivers():

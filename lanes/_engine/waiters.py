@@ -9,8 +9,7 @@ of the new events finds the topics, however many are waiting.
 from collections.abc import Callable, Collection, Iterable
 from typing import Literal
 
-import anyio
-
+from lanework.lanes._engine.bell import Bell
 from lanework.lanes._records import events
 from lanework.lanes._records.journal import Commit, Journal, Mark, View
 from lanework.providers import LaneworkError
@@ -32,27 +31,9 @@ _NEWS = frozenset(
         events.ValueUpdate,
         events.TaskStart,
         events.TaskEnd,
+        events.UndoEnd,
     }
 )
-
-
-class Bell:
-    """Lets one task sleep until there is news. News that comes while it is awake is not lost."""
-
-    def __init__(self) -> None:
-        self._rung = False
-        self._event: anyio.Event | None = None
-
-    def ring(self) -> None:
-        self._rung = True
-        if self._event is not None:
-            self._event.set()
-
-    async def wait(self) -> None:
-        if not self._rung:
-            self._event = anyio.Event()
-            await self._event.wait()
-        self._rung, self._event = False, None
 
 
 class Waiter(Bell):
@@ -152,7 +133,10 @@ class Waiters:
                 self._ring(("input", event.input_id))
             elif type(event) in _NEWS and event.run is not None:
                 self._ring(("operation", event.run))
-            if isinstance(event, events.RunSuspend):
+            if isinstance(event, events.UndoEnd):
+                # The result of a run that is undone by itself waits for that.
+                self._ring(("operation", event.of_run or ""))
+            elif isinstance(event, events.RunSuspend):
                 self._ring(("waiting", event.lane or ""))
 
     def _catch_up_soon(self) -> None:

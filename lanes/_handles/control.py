@@ -10,13 +10,14 @@ from attrs import evolve
 
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.waiters import Topic
-from lanework.lanes._handles.input_guard import guarded, require_guard
+from lanework.lanes._handles.input_guard import guarded, guarded_text, require_guard
 from lanework.lanes._handles.submissions import operation_result
 from lanework.lanes._handles.waiting import is_own_lane, refuse_self_wait, wait_until
 from lanework.lanes._queries.results import can_progress
 from lanework.lanes._records.entries import Entry
 from lanework.lanes._records.errors import LaneBusy, OperationAborted
 from lanework.lanes._records.journal import View
+from lanework.lanes._records.limits import checked_text
 from lanework.lanes._records.records import Input, RunResult
 from lanework.lanes._transitions import calls, commands, operations
 from lanework.lanes._transitions.step import Step, lane_state, new_id
@@ -107,11 +108,21 @@ async def wait(engine: Engine, session: str, lane: str) -> None:
     )
 
 
-async def summarise(engine: Engine, session: str, lane: str, begin: Callable[[Step], str]) -> Entry | None:
+async def summarise(
+    engine: Engine,
+    session: str,
+    lane: str,
+    begin: Callable[[Step, str | None], str],
+    instructions: str | None,
+) -> Entry | None:
     """Run a compaction or a navigation to its end, and return the summary that it added."""
+    if checked_text(instructions, "The instructions") and instructions:
+        instructions = await guarded_text(engine, session, lane, instructions)
 
     def begin_here(step: Step) -> str:
-        operation_id = begin(step)
+        if instructions:
+            require_guard(engine, step)
+        operation_id = begin(step, instructions)
         if step.state.operation is not None:
             engine.agent(step.state.agent)
         return operation_id

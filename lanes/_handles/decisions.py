@@ -14,6 +14,8 @@ from lanework.lanes._records.errors import RequestConflict
 from lanework.lanes._records.journal import View
 from lanework.lanes._records.limits import checked_name, checked_text
 from lanework.lanes._records.state import OpenCall
+from lanework.lanes._tools.client_tools import as_answer
+from lanework.lanes._tools.companions import Done, NotDone
 from lanework.lanes._tools.validation import InvalidArguments, Validator
 from lanework.lanes._transitions import commands
 from lanework.lanes._transitions.step import Step, lane_state
@@ -116,6 +118,17 @@ async def answer(
     has_free_text = call is not None and not set(choices) <= set(options)
     decision = keys.WaitAnswer(value=value, by=by, reason=None)
     return await decide(engine, session, lane, "question", id, decision, has_free_text=has_free_text)
+
+
+async def settle(
+    engine: Engine, session: str, lane: str, id: str, verdict: Done | NotDone | None, by: str | None
+) -> Submission:
+    if not isinstance(verdict, Done | NotDone | None):
+        raise UsageError(f"The verdict is Done(result), NotDone() or None, not {verdict!r:.80}.")
+    value = None if verdict is None else False
+    if isinstance(verdict, Done):
+        value = as_answer(verdict.result)
+    return await decide(engine, session, lane, "outcome", id, keys.WaitAnswer(value=value, by=by))
 
 
 def _waiting_call(view: View, id: str) -> OpenCall | None:

@@ -13,8 +13,8 @@ from attrs import evolve
 
 from lanework.lanes._agents.agent import Agent
 from lanework.lanes._agents.setup import Setup
+from lanework.lanes._engine.bell import Bell
 from lanework.lanes._engine.engine import Engine
-from lanework.lanes._engine.waiters import Bell
 from lanework.lanes._queries.reading import read_documents, read_operation
 from lanework.lanes._queries.results import read_pending
 from lanework.lanes._records.entries import Entry, MessageEntry
@@ -138,7 +138,12 @@ def _status(view: View, state: LaneState) -> str:
         if state.operation.compacting:
             return "compacting"
         return "retrying" if state.operation.retries else "running"
-    return {"compaction": "compacting", "navigation": "navigating", "external": "exclusive"}[operation.kind]
+    return {
+        "compaction": "compacting",
+        "navigation": "navigating",
+        "external": "exclusive",
+        "undo": "undoing",
+    }[operation.kind]
 
 
 class _Frames(Bell):
@@ -239,6 +244,8 @@ class _Frames(Bell):
                     "args": call.args,
                     "status": _CALL_STATUSES[call.status],
                     "background": call.task_of is not None,
+                    "parent": call.outer,
+                    "undoes": call.undoes.call_id if call.undoes else None,
                     "progress": None,
                 }
                 for call in open_calls(view, self._lane)

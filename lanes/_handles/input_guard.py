@@ -60,7 +60,8 @@ def require_guard(engine: Engine, step: Step) -> None:
     if name not in engine.agents and step.edit.shared(key):
         raise InputRefused(
             f"The agent {name!r} checks its input with a before_input hook, and this process does not have "
-            "that agent. Send the input through one that does, as with --agent on the command line."
+            "that agent. Send the input through one that does, as with --agent on the command line. "
+            "If the hook has been removed, call Runtime.forget_input_guard()."
         )
     if name in engine.agents and is_guarded(engine.agents[name]) and not step.edit.shared(key):
         step.edit.put_shared(key, True)

@@ -15,6 +15,7 @@ from lanework.lanes._agents.agent import (
     check_tool_choice,
     effective_settings,
     find_model,
+    for_run,
     varies_by_run,
 )
 from lanework.lanes._agents.setup import OperationFailed, Setup
@@ -31,6 +32,7 @@ from lanework.lanes._records.limits import checked_list, checked_path
 from lanework.lanes._records.records import Stats
 from lanework.lanes._records.state import ClientToolSpec, LaneState, Settings
 from lanework.lanes._tools.client_tools import declared
+from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.step import lane_state
 from lanework.providers import Message, Model, ModelInfo, Request, ToolSpec, UsageError
 from lanework.providers.catalog import resolve_model
@@ -173,6 +175,14 @@ async def _model_info(engine: Engine, state: LaneState, name: str | None) -> Mod
     except (UsageError, OperationFailed):
         # A lane must stay readable although this runtime does not know its model.
         return ModelInfo(name or "")
+
+
+async def tools(engine: Engine, session: str, lane: str) -> list[Tool]:
+    state = await engine.journal.read(session, lambda view: lane_state(view, lane))
+    agent = engine.agent(state.agent)
+    if varies_by_run(agent):
+        agent = await for_run(agent, await engine.run_info(session, lane, state.last_run))
+    return list(Setup(agent, state.settings).tools.values())
 
 
 async def stats(engine: Engine, session: str, lane: str) -> Stats:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack, cast, get_args, overload
 from lanework.lanes._agents.agent import for_run, resources_of
 from lanework.lanes._agents.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes._engine.engine import Engine
-from lanework.lanes._handles import control, decisions, inspection, side_requests
+from lanework.lanes._handles import control, decisions, inspection, own_calls, side_requests
 from lanework.lanes._handles.frames import Frame, open_frames
 from lanework.lanes._handles.inspection import LaneInfo
 from lanework.lanes._handles.submissions import Submission, submit
@@ -20,10 +20,20 @@ from lanework.lanes._records.journal import T, View
 from lanework.lanes._records.keys import WaitAnswer
 from lanework.lanes._records.limits import checked_count, checked_name, checked_seconds, checked_text
 from lanework.lanes._records.messages import Content, InputOptions, compose
-from lanework.lanes._records.records import Input, InputKind, Lifecycle, Pending, RunResult, Stats, Task
+from lanework.lanes._records.records import (
+    Input,
+    InputKind,
+    Lifecycle,
+    Pending,
+    RunResult,
+    Stats,
+    Task,
+    UndoReport,
+)
 from lanework.lanes._records.state import DrainMode
 from lanework.lanes._tools import documents
 from lanework.lanes._tools.client_tools import as_answer
+from lanework.lanes._tools.companions import Done, NotDone
 from lanework.lanes._tools.documents import Document
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions import commands, operations
@@ -326,15 +336,21 @@ class Lane:
         """
         return await control.resume(*self._at, wait=wait)
 
-    async def continue_run(self) -> Submission:
+    async def continue_run(self, run_id: str | None = None) -> Submission:
         """Start a run without input: after a failed or aborted one, or on a branch that lacks an answer.
 
+        Args:
+            run_id: Go on only if this is still the lane's last run, so that a repeated click does nothing.
+
         Raises:
+            TargetChanged: Another run has begun since `run_id`.
             LaneBusy: The lane has an operation.
             LaneLocked: The lane is locked.
             UsageError: There is nothing to continue or to answer.
         """
-        return Submission(*self._at, await self._apply(commands.continue_run, wake=True))
+        return Submission(
+            *self._at, await self._apply(lambda step: commands.continue_run(step, run_id), wake=True)
+        )
 
     async def wait(self) -> None:
         """Return when the lane can do nothing more by itself.
@@ -488,6 +504,101 @@ class Lane:
         answer = WaitAnswer(value=as_answer(result, is_error=is_error), by=by)
         return await decisions.decide(*self._at, "tool", id, answer)
 
+    async def settle(self, id: str, verdict: Done | NotDone | None, *, by: str | None = None) -> Submission:
+        """Say whether a call that was cut off took effect, for a tool that has `recover="ask"`.
+
+        Example:
+            for request in await lane.pending():
+                if request.kind == "outcome":
+                    await lane.settle(request.id, Done("Paid."), by="finance")
+
+        Args:
+            id: The `Pending.id` of a request of the kind "outcome".
+            verdict: `Done` gives the call its result, and `NotDone` runs it again. With None, the model is
+                told that the outcome is unknown.
+            by: Who says so. It is recorded in the `outcome_settled` event.
+
+        Returns:
+            A receipt whose `result` waits for the run to end or to wait again.
+
+        Raises:
+            NotFound: There is no such request.
+            RequestConflict: It was settled otherwise, or closed by an abort.
+        """
+        return await decisions.settle(*self._at, id, verdict, by)
+
+    async def call(
+        self,
+        name: str,
+        args: dict[str, Any] | None = None,
+        *,
+        request_id: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        unattended: bool = False,
+    ) -> ToolResultMessage:
+        """Call one of the agent's tools without a model, and wait for its result, through any approval.
+
+        The call is validated, guarded and stored as the model's are. It runs beside whatever else the lane is
+        doing, as one of its `tasks`, and the model is not told. Cancelling the wait leaves it going.
+
+        Example:
+            result = await lane.call("refund", {"order": "A1"}, request_id="click-1")
+
+        Args:
+            name: The tool's name.
+            args: Its arguments, as JSON.
+            request_id: Makes a repeat within this session wait for the first call, as after a crash.
+            metadata: As for `prompt`, and so is `unattended`.
+
+        Returns:
+            The result. A failure or a denial has `is_error`. If the call may still have taken effect, its
+            `details` are `{"outcome": "unknown"}`. `undo` takes its `call_id`.
+
+        Raises:
+            NotFound: The agent has no such tool.
+            LaneLocked: The lane is locked.
+            RequestConflict: The `request_id` was used for another call.
+        """
+        checked = self._engine.limits.checked_metadata(metadata)
+        return await own_calls.call(
+            *self._at, name, args, request_id, metadata=checked, unattended=bool(unattended)
+        )
+
+    async def undo(
+        self,
+        run_id: str | None = None,
+        *,
+        to: str | None = None,
+        dry_run: bool = False,
+        retry_failed: bool = False,
+        by: str | None = None,
+    ) -> UndoReport:
+        """Take back a run's calls with their tools' `undo`, newest first, and tell the model.
+
+        It covers the calls of sub-agents, background tasks and tools. Each undo is entered at most once, and
+        one that fails does not stop the rest. After a crash it goes on when the lane is resumed, and calling
+        this again is harmless. History and documents stay as they are.
+
+        Example:
+            result = await lane.prompt("Book my trip.")
+            report = await lane.undo(result.run_id)
+            for call in (*report.failed, *report.no_undo, *report.unknown):
+                print(call.tool, call.detail)
+
+        Args:
+            run_id: A run of this lane, or the id of a `call`. By default, the last run.
+            to: In place of a run, the id of an entry on the branch. All calls since then are taken back.
+            dry_run: Only report what would happen.
+            retry_failed: Enter again the undos that have raised.
+            by: Who asked. It is recorded in the `undo_start` event.
+
+        Raises:
+            NotFound: There is no such run or entry.
+            LaneBusy: The lane has an operation, or one of the calls is a task that has not ended.
+            OperationAborted: The lane was aborted meanwhile.
+        """
+        return await own_calls.undo(*self._at, run_id, to, dry_run=dry_run, retry_failed=retry_failed, by=by)
+
     async def tasks(self) -> list[Task]:
         """Return the lane's background calls, past and present."""
         return await self._read(lambda view: reading.read_tasks(view, self.name))
@@ -542,6 +653,10 @@ class Lane:
         """Return the lane's agent, tip and settings."""
         state = await self._read(lambda view: lane_state(view, self.name))
         return inspection.lane_info(self._engine, self.name, state)
+
+    async def tools(self) -> list[Tool]:
+        """Return the tools that the model is offered, those that a function of the run gives included."""
+        return await inspection.tools(*self._at)
 
     async def models(self) -> list[ModelInfo]:
         """Return the agent's models, each with its window and the thinking levels that it takes."""
@@ -623,12 +738,11 @@ class Lane:
             RunFailed: The summary failed.
             OperationAborted: The lane was aborted meanwhile.
         """
-        checked_text(instructions, "The instructions")
 
-        def begin(step: Step) -> str:
+        def begin(step: Step, instructions: str | None) -> str:
             return operations.begin_navigation(step, entry_id, summarize=summarize, instructions=instructions)
 
-        return cast(BranchSummaryEntry | None, await control.summarise(*self._at, begin))
+        return cast(BranchSummaryEntry | None, await control.summarise(*self._at, begin, instructions))
 
     async def compact(self, *, instructions: str | None = None) -> CompactionEntry | None:
         """Put a summary in place of the older part of the idle lane's context.
@@ -655,10 +769,7 @@ class Lane:
             RunFailed: The summary failed.
             OperationAborted: The lane was aborted meanwhile.
         """
-        checked_text(instructions, "The instructions")
-        entry = await control.summarise(
-            *self._at, lambda step: operations.begin_manual_compaction(step, instructions)
-        )
+        entry = await control.summarise(*self._at, operations.begin_manual_compaction, instructions)
         return cast(CompactionEntry | None, entry)
 
     def frames(

@@ -7,8 +7,8 @@ from typing import cast
 
 from anyio.lowlevel import checkpoint
 
+from lanework.lanes._engine.bell import Bell
 from lanework.lanes._engine.engine import Engine
-from lanework.lanes._engine.waiters import Bell
 from lanework.lanes._records.entry_sizes import size_of
 from lanework.lanes._records.errors import RuntimeClosed, SessionNotFound
 from lanework.lanes._records.events import AnyEvent, Event

@@ -30,7 +30,7 @@ def read_operation(view: View, state: LaneState) -> OperationInfo | None:
     operation = state.operation
     if operation is None:
         return None
-    waiting = isinstance(operation, Run) and operation.suspended == "waiting"
+    waiting = operation.suspended == "waiting" if isinstance(operation, Run) else state.is_waiting
     return OperationInfo(
         id=operation.id,
         kind=operation.type,
@@ -79,7 +79,9 @@ def read_documents(view: View, lane: str) -> dict[str, Any]:
 
 def read_tasks(view: View, lane: str) -> list[Task]:
     ended = [task for task in view.values(keys.ENDED_TASKS).values() if task.lane == lane]
-    return ended + [_open_task(lane, call) for call in open_calls(view, lane) if call.task_of]
+    return ended + [
+        _open_task(lane, call) for call in open_calls(view, lane) if call.task_of and not call.outer
+    ]
 
 
 def _open_task(lane: str, call: OpenCall) -> Task:

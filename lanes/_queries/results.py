@@ -16,7 +16,7 @@ def read_pending(view: View, lane: str) -> list[Pending]:
     for call in open_calls(view, lane):
         if child := call.child_lane:
             pending += read_pending(view, child)
-        elif call.wait is not None:
+        elif call.wait is not None and call.wait.kind != "calls":
             pending.append(evolve(call.wait, args=call.args))
     return pending
 
@@ -27,6 +27,8 @@ def read_result(view: View, run_id: str) -> RunResult | None:
     if record is None:
         raise NotFound(f"The session {view.session!r} has no run {run_id!r}.")
     if record.status == "running" or record.status == "interrupted":
+        return None
+    if record.undo_id is not None and read_result(view, record.undo_id) is None:
         return None
     if record.status == "waiting":
         return _waiting(view, record.lane, run_id)

@@ -5,7 +5,16 @@ from typing import Any, ClassVar, Literal, get_args
 from attrs import field, frozen
 
 from lanework.lanes._records.entries import CompactionReason, Entry
-from lanework.lanes._records.records import Failure, InputKind, InputStatus, OperationKind, Outcome, Pending
+from lanework.lanes._records.records import (
+    Certainty,
+    Failure,
+    InputKind,
+    InputStatus,
+    OperationKind,
+    Outcome,
+    Pending,
+    UndoReport,
+)
 from lanework.providers import AssistantMessage, Delta, ToolResultMessage, Usage
 from lanework.providers.read_only import read_only
 
@@ -169,12 +178,21 @@ class MessageEnd(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolStart(Event):
-    """A call begins, or runs again after a wait or a crash. A refused call has only `tool_end`."""
+    """A call begins, or runs again after a wait or a crash. A refused call has only `tool_end`.
+
+    Attributes:
+        parent_call: On a call that a tool made with `ToolContext.call`, that tool's call.
+        undoes: On a step of an undo, the call that it takes back.
+        read_only: Its tool is marked as changing nothing.
+    """
 
     type: ClassVar[Literal["tool_start"]] = "tool_start"
     call_id: str
     name: str
     args: dict[str, Any]
+    parent_call: str | None = None
+    undoes: str | None = None
+    read_only: bool = False
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
@@ -189,10 +207,19 @@ class ToolUpdate(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolEnd(Event):
-    """A call has its result."""
+    """A call has its result.
+
+    Attributes:
+        parent_call: As in `tool_start`, and so is `undoes`.
+        certainty: "unknown" if the result does not say whether the call took effect, and "still_running" if
+            the call could not be stopped.
+    """
 
     type: ClassVar[Literal["tool_end"]] = "tool_end"
     result: ToolResultMessage
+    parent_call: str | None = None
+    undoes: str | None = None
+    certainty: Certainty = "known"
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
@@ -401,6 +428,45 @@ class ClientToolRequested(Event):
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
+class OutcomeRequested(Event):
+    """A call was cut off, and waits for a person to say whether it took effect."""
+
+    type: ClassVar[Literal["outcome_requested"]] = "outcome_requested"
+    request: Pending
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class OutcomeSettled(Event):
+    """A person said whether a call took effect. `done` is None if they could not tell, or after an abort."""
+
+    type: ClassVar[Literal["outcome_settled"]] = "outcome_settled"
+    id: str
+    call_id: str
+    done: bool | None = None
+    by: str | None = None
+    rule: str | None = None
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class UndoStart(Event):
+    """An undo began. `of_run` is the run that it takes back, or None if it goes back to an entry."""
+
+    type: ClassVar[Literal["undo_start"]] = "undo_start"
+    of_run: str | None = None
+    by: str | None = None
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class UndoEnd(Event):
+    """An undo ended. `report` leaves out what an earlier undo has reported."""
+
+    type: ClassVar[Literal["undo_end"]] = "undo_end"
+    status: Outcome
+    report: UndoReport
+    of_run: str | None = None
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class HandedOff(Event):
     """The agent `target` has the lane from the next request on, in place of `source`."""
 
@@ -411,7 +477,7 @@ class HandedOff(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TaskStart(Event):
-    """A background call began."""
+    """A background call began, or the host made a call with `Lane.call`."""
 
     type: ClassVar[Literal["task_start"]] = "task_start"
     task_id: str
@@ -436,6 +502,7 @@ class TaskEnd(Event):
     task_id: str
     name: str
     status: Literal["completed", "failed", "cancelled"]
+    certainty: Certainty = "known"
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
@@ -493,6 +560,10 @@ AnyEvent = (
     | QuestionRequested
     | QuestionAnswered
     | ClientToolRequested
+    | OutcomeRequested
+    | OutcomeSettled
+    | UndoStart
+    | UndoEnd
     | HandedOff
     | TaskStart
     | TaskUpdate

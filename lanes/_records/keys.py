@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, Ty
 
 from attrs import frozen
 
-from lanework.lanes._records.records import ApprovalPolicy, Task
+from lanework.lanes._records.records import ApprovalPolicy, Task, UndoneCall, UndoStatus
 from lanework.providers import Delta, ToolResultMessage
 
 _Value = TypeVar("_Value")
@@ -53,6 +53,24 @@ class Decision(TypedDict):
     run: str
     tool: str
     answer: NotRequired[WaitAnswer]
+
+
+class InnerCall(TypedDict):
+    """A call that a tool has made. `in_order` says that it was made by the tool's own task."""
+
+    name: str
+    digest: str
+    in_order: bool
+
+
+@frozen(kw_only=True)
+class UndoMark:
+    """How far the undo of one call has come. A call that changed nothing has no status."""
+
+    status: UndoStatus | None
+    detail: str = ""
+    # The step that has entered the tool's undo. No other step may.
+    begun_by: str | None = None
 
 
 class SentSignal(TypedDict):
@@ -120,14 +138,23 @@ TOOL_MEMO_PREFIX = "user/"
 WAIT_CONTENT_PREFIX = "content/"
 # On how many runs of the tool in a row an answered wait was left unclaimed.
 DOUBTFUL_RUNS = "doubts"
+# Followed by a number: the `InnerCall` whose id is this call's, a dot and that number.
+INNER_CALL_PREFIX = "call/"
 
 # By the id of the request.
 DECISIONS = Keys[Decision]("request/", Decision)
 
 # By a background task's id, once it has ended.
 ENDED_TASKS = Keys[Task]("task/", Task)
-# By the id of a task or an inner call, neither of which has its result in an entry.
+# By the id of a task or of a call that no reply made. These have no entry for their result.
 TASK_RESULTS = Keys[ToolResultMessage]("result/", ToolResultMessage)
+
+# By the `request_id` that the host made a call with: the call's id, and a digest of what was asked.
+HOST_CALLS = Keys[list[str]]("called/", list[str])
+# By the id of a call that an undo has covered.
+UNDO_MARKS = Keys[UndoMark]("undo/", UndoMark)
+# Under an undo's id, by a call's, until the undo ends: what the model has not been told yet.
+UNDO_NEWS = Keys[tuple[UndoStatus, UndoneCall]]("undo_news/", tuple[UndoStatus, UndoneCall])
 
 # By a signal's name. Its values are under their number and then that name, each in a list of one.
 UNCLAIMED_SIGNALS = Keys[UnclaimedSignals]("signal/", UnclaimedSignals)

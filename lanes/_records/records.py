@@ -17,6 +17,9 @@ InputStatus = Literal["queued", "paused", "held", "delivered", "removed"]
 OperationKind = Literal["run", "compaction", "navigation", "external", "undo", "call"]
 Outcome = Literal["completed", "aborted", "failed"]
 RunStatus = Literal["running", "interrupted", "waiting", "completed", "aborted", "failed"]
+# Whether a call's result says what became of it. A call that is "still_running" could not be stopped.
+Certainty = Literal["known", "unknown", "still_running"]
+UndoStatus = Literal["undone", "no_undo", "failed", "unknown"]
 # The waits that someone outside ends by their id.
 REQUEST_KINDS = ("approval", "question", "tool", "outcome")
 IN_QUEUE: tuple[InputStatus, ...] = ("queued", "paused", "held")
@@ -110,6 +113,39 @@ class Task:
     status: Literal["running", "waiting", "cancelling", "completed", "failed", "cancelled"]
 
 
+@frozen(kw_only=True)
+class UndoneCall:
+    """A call that an undo had to take back.
+
+    Attributes:
+        lane: The lane of the call, which may be a sub-agent's.
+        detail: What its undo returned, or why it was not undone.
+    """
+
+    call_id: str
+    tool: str
+    args: dict[str, Any]
+    lane: str
+    detail: str = ""
+
+
+@frozen(kw_only=True)
+class UndoReport:
+    """What became of each call that an undo covers, newest first. Those that changed nothing are left out.
+
+    Attributes:
+        undone: The calls that were taken back, or in a dry run, that would be.
+        no_undo: Those whose tool has no `undo`.
+        failed: Those whose undo raised, refused or could not run.
+        unknown: Those of which nobody knows whether they took effect, or whether their undo did.
+    """
+
+    undone: tuple[UndoneCall, ...] = ()
+    no_undo: tuple[UndoneCall, ...] = ()
+    failed: tuple[UndoneCall, ...] = ()
+    unknown: tuple[UndoneCall, ...] = ()
+
+
 @frozen
 class Failure:
     """Why something failed.
@@ -144,6 +180,7 @@ class RunRecord:
         output: A structured answer, as JSON.
         paused: How many inputs were left paused in the queue when it ended.
         profile: The context profile that the lane was set to when it began.
+        undo_id: The undo that its end set off, if its agent has `undo_on`.
     """
 
     id: str
@@ -163,6 +200,7 @@ class RunRecord:
     output: Any = None
     paused: int = 0
     profile: str | None = None
+    undo_id: str | None = None
     # None of its events has a `seq` up to this one.
     events_after: int = internal(0)
 

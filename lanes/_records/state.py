@@ -18,7 +18,7 @@ A run has no phase field. Its phase follows from what is stored:
 A call is `ready`, `started` (its intent is committed, so its effect may have happened) or `parked`
 (it waits for a stored signal or a deadline, then is ready again). Before all that it may be `behind`
 others, because it or one ahead of it must run alone. A background task is a call that no longer belongs
-to its round.
+to its round, and so is a call that the host made. A call that a tool made is counted with its outer call.
 
 A lane may have thousands of open calls, so each is stored by itself and the lane only counts them. Every
 question that a commit asks ("is there work?", "is the run waiting?") is answered from those counts.
@@ -32,7 +32,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from attrs import Factory, frozen
 
 from lanework.lanes._records.entries import CompactionReason
-from lanework.lanes._records.records import Failure, Pending
+from lanework.lanes._records.records import Certainty, Failure, Pending
 from lanework.providers import RequestOptions, ThinkingLevel, Usage
 
 DrainMode = Literal["one_at_a_time", "all"]
@@ -80,6 +80,21 @@ Standing = Literal["behind", "runnable", "parked", "delegating", "stalled"]
 
 
 @frozen(kw_only=True, slots=False)
+class Undoes:
+    """The finished call that a step of an undo takes back."""
+
+    call_id: str
+    lane: str
+    run_id: str
+    # The event that tells of its end.
+    seq: int
+    certainty: Certainty = "known"
+    # The tools through which it was made, the outermost first.
+    through: tuple[str, ...] = ()
+    has_inner_calls: bool = False
+
+
+@frozen(kw_only=True, slots=False)
 class OpenCall:
     """A tool call that has no result yet, or a background task that has not ended."""
 
@@ -115,6 +130,19 @@ class OpenCall:
     is_as_made: bool = False
     # The arguments that were shown to a person who approved others. Until `fixed`, those await the guards.
     shown_args: dict[str, Any] | None = None
+    # On a call that a tool made: that tool's call.
+    outer: str | None = None
+    # It was cut off, and may not run again until its tool says that it took no effect.
+    in_doubt: bool = False
+    # How often it has been in doubt, and how many of those times it had timed out.
+    doubts: int = 0
+    timeouts: int = 0
+    undoes: Undoes | None = None
+
+    @property
+    def is_the_models(self) -> bool:
+        """Whether a reply made it, so that its result belongs in the conversation."""
+        return self.outer is None and self.undoes is None and self.task_of != self.id
 
     @property
     def is_runnable(self) -> bool:
@@ -279,6 +307,8 @@ class Run(_Operation):
     # The agent that gets the lane once this round is over, and how many have since the last input.
     handoff: Transfer | None = None
     handoffs: int = 0
+    # The endings after which its calls are undone. Any process may end it, so it has to be stored.
+    undo_on: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True, slots=False)
@@ -297,7 +327,14 @@ class Exclusive(_Operation):
     type: ClassVar[Literal["external"]] = "external"
 
 
-Operation = Run | Compacting | Navigating | Exclusive
+@frozen(kw_only=True, slots=False)
+class Undoing(_Operation):
+    """Its steps are the calls of the lane's round, and it ends with the last of them."""
+
+    type: ClassVar[Literal["undo"]] = "undo"
+
+
+Operation = Run | Compacting | Navigating | Exclusive | Undoing
 
 
 @frozen(kw_only=True, slots=False)
@@ -425,7 +462,7 @@ def next_step(state: LaneState) -> OperationStep | None:
     if operation.aborting:
         return "stop"
     if operation.type != "run":
-        return _ONLY_STEP[operation.type]
+        return _ONLY_STEP.get(operation.type)
     if operation.compacting:
         return "compact"
     if not operation.replied:

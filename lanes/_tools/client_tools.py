@@ -45,8 +45,7 @@ def client_tool(
         if "value" not in answer:
             late = "The client did not answer in time. It may or may not have run the call."
             return ToolResult(late, is_error=True)
-        given = converter.structure(answer["value"], ToolResultMessage)
-        return ToolResult(given.content, details=given.details, is_error=given.is_error)
+        return from_answer(answer["value"])
 
     # Running it again after a crash only finds the request that it made, or the answer to that.
     options = {"replay": "safe", **options}
@@ -67,3 +66,8 @@ def as_answer(value: object, *, is_error: bool = False) -> Any:
             call_id="", name="", content=result.content, details=result.details, is_error=result.is_error
         )
     )
+
+
+def from_answer(value: Any) -> ToolResult:
+    given = converter.structure(value, ToolResultMessage)
+    return ToolResult(given.content, details=given.details, is_error=given.is_error)

@@ -39,6 +39,7 @@ class Signature:
     hidden: tuple[str, ...]
     # Whether the schema was made from the annotations, and not given as `parameters=`.
     is_derived: bool
+    defaults: dict[str, Any]
 
     def takes(self, name: str) -> bool:
         """Return whether the model may pass an argument of this name."""
@@ -99,9 +100,32 @@ def read_signature(function: Any, schema: Schema | None, notes: Mapping[str, str
         shape = _given_shape(schema, members, names)
     positional = tuple(each for each in parameters if each.kind is each.POSITIONAL_ONLY)
     required = tuple(name for name, member in members.items() if member.required)
+    defaults = {name: member.default for name, member in members.items() if not member.required}
     return Signature(
-        shape, tuple(contexts), positional, required, accepted, hidden, is_derived=schema is None
+        shape,
+        tuple(contexts),
+        positional,
+        required,
+        accepted,
+        hidden,
+        is_derived=schema is None,
+        defaults=defaults,
     )
+
+
+def read_parameters(function: Any) -> list[inspect.Parameter]:
+    """Return what a function can be passed by name. One that wants the context has that as its annotation."""
+    try:
+        declared = inspect.signature(function).parameters
+    except (TypeError, ValueError, NameError) as error:
+        raise UsageError(f"the signature of {function!r:.80} cannot be read: {error}.") from None
+    filled_in = function.keywords if isinstance(function, partial) else {}
+    names, parameters = _visible_names(function), []
+    for each in declared.values():
+        if each.name not in filled_in and each.kind is not each.VAR_POSITIONAL:
+            annotation = _resolve(each, names, needed=False)
+            parameters.append(each.replace(annotation=ToolContext if _is_context(annotation) else annotation))
+    return parameters
 
 
 def _derived_shape(members: dict[str, Member], notes: Mapping[str, str], names: dict[str, Any]) -> Shape:

@@ -1,6 +1,5 @@
 """What a running tool can reach."""
 
-import inspect
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
@@ -12,7 +11,7 @@ import anyio
 from attrs import evolve
 
 from lanework.hooks import RunInfo
-from lanework.hooks.host_code import call_host, in_thread
+from lanework.hooks.host_code import call_anywhere
 from lanework.lanes._queries.reading import find_tool_result, read_document
 from lanework.lanes._queries.results import read_result
 from lanework.lanes._records import keys
@@ -20,12 +19,14 @@ from lanework.lanes._records.errors import WaitExpired
 from lanework.lanes._records.journal import View
 from lanework.lanes._records.limits import Limits, checked_name, checked_seconds, checked_text
 from lanework.lanes._records.messages import Content, compose
+from lanework.lanes._records.plain_json import plain_json
 from lanework.lanes._records.records import RunResult
 from lanework.lanes._records.state import OpenCall, Transfer
 from lanework.lanes._tools import documents
 from lanework.lanes._tools.documents import Document
 from lanework.lanes._tools.waits import Begin, Waits
 from lanework.lanes._transitions import calls
+from lanework.lanes._transitions.outcomes import CallOutcome, Change
 from lanework.lanes._transitions.step import Step
 from lanework.providers import ToolResultMessage, UsageError
 from lanework.providers.encoding import checked_json
@@ -61,6 +62,11 @@ class CallSite(Protocol):
     def check_can_delegate(self, agent: str) -> None:
         """Raise `UsageError` if there is no such agent, or sub-agents may nest no deeper."""
 
+    async def call(
+        self, tool: object, args: dict[str, Any], memos: dict[str, list[Any]], *, in_order: bool
+    ) -> ToolResultMessage:
+        """Make an inner call, or find it from an earlier run. `in_order` is for the tool's own task."""
+
     def transfer_to(self, agent: str) -> Transfer:
         """Raise `UsageError` unless this call may hand the lane to that agent."""
 
@@ -90,18 +96,21 @@ class ToolContext(Generic[_Context]):
 
     Attributes:
         context: The host's object, from `open_runtime(context=...)`.
-        call_id: The same after a restart, so it can serve as an idempotency key.
+        call_id: The same after a restart, so it can serve as an idempotency key. A `recover` or `undo`
+            function gets that of the call which it is about.
         run: Whose run this is: its session, lane, id and metadata.
     """
 
     def __init__(self, site: CallSite, call: OpenCall, run: RunInfo) -> None:
         self.run = run
         self.context: _Context = run.context
-        self.call_id = call.id
+        self.call_id = call.undoes.call_id if call.undoes else call.id
         self._site = site
         self._call = call
         self._memos: dict[str, list[Any]] | None = None if call.has_memos else {}
         self._waits: Waits | None = None
+        # What was asked about one interruption must not answer for the next, nor for the tool itself.
+        self._wait_scope = f"doubt {call.doubts}: " if call.in_doubt else ""
         # These are sets that keep their order.
         self._files_read: dict[str, None] = {}
         self._files_changed: dict[str, None] = {}
@@ -109,7 +118,7 @@ class ToolContext(Generic[_Context]):
         # These take effect in the commit of the call's result.
         self._handoff: Transfer | None = None
         self._updates: list[documents.Update] = []
-        self._changes: list[calls.Change] = []
+        self._changes: list[Change] = []
         self._open = True
         self._own_task = anyio.get_current_task().id
 
@@ -135,7 +144,7 @@ class ToolContext(Generic[_Context]):
         memos = await self._read_memos()
         if key not in memos:
             await self._site.confirm_ownership()
-            value = checked_json(await _compute(compute), "The memo")
+            value = checked_json(await call_anywhere(compute), "The memo")
             await self._site.commit(lambda step, call: calls.keep_memo(step, call, key, value))
             memos[key] = [value]
         # The tool gets a copy, so that changing it does not change what a later `memo` returns.
@@ -260,6 +269,48 @@ class ToolContext(Generic[_Context]):
         deadline = when.timestamp() if isinstance(when, datetime) else when
         await self._wait("timer", max(0.0, deadline - time.time()), ["until", deadline])
 
+    async def call(
+        self, tool: Callable[..., Any] | str, args: dict[str, Any] | None = None
+    ) -> ToolResultMessage:
+        """Call another tool as the model would: validated, guarded, approved, and never twice by accident.
+
+        The model sees only this tool's own result. If the inner call has to wait, this one parks as well.
+        When it runs again, each call that it has made returns its stored result. So with `replay="safe"` and
+        its effects in inner calls, a workflow is an ordinary function that survives a crash. Calls may be
+        made from several tasks at once.
+
+        Example:
+            @tool(replay="safe")
+            async def book_trip(context: ToolContext, city: str) -> str:
+                "Book a flight and a hotel."
+                flight = await context.call(book_flight, {"city": city})
+                if flight.is_error:
+                    return f"No flight: {flight.text}"
+                return (await context.call(book_hotel, {"city": city})).text
+
+        Args:
+            tool: A `Tool`, which the agent need not have, or the name of one of the agent's.
+            args: Its arguments. They must be the same each time that this tool runs, so put what varies in a
+                `memo`. Do not make the call itself inside one.
+
+        Returns:
+            The result. A failure or a denial has `is_error`. If the call may still have taken effect, its
+            `details` are `{"outcome": "unknown"}`.
+
+        Raises:
+            UsageError: There is no such tool, or this tool has taken another path than when it last ran.
+        """
+        in_order = anyio.get_current_task().id == self._own_task
+        if not isinstance(args, dict | None):
+            raise UsageError(f"args must be a dict, not {type(args).__name__}.")
+        try:
+            given = self._site.limits.checked_value(plain_json(args or {}), "The arguments")
+        except UsageError:
+            raise
+        except ValueError as error:
+            raise UsageError(f"The arguments are not JSON: {error}") from None
+        return await self._site.call(tool, given, await self._read_memos(), in_order=in_order)
+
     async def delegate(self, agent: str, prompt: Content, *, timeout: float | None = None) -> RunResult:
         """Run one of the runtime's agents on a new lane. A failure is returned, with status "failed".
 
@@ -314,13 +365,15 @@ class ToolContext(Generic[_Context]):
         memos = await self._read_memos()
         if self._waits is None:
             self._waits = Waits(self._call, memos)
-        stored = await self._waits.answer(kind, name, content, begin, in_own_task=in_own_task)
+        stored = await self._waits.answer(
+            kind, self._wait_scope + name, content, begin, in_own_task=in_own_task
+        )
         answer: keys.WaitAnswer = checked_json(stored, "The answer")
         return answer
 
     async def _read_memos(self) -> dict[str, list[Any]]:
         if self._memos is None:
-            stored = await self._site.read(lambda view: view.values(keys.MEMOS.under(self.call_id)))
+            stored = await self._site.read(lambda view: view.values(keys.MEMOS.under(self._call.id)))
             # Another of the tool's tasks may have read them meanwhile, and added one.
             if self._memos is None:
                 self._memos = stored
@@ -329,7 +382,7 @@ class ToolContext(Generic[_Context]):
     def _close(self) -> None:
         self._open = False
 
-    def _annotate(self, outcome: calls.CallOutcome) -> calls.CallOutcome:
+    def _annotate(self, outcome: CallOutcome) -> CallOutcome:
         read, changed = self._files_read, self._files_changed
         if not (self._terminate or read or changed or self._handoff or self._changes):
             return outcome
@@ -341,11 +394,3 @@ class ToolContext(Generic[_Context]):
             handoff=self._handoff,
             changes=tuple(self._changes),
         )
-
-
-async def _compute(compute: Callable[[], Any]) -> Any:
-    if inspect.iscoroutinefunction(compute):
-        return await call_host(compute)
-    [made] = await call_host(anyio.to_thread.run_sync, lambda: in_thread(compute))
-    # A lambda may hand back a coroutine, which `call_host` awaits.
-    return await call_host(lambda: made)

@@ -2,12 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from attrs import field, frozen
 
+from lanework.lanes._records.limits import checked_list
+from lanework.lanes._tools.companions import Companion
 from lanework.lanes._tools.docstrings import read_docstring
 from lanework.lanes._tools.mending import decode_strings
 from lanework.lanes._tools.shape import build
@@ -20,8 +22,19 @@ from lanework.providers.model import ToolSpec
 
 _Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 _Repair = Callable[[dict[str, Any]], dict[str, Any]]
+_Recover = Callable[..., Any] | Literal["ask"]
 
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def _as_aliases(names: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(names, dict):
+        raise UsageError("aliases= is a list of the tool's former names. To rename a parameter, use repair=.")
+    return tuple(checked_list(names, "aliases="))
+
+
+def _as_uses(tools: Iterable["Tool"]) -> tuple["Tool", ...]:
+    return tuple(checked_list(tools, "uses="))
 
 
 @frozen(eq=False)
@@ -50,10 +63,16 @@ class Tool:
     background: bool = field(default=False, kw_only=True)
     label: str | None = field(default=None, kw_only=True)
     repair: _Repair | None = field(default=None, kw_only=True, repr=False)
+    recover: _Recover | None = field(default=None, kw_only=True, repr=False)
+    undo: Callable[..., Any] | None = field(default=None, kw_only=True, repr=False)
+    aliases: tuple[str, ...] = field(default=(), kw_only=True, repr=False, converter=_as_aliases)
+    uses: tuple["Tool", ...] = field(default=(), kw_only=True, repr=False, converter=_as_uses)
     _signature: Signature = field(default=None, kw_only=True, repr=False)
     spec: ToolSpec = field(init=False, repr=False)
     is_async: bool = field(init=False, repr=False)
     _validator: Validator = field(init=False, repr=False)
+    _recover: Companion | None = field(init=False, repr=False)
+    _undo: Companion | None = field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         # The class is frozen, so the fields that follow from the others are set past its guard.
@@ -64,6 +83,8 @@ class Tool:
                 # `Tool(...)` was called directly, so `tool` has not checked the schema or read the function.
                 derive("parameters", _checked_schema(self.parameters))
                 derive("_signature", read_signature(self.function, self.parameters))
+            derive("_recover", self._companion("recover", self.recover))
+            derive("_undo", self._companion("undo", self.undo))
         except UsageError as error:
             raise UsageError(f"Tool {self.name!r}: {error}") from None
         # A union or a `$ref` at the root need not say that arguments are an object, but providers demand it.
@@ -119,6 +140,18 @@ class Tool:
         positional = [values.pop(each.name, each.default) for each in signature.positional]
         return partial(self.function, *positional, **values)
 
+    def _companion(self, option: str, given: object) -> Companion | None:
+        def takes(name: str) -> bool:
+            return self._signature.takes(name) or (option, name) == ("undo", "result")
+
+        if not callable(given):
+            return None
+        return Companion(given.function if isinstance(given, Tool) else given, takes, option)
+
+    def _values(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Return what the function gets for these arguments, its defaults included."""
+        return self._signature.defaults | self._build(args)
+
     def _misfits(self, args: dict[str, Any]) -> list[str]:
         """A schema that was given by hand may allow what the function cannot take."""
         signature = self._signature
@@ -149,6 +182,13 @@ class Tool:
                 self.repair is None or _is_plain_function(self.repair),
                 "a plain (not async) function",
             ),
+            "recover": (self.recover in (None, "ask") or callable(self.recover), 'a function or "ask"'),
+            "undo": (
+                self.undo is None or (callable(self.undo) and not self.read_only),
+                "a function, on a tool that is not read_only",
+            ),
+            "aliases": (all(isinstance(each, str) for each in self.aliases), "a list of names"),
+            "uses": (all(isinstance(each, Tool) for each in self.uses), "a list of tools"),
         }
         for option, (holds, expected) in checks.items():
             if not holds:
@@ -168,6 +208,10 @@ class _Options(TypedDict, total=False):
     background: bool
     label: str | None
     repair: _Repair | None
+    recover: _Recover | None
+    undo: Callable[..., Any] | None
+    aliases: Iterable[str]
+    uses: Iterable[Tool]
 
 
 @overload
@@ -189,13 +233,18 @@ def tool(
     background: bool = False,
     label: str | None = None,
     repair: _Repair | None = None,
+    recover: _Recover | None = None,
+    undo: Callable[..., Any] | None = None,
+    aliases: Iterable[str] = (),
+    uses: Iterable[Tool] = (),
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a function, as `@tool`, `@tool(...)` or `tool(function, ...)`.
 
     The annotations give the schema that the model sees, and the docstring gives the descriptions. Bounds
     and validators in `Annotated[...]` are checked before hooks and approval. An async function runs on
     the host's loop, and a plain one in a thread. A call that a crash interrupted is not run again unless
-    `replay` is "safe": the model is told that its outcome is unknown.
+    `replay` is "safe" or `recover` finds that it took no effect. The model is told that its outcome is
+    unknown.
 
     Example:
         @tool(approval=True)
@@ -214,7 +263,17 @@ def tool(
         sequential: Do not run beside the other calls of a round.
         background: Run as a task that the turn does not wait for.
         label: A name to show to people.
-        repair: Mends the model's arguments before they are validated.
+        repair: Mends the model's arguments before they are validated. It also carries the calls that wait
+            over a deploy that changes the parameters.
+        recover: Asks the outside system about a call that a crash or a timeout cut off, and returns `Done`,
+            `NotDone`, or None if it cannot tell. It takes any of the tool's parameters and a `ToolContext`.
+            It must only read, since it may run more than once. "ask" leaves it to `Lane.settle`.
+        undo: Takes a finished call back, for `Lane.undo`, and refuses by raising. It takes what `recover`
+            may, and `result`: the call's `ToolResultMessage`, or its text if annotated `str`. If it is itself
+            a tool, its `replay`, `recover` and `timeout` apply.
+        aliases: The tool's former names, by which stored calls still find it.
+        uses: The tools that it calls with `ToolContext.call`, so that an undo finds them. Those that the
+            agent has, or that the function names itself, need not be listed.
 
     Raises:
         UsageError: An option is wrong, a parameter's type has no JSON Schema, or a bound on a parameter
@@ -257,6 +316,10 @@ def tool(
             background=background,
             label=label,
             repair=repair,
+            recover=recover,
+            undo=undo,
+            aliases=aliases,
+            uses=uses,
             signature=signature,
         )
 

@@ -14,9 +14,15 @@ From the bottom up:
     queues      inputs: their way into the queue, out of it and into a run
     signals     the signals that no call has taken yet
     partials    the saved text of an unfinished reply
+    outcomes    how a call can end
+    undo_marks  what is remembered of each call that an undo has covered
     calls       tool calls: start, park, wake, finish
+    handoffs    giving the lane to another agent
+    undo_plan   finding the calls that an undo has to take back
+    undoing     beginning and ending an undo
     endings     how operations end and abort, and `settle`, which follows every transition
     turns       a run's progress, as its driver reports it
     operations  compaction, navigation, exclusive blocks, and a driver's coming and going
+    own_calls   the calls that a tool or the host makes
     commands    what callers ask of a lane
 """

@@ -2,54 +2,36 @@
 
 Approvals, questions, signals, timers and sub-agents are one mechanism: `park` stores what a call
 waits for, and `wake` stores the answer as a memo of the call and makes it ready again.
+
+The model, a tool, the host and an undo all make their calls in this one way. They differ only in where the
+result goes: only the model's calls get an entry.
 """
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 from attrs import evolve, frozen
 
 from lanework.lanes._records import events, keys
-from lanework.lanes._records.entries import ErrorCause, MessageEntry
+from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit, View
-from lanework.lanes._records.records import REQUEST_KINDS, ApprovalPolicy, Input, Pending, Task
-from lanework.lanes._records.state import LaneState, OpenCall, Parent, Settings, Transfer
-from lanework.lanes._transitions import queues, signals
+from lanework.lanes._records.records import REQUEST_KINDS, ApprovalPolicy, Input, Outcome, Pending, Task
+from lanework.lanes._records.state import LaneState, OpenCall, Parent, Run, Settings
+from lanework.lanes._transitions import queues, signals, undo_marks
+from lanework.lanes._transitions.outcomes import (
+    CANCELLED,
+    NOT_RUN,
+    CallOutcome,
+    failed,
+    left_running,
+    refused,
+    unknown,
+)
 from lanework.lanes._transitions.step import Step, lane_state, new_id, open_calls
-from lanework.providers import Text, ToolResultMessage, Usage, UserMessage
+from lanework.providers import Text, ToolResultMessage, UserMessage
 from lanework.providers.encoding import dumps, utf8_size, without_surrogates
 from lanework.providers.messages import InputBlock
 from lanework.providers.read_only import read_only
 from lanework.providers.result_bounds import bounded_round
-
-NOT_RUN = "Not run: the run ended before this call started."
-CANCELLED = "Cancelled before it finished. It may have done part of its work."
-STILL_RUNNING = "Cancelled, but it could not be stopped and may still be running. Its outcome is unknown."
-OUTCOME_UNKNOWN = (
-    "Interrupted, outcome unknown: the process stopped while this call was running. "
-    "It may or may not have taken effect, so check before repeating it."
-)
-
-
-# Is applied in the commit of a call's result. It may instead write nothing and say what is in the way.
-Change = Callable[[Step], str | None]
-
-
-@frozen(kw_only=True)
-class CallOutcome:
-    content: str | tuple[InputBlock, ...]
-    is_error: bool = False
-    details: Any = None
-    usage: Usage | None = None
-    terminate: bool = False
-    files_read: tuple[str, ...] = ()
-    files_changed: tuple[str, ...] = ()
-    cause: ErrorCause | None = None
-    # The call could not be stopped, so its effect may still be to come.
-    lingers: bool = False
-    # These two take effect only if the outcome is no error.
-    changes: tuple[Change, ...] = ()
-    handoff: Transfer | None = None
 
 
 @frozen(kw_only=True)
@@ -65,23 +47,6 @@ class Clearance:
     approval_timeout: float | None = None
     # A person has approved other values, so no standing approval stands in for asking them again.
     asks_again: bool = False
-
-
-def refused(
-    call: OpenCall, text: str, *, terminate: bool = False, cause: ErrorCause | None = None
-) -> CallOutcome:
-    """The outcome of a call that may not run, or may not run again."""
-    note = "\nIt had begun earlier, and may have done part of its work." if call.ran else ""
-    return CallOutcome(content=text + note, is_error=True, terminate=terminate, cause=cause)
-
-
-def failed(text: str, cause: ErrorCause | None = None) -> CallOutcome:
-    return CallOutcome(content=text, is_error=True, cause=cause)
-
-
-def left_running() -> CallOutcome:
-    """The outcome of a call that was cancelled and could not be stopped."""
-    return CallOutcome(content=STILL_RUNNING, is_error=True, cause="accident", lingers=True)
 
 
 def read_policy(view: View) -> ApprovalPolicy:
@@ -125,18 +90,41 @@ def start(step: Step, call: OpenCall, clearance: Clearance) -> OpenCall | None:
             park(step, call, approval_id, "approval", clearance.approval_timeout, text=clearance.approval)
             return None
         step.emit(events.ApprovalResolved, id=approval_id, call_id=call.id, approved=True, rule=rule)
+    if call.undoes is not None and not undo_marks.claim(step, call):
+        finish(step, call, evolve(failed("Another undo has taken it in hand."), undo_status="needless"))
+        return None
     if not call.ran:
         # Starting again after a crash is no progress: this call may be what kills the process.
         step.note_progress()
-    call = step.update_call(call, status="started", args=clearance.args, fixed=True, safe=clearance.safe)
-    if call.task_of is None:
-        step.emit(events.ToolStart, call_id=call.id, name=call.name, args=read_only(call.args))
+    call = step.update_call(
+        call,
+        status="started",
+        args=clearance.args,
+        fixed=True,
+        safe=clearance.safe,
+        in_doubt=False,
+        is_as_made=False,
+    )
+    started = {
+        "call_id": call.id,
+        "name": call.name,
+        "args": read_only(call.args),
+        "read_only": clearance.read_only,
+    }
+    if not call.is_the_models:
+        step.emit(events.ToolStart, call.task_of, **started, **_origin(call))
+    elif call.task_of is None:
+        step.emit(events.ToolStart, **started)
         if clearance.background:
             accepted = f"Accepted as background task {call.id}. Its outcome will come in a later message."
             _append_result(step, call, CallOutcome(content=accepted, details={"task_id": call.id}))
             call = step.update_call(call, task_of=step.run.id)
             step.emit(events.TaskStart, task_id=call.id, name=call.name)
     return call
+
+
+def _origin(call: OpenCall) -> dict[str, str | None]:
+    return {"parent_call": call.outer, "undoes": call.undoes.call_id if call.undoes else None}
 
 
 def _standing_approval(policy: ApprovalPolicy, call: OpenCall) -> str | None:
@@ -163,19 +151,20 @@ def release_next(step: Step) -> None:
 
 
 def run_of(step: Step, call: OpenCall) -> str:
-    return call.task_of or step.run.id
+    return call.task_of or step.operation.id
 
 
 def finish(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
     if call.wait is not None:
         _close_request(step, call, {"rule": "abort"})
     parent = step.state.parent
-    if parent is not None and outcome.lingers:
+    if parent is not None and outcome.certainty == "still_running":
         # The call that waits for this sub-agent must not claim later that everything has stopped.
         above = step.on(parent.lane)
         if waiting_call := above.call(parent.call_id):
             above.update_call(waiting_call, lingers=True)
     if call.has_memos:
+        _stop_inner_calls(step, call, even_if_started=bool(call.cancelled) or outcome.was_cut_short)
         step.edit.drop_values(keys.MEMOS.under(call.id))
     if outcome.usage is not None:
         step.spend(outcome.usage, run=call.task_of, purpose="tool")
@@ -184,12 +173,56 @@ def finish(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
         outcome = _take_effect(step, outcome)
     if call.shown_args is not None:
         outcome = _with_edit_noted(call, outcome)
-    if call.task_of is not None:
-        _report_task(step, call, outcome)
-        return
-    _append_result(step, call, outcome)
-    if outcome.terminate:
+    if not call.is_the_models:
+        _keep_result(step, call, outcome)
+    elif call.task_of is not None:
+        _end_task(step, call, outcome)
+    else:
+        _append_result(step, call, outcome)
+    if outcome.terminate and call.task_of is None and isinstance(step.operation, Run):
         step.update_operation(terminate=True)
+
+
+def _stop_inner_calls(step: Step, call: OpenCall, *, even_if_started: bool) -> None:
+    """A call that is in the middle of its effect is let finish, so that its outcome is known."""
+    made = keys.Keys[Any](keys.MEMOS.under(call.id).prefix + keys.INNER_CALL_PREFIX, Any)
+    for number in step.edit.values(made):
+        inner = step.call(f"{call.id}.{number}")
+        if inner is not None and not inner.cancelled and (even_if_started or inner.status != "started"):
+            step.update_call(inner, cancelled="task")
+
+
+_AS_A_RUN: dict[str, Outcome] = {"completed": "completed", "failed": "failed", "cancelled": "aborted"}
+
+
+def _keep_result(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
+    """End a call that the model did not make, and tell whoever did."""
+    if outcome.is_error and outcome.certainty != "known":
+        # Code that tries a failed call again must be able to tell this one, without reading its words.
+        outcome = evolve(outcome, details={"outcome": "unknown"})
+    result = outcome.as_message(call)
+    if call.undoes is not None:
+        undo_marks.note(step, call, outcome)
+        if outcome.undo_status is not None:
+            return
+    step.edit.put_value(keys.TASK_RESULTS.of(call.id), result)
+    step.emit(events.ToolEnd, call.task_of, result=result, certainty=outcome.certainty, **_origin(call))
+    if call.outer is not None:
+        wake_outer(step, call)
+    elif call.task_of == call.id:
+        task = _note_task_end(step, call, outcome)
+        status = _AS_A_RUN[task.status]
+        step.edit.update_run(evolve(step.record(call.id), status=status, ended=step.edit.now))
+
+
+def wake_outer(step: Step, inner: OpenCall) -> None:
+    outer = step.call(inner.outer or "")
+    if (
+        outer is not None
+        and outer.wait is not None
+        and (outer.wait.kind, outer.wait.text) == ("calls", "inner")
+    ):
+        step.update_call(outer, status="ready", wait=None)
 
 
 def _take_effect(step: Step, outcome: CallOutcome) -> CallOutcome:
@@ -224,9 +257,11 @@ def finish_unrun(step: Step, call: OpenCall, *, is_left_running: bool = False) -
     if call.lingers or _has_started_below(step.edit, call):
         outcome = left_running()
     elif call.status == "started":
-        outcome = left_running() if is_left_running else failed(OUTCOME_UNKNOWN, "accident")
+        outcome = left_running() if is_left_running else unknown()
+    elif call.in_doubt:
+        outcome = unknown()
     else:
-        outcome = failed(CANCELLED if call.ran else NOT_RUN, "accident")
+        outcome = unknown(CANCELLED) if call.ran else failed(NOT_RUN, "accident")
     if call.cancelled == "deadline":
         outcome = evolve(outcome, content=f"Timed out. {outcome.content}", cause=None)
     finish(step, call, outcome)
@@ -242,22 +277,12 @@ def _has_started_below(view: View, call: OpenCall) -> bool:
     )
 
 
-def _as_message(call: OpenCall, outcome: CallOutcome) -> ToolResultMessage:
-    return ToolResultMessage(
-        call_id=call.id,
-        name=call.name,
-        content=outcome.content,
-        is_error=outcome.is_error,
-        details=outcome.details,
-    )
-
-
 def _attachments_of(result: ToolResultMessage) -> list[InputBlock]:
     return [block for block in result.content if not isinstance(block, Text)]
 
 
 def _append_result(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
-    result = _as_message(call, outcome)
+    result = outcome.as_message(call)
     step.append(
         MessageEntry(
             message=result,
@@ -266,25 +291,37 @@ def _append_result(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
             files_changed=outcome.files_changed,
         )
     )
-    step.emit(events.ToolEnd, result=result)
+    step.emit(events.ToolEnd, result=result, certainty=outcome.certainty)
 
 
-def _report_task(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
-    """Queue a task's outcome in the commit that ends it, so that the model hears of it exactly once."""
+def _note_task_end(step: Step, call: OpenCall, outcome: CallOutcome) -> Task:
     assert call.task_of is not None
     status: Literal["completed", "failed", "cancelled"] = "completed"
     if outcome.is_error:
         status = "cancelled" if call.cancelled in ("task", "abort") else "failed"
     task = Task(id=call.id, lane=step.lane, tool=call.name, run_id=call.task_of, status=status)
     step.edit.put_value(keys.ENDED_TASKS.of(call.id), task)
-    step.emit(events.TaskEnd, call.task_of, task_id=call.id, name=call.name, status=status)
-    whole, limits = _as_message(call, outcome), step.edit.limits
+    step.emit(
+        events.TaskEnd,
+        call.task_of,
+        task_id=call.id,
+        name=call.name,
+        status=status,
+        certainty=outcome.certainty,
+    )
+    return task
+
+
+def _end_task(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
+    """Queue a task's outcome in the commit that ends it, so that the model hears of it exactly once."""
+    task = _note_task_end(step, call, outcome)
+    whole, limits = outcome.as_message(call), step.edit.limits
     step.edit.put_value(keys.TASK_RESULTS.of(call.id), whole)
     # The report is an ordinary message, which no later step would cut to size.
     text = without_surrogates(whole.text)
     sized = whole if text == whole.text else evolve(whole, content=[text, *_attachments_of(whole)])
     [shown] = bounded_round([(sized, utf8_size(text))], limits.result_bytes, limits.round_bytes)
-    origin = step.record(call.task_of)
+    origin = step.record(task.run_id)
     # After an abort, or a tool's own wish to stop, the news must not set the lane going again.
     quiet = call.cancelled == "abort" or outcome.terminate
     report = Input(
@@ -292,11 +329,17 @@ def _report_task(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
         lane=step.lane,
         kind="append" if quiet else "follow_up",
         source="task",
-        message=UserMessage((f"Background task {call.id} ({call.name}) {status}:", *shown.content)),
+        message=UserMessage((f"Background task {call.id} ({call.name}) {task.status}:", *shown.content)),
         metadata=origin.metadata,
         unattended=origin.unattended,
     )
     queues.enqueue(step, report)
+
+
+def put_in_doubt(step: Step, call: OpenCall, *, has_timed_out: bool = False) -> None:
+    """Have a job find out whether the call took effect. Until then it does not run again."""
+    timeouts = call.timeouts + has_timed_out
+    step.update_call(call, status="ready", ran=True, in_doubt=True, doubts=call.doubts + 1, timeouts=timeouts)
 
 
 def remember(step: Step, call: OpenCall, key: str, value: Any) -> OpenCall:
@@ -314,12 +357,13 @@ _REQUESTED: dict[str, type[events.Event]] = {
     "approval": events.ApprovalRequested,
     "question": events.QuestionRequested,
     "tool": events.ClientToolRequested,
+    "outcome": events.OutcomeRequested,
 }
 
 
 def park(step: Step, call: OpenCall, wait_id: str, kind: Any, timeout: float | None, **details: Any) -> None:
-    if call.cancelled:
-        finish(step, call, failed(CANCELLED, "accident"))
+    if call.cancelled or (call.outer is not None and step.call(call.outer) is None):
+        finish(step, call, unknown(CANCELLED))
         return
     deadline = None if timeout is None else step.edit.now + timeout
     wait = Pending(
@@ -342,8 +386,8 @@ def delegate(
     step: Step, call: OpenCall, wait_id: str, agent: str, message: UserMessage, timeout: float | None
 ) -> None:
     """Park a call on a new lane that runs `agent`."""
-    if call.cancelled:
-        finish(step, call, failed(CANCELLED, "accident"))
+    if call.cancelled or (call.outer is not None and step.call(call.outer) is None):
+        finish(step, call, unknown(CANCELLED))
         return
     child = step.on(f"{agent}/{wait_id}")
     origin = step.record(run_of(step, call))
@@ -372,7 +416,7 @@ def wake(step: Step, call: OpenCall, answer: keys.WaitAnswer) -> None:
         remember(step, call, wait.id, answer)
     elif not answer.get("value"):
         why = "Nobody approved it in time." if answer.get("rule") == "deadline" else answer.get("reason")
-        finish(step, call, failed(f"Denied: {why or 'A person refused this call.'}"))
+        finish(step, call, refused(call, f"Denied: {why or 'A person refused this call.'}"))
     elif answer.get("args", call.args) != call.args:
         step.update_call(call, args=answer["args"], shown_args=call.args, fixed=False, is_as_made=False)
 
@@ -401,6 +445,11 @@ def _close_request(step: Step, call: OpenCall, answer: keys.WaitAnswer) -> None:
         )
     elif wait.kind == "question":
         step.emit(events.QuestionAnswered, call.task_of, answer=answer.get("value"), **common)
+    elif wait.kind == "outcome":
+        verdict = answer.get("value")
+        step.emit(
+            events.OutcomeSettled, call.task_of, done=None if verdict is None else bool(verdict), **common
+        )
 
 
 def expire(edit: Edit, now: float) -> None:

@@ -9,8 +9,8 @@ from lanework.lanes._records.entries import CustomEntry, MessageEntry
 from lanework.lanes._records.errors import LaneBusy, LimitExceeded, NotFound, RequestConflict, TargetChanged
 from lanework.lanes._records.journal import Edit
 from lanework.lanes._records.records import IN_QUEUE, ApprovalPolicy, Input, Pending
-from lanework.lanes._records.state import Compacting, LaneState, Navigating, Run, Settings
-from lanework.lanes._transitions import calls, endings, operations, queues, signals
+from lanework.lanes._records.state import Compacting, LaneState, Navigating, Run, Settings, Undoing
+from lanework.lanes._transitions import calls, endings, handoffs, operations, queues, signals
 from lanework.lanes._transitions.step import Step, position_at
 from lanework.providers import AssistantMessage, Usage, UsageError, UserMessage
 from lanework.providers.encoding import to_json
@@ -21,7 +21,9 @@ WhenBusy = Literal["raise", "steer", "follow_up", "next_run", "interrupt"]
 def open_lane(step: Step, agent: str, at: str | None, settings: Settings) -> LaneState:
     if step.edit.lane(step.lane) is None:
         operations.require_entry(step, at)
-        step.edit.put_lane(step.lane, LaneState(agent=agent, settings=settings, **position_at(step.edit, at)))
+        hidden = handoffs.filtered_up_to(step.edit, at, step.edit.lanes().values()) if at else ()
+        state = LaneState(agent=agent, settings=settings, filtered_handoffs=hidden)
+        step.edit.put_lane(step.lane, evolve(state, **position_at(step.edit, at)))
         if at is not None:
             step.edit.put_value(keys.LANE_ORIGINS.of(step.lane), at)
     return step.state
@@ -46,7 +48,9 @@ def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None
         interrupted = _was_interrupted(step)
         if when_busy == "interrupt":
             endings.abort(step, "interrupt", abandon=True)
-        elif when_busy == "raise" and not (interrupted or isinstance(operation, Compacting | Navigating)):
+        elif when_busy == "raise" and not (
+            interrupted or isinstance(operation, Compacting | Navigating | Undoing)
+        ):
             raise LaneBusy(
                 f"The lane {step.lane!r} is busy with {operation.id}. "
                 'Wait for it, or pass when_busy="steer", "follow_up", "next_run" or "interrupt".'
@@ -78,7 +82,9 @@ def _is_current_run(step: Step, run_id: str | None) -> bool:
     return isinstance(run, Run) and run_id in (None, run.id) and not run.aborting
 
 
-def continue_run(step: Step) -> str:
+def continue_run(step: Step, run_id: str | None) -> str:
+    if run_id not in (None, step.state.last_run):
+        raise TargetChanged(f"{run_id} is no longer the last run of the lane {step.lane!r}.")
     operations.require_idle(step)
     operations.require_unlocked(step.lane, step.state)
     last = step.record(step.state.last_run) if step.state.last_run else None
@@ -194,7 +200,7 @@ def cancel_task(
     step: Step, task_id: str
 ) -> Literal["requested", "already_requested", "settled", "not_found"]:
     call = step.call(task_id)
-    if call is None or call.task_of is None:
+    if call is None or call.task_of is None or call.outer is not None:
         ended = step.edit.value(keys.ENDED_TASKS.of(task_id))
         return "settled" if ended and ended.lane == step.lane else "not_found"
     if call.cancelled:

@@ -7,9 +7,9 @@ from attrs import evolve
 from lanework.lanes._records import events
 from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit
-from lanework.lanes._records.records import Failure, Outcome
-from lanework.lanes._records.state import Compacting, LaneState, Navigating, OpenCall, Parent, Run
-from lanework.lanes._transitions import calls, handoffs, partials, queues
+from lanework.lanes._records.records import Failure, Outcome, RunRecord
+from lanework.lanes._records.state import Compacting, LaneState, Navigating, OpenCall, Parent, Run, Undoing
+from lanework.lanes._transitions import calls, handoffs, partials, queues, undo_plan, undoing
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage
 
@@ -35,6 +35,9 @@ def end(
             )
         case Navigating():
             step.emit(events.NavigationEnd, status=status, tip=step.state.tip, failure=failure)
+        case Undoing():
+            _close_round(step)
+            undoing.close(step, status)
         case _:
             step.emit(events.ValueUpdate, key="exclusive", value=False)
     operation = step.operation
@@ -51,14 +54,27 @@ def end(
     )
     step.edit.update_run(record)
     step.revise(operation=None, crashes=0)
+    if isinstance(operation, Run) and status in operation.undo_on:
+        _undo_by_itself(step, record)
 
 
-def _close_run(step: Step, status: Outcome, failure: Failure | None) -> str | None:
+def _undo_by_itself(step: Step, record: RunRecord) -> None:
+    # The call above a sub-agent that it has aborted waits for no more work. That lane's undo covers it.
+    if record.status == "failed" or step.state.parent is None:
+        undo_id = undoing.begin(step, undo_plan.for_run(step.edit, step.lane, record.id), record.id)
+        step.edit.update_run(evolve(record, undo_id=undo_id))
+
+
+def _close_round(step: Step) -> None:
     for call in step.calls() if step.state.round.total else ():
         if call.task_of is None:
             if child := call.child_lane:
                 abort(step.on(child), "parent")
             calls.finish_unrun(step, call)
+
+
+def _close_run(step: Step, status: Outcome, failure: Failure | None) -> str | None:
+    _close_round(step)
     handoffs.complete(step)
     run = step.run
     if run.compacting:
@@ -171,6 +187,8 @@ def _settle_lane(step: Step) -> None:
     operation = step.state.operation
     if operation is not None and operation.aborting and not (step.state.has_aborted_calls or step.is_driven):
         end(step, "aborted")
+    elif isinstance(operation, Undoing) and not (operation.aborting or step.state.round.total):
+        end(step, "completed")
     if step.state.operation is None and step.state.queued:
         queues.land_appends(step)
         if step.state.lock is None:

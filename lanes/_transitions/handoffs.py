@@ -4,9 +4,13 @@ A call's result only notes the wish in its run. The lane changes hands when the 
 round's other calls still need the tools and hooks of the agent that made them.
 """
 
+from collections.abc import Iterable
+
 from attrs import evolve
 
 from lanework.lanes._records import events
+from lanework.lanes._records.journal import View
+from lanework.lanes._records.state import LaneState, Transfer
 from lanework.lanes._transitions.step import Step
 
 
@@ -34,3 +38,10 @@ def complete(step: Step) -> None:
         has_made_forced_call=False,
     )
     step.emit(events.HandedOff, source=state.agent, target=run.handoff.target)
+
+
+def filtered_up_to(view: View, entry_id: str, lanes: Iterable[LaneState]) -> tuple[Transfer, ...]:
+    """Return what these lanes' handoffs hide, for a new lane whose own entries will come after that one."""
+    last = view.entry(entry_id, blobs=False).seq
+    transfers = [each for state in lanes for each in state.filtered_handoffs]
+    return tuple(dict.fromkeys([evolve(each, until=min(each.until, last)) for each in transfers]))

@@ -1,6 +1,6 @@
 """Compaction, navigation and exclusive blocks, and a driver's coming and going."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from attrs import evolve
 
@@ -13,8 +13,11 @@ from lanework.lanes._transitions import calls, endings, partials, turns
 from lanework.lanes._transitions.step import Step, new_id, position_at
 
 
-def take_up(step: Step, epoch: int, safe_tools: Collection[str]) -> None:
-    """Begin to drive a lane. Whatever is marked as started was started by a driver that is gone."""
+def take_up(step: Step, epoch: int, replays: Mapping[str, str]) -> None:
+    """Begin to drive a lane. Whatever is marked as started was started by a driver that is gone.
+
+    `replays` has the rule of each tool that is known to have no `recover`. Any other call is left to its job.
+    """
     state, max_tries = step.state, step.edit.limits.crash_tries
     if state.driver == epoch or not state.has_work:
         return
@@ -25,9 +28,13 @@ def take_up(step: Step, epoch: int, safe_tools: Collection[str]) -> None:
     if isinstance(run, Run) and run.suspended != "waiting" and (crashed or run.suspended):
         step.update_operation(suspended=None, recovered=True)
         step.announce(events.RunResume, after="crash" if crashed else "close")
-    for call in step.calls(runnable_only=True):
-        may_run_again = call.safe and call.name in safe_tools and not (give_up or call.cancelled)
-        if call.status == "started" and may_run_again:
+    # Inner calls come first, so that the end of an outer one finds them as they now stand.
+    for call in sorted(step.calls(runnable_only=True), key=lambda call: -call.id.count(".")):
+        replay = None if call.agent or call.outer else replays.get(call.name)
+        may_go_on = call.status == "started" and not (give_up or call.cancelled)
+        if may_go_on and replay is None:
+            calls.put_in_doubt(step, call)
+        elif may_go_on and call.safe and replay == "safe":
             step.update_call(call, status="ready", ran=True)
         elif call.status == "started" or (give_up and call.task_of):
             calls.finish_unrun(step, call)

@@ -10,6 +10,7 @@ from lanework.lanes._records.entries import Entry, MessageEntry
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import AnswerForm, DrainMode, Healing, OpenCall, Run, changed
 from lanework.lanes._transitions import calls, endings, handoffs, partials, queues
+from lanework.lanes._transitions.outcomes import CallOutcome, failed
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage, Message, ToolCall, Usage, UserMessage
 
@@ -32,6 +33,7 @@ class Rules:
     # Host code must see each turn, or each answer, before the next begins.
     reviews_turns: bool
     reviews_answers: bool
+    undo_on: tuple[str, ...]
 
 
 @frozen(kw_only=True)
@@ -169,6 +171,7 @@ def accept_reply(
             "goes_on": goes_on,
             "compacted": None,
             "answer_form": answer_form,
+            "undo_on": rules.undo_on,
         },
     )
     step.update(operation=run, failed_tries=0)
@@ -200,7 +203,7 @@ def _open_calls(
         )
         step.open_call(call)
         if problem := _why_unrunnable(asked, reply, rules):
-            calls.finish(step, call, calls.failed(problem))
+            calls.finish(step, call, failed(problem))
             continue
         if index in cleared:
             calls.start(step, call, cleared[index])
@@ -232,10 +235,10 @@ def _why_unrunnable(call: ToolCall, reply: AssistantMessage, rules: Rules) -> st
     return None
 
 
-def finish_call(step: Step, call: OpenCall, outcome: calls.CallOutcome, rules: Rules) -> None:
+def finish_call(step: Step, call: OpenCall, outcome: CallOutcome, rules: Rules) -> None:
     calls.finish(step, call, outcome)
     step.note_progress()
-    if call.task_of is None:
+    if call.task_of is None and isinstance(step.operation, Run):
         advance(step, rules)
 
 

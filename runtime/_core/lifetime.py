@@ -78,6 +78,9 @@ async def open_runtime(
         UsageError: An option is wrong, or two agents have the same name.
     """
     named, listeners = agents_by_name(agents), tuple(checked_list(listeners, "listeners"))
+    for agent in named.values():
+        if missing := [each.target for each in agent.handoffs if each.target not in named]:
+            raise UsageError(f"The agent {agent.name!r} hands off to {missing[0]!r}, which was not given.")
     for what, seconds in (("grace", grace), ("busy_timeout", busy_timeout)):
         # `checked_seconds` lets None through, but these two need a number, so None is passed as text.
         checked_seconds("None" if seconds is None else seconds, what)
@@ -125,8 +128,8 @@ async def open_runtime(
                     _serve, open_database, make_store, make_engine, grace, close_requested, opened, ready
                 )
                 await ready.wait()
-                if named:
-                    await _note_guards(opened[0]._store, named)
+                if guarded := sorted(name for name, agent in named.items() if is_guarded(agent)):
+                    await _note_guards(opened[0]._store, guarded)
                 yield opened.pop()
             except BaseException as error:
                 failure = error
@@ -144,18 +147,15 @@ async def open_runtime(
             del failure
 
 
-async def _note_guards(store: Store, agents: dict[str, Agent]) -> None:
-    """Store which of these agents guard their input, for the processes that do not have them."""
+async def _note_guards(store: Store, names: list[str]) -> None:
+    """Store that these agents guard their input, for the processes that do not have them."""
     noted = await store.query(lambda db: shared_values.get_all(db, keys.GUARDED_AGENTS))
-    changed = {
-        name: is_guarded(agent) for name, agent in agents.items() if is_guarded(agent) != (name in noted)
-    }
 
     def note(db: Connection) -> None:
-        for name, has_guard in sorted(changed.items()):
-            shared_values.put(db, keys.GUARDED_AGENTS.of(name), has_guard or None)
+        for name in names:
+            shared_values.put(db, keys.GUARDED_AGENTS.of(name), True)
 
-    if changed:
+    if not noted.keys() >= set(names):
         await store.change(note)
 
 

@@ -25,7 +25,7 @@ from lanework.lanes._transitions.step import Step, new_id
 from lanework.providers import UsageError
 from lanework.runtime._core.recovery import ResumeReport, resume_all
 from lanework.runtime._core.session import Session, lane_opener
-from lanework.runtime._store import retention, runs, search, sessions
+from lanework.runtime._store import retention, runs, search, sessions, shared_values
 from lanework.runtime._store.backend import Connection, Writer
 from lanework.runtime._store.backup import backup
 from lanework.runtime._store.copying import CopyReport, copy_sessions
@@ -314,6 +314,14 @@ class Runtime:
             raise UsageError(f"each must be a function of a session's id, not {each!r:.80}.")
         rule = retention.Rule(metadata=wanted, idle_for=idle_for, now=time.time())
         return await retention.delete_sessions(self._store, rule, dry_run=dry_run, each=each)
+
+    async def forget_input_guard(self, agent: str) -> None:
+        """Let processes without the agent send it input again, once its `before_input` hook is gone.
+
+        The database remembers that the agent had one, since a process that lacks the hook may be an old one.
+        """
+        key = keys.GUARDED_AGENTS.of(checked_name(agent, "An agent's name"))
+        await self._store.change(lambda db: shared_values.put(db, key, None))
 
     async def vacuum(self) -> None:
         """Reclaim the space of deleted sessions.

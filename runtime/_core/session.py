@@ -18,7 +18,7 @@ from lanework.lanes._records.journal import T
 from lanework.lanes._records.limits import checked_count, checked_name, checked_text
 from lanework.lanes._records.records import ApprovalPolicy
 from lanework.lanes._records.state import LaneState, Settings
-from lanework.lanes._transitions import calls, commands, endings
+from lanework.lanes._transitions import calls, commands, endings, handoffs
 from lanework.lanes._transitions.step import Step, lane_state, new_id, position_at
 from lanework.lanes.events import AnyEvent, UsageRecorded
 from lanework.providers import UsageError
@@ -241,11 +241,8 @@ class Session:
         def fill(fork: SessionEdit) -> None:
             source, tip = SessionView(fork.db, self.id), fork.base()
             state = lane_state(source, lane) if agent is None else LaneState(agent=agent)
-            # What a handoff hid stays hidden, but the fork's own entries will have the numbers past its base.
-            hidden = [
-                evolve(each, until=min(each.until, fork.row.entry_seq)) for each in state.filtered_handoffs
-            ]
-            kept = LaneState(agent=state.agent, settings=state.settings, filtered_handoffs=tuple(hidden))
+            hidden = handoffs.filtered_up_to(source, tip, source.lanes().values()) if tip else ()
+            kept = LaneState(agent=state.agent, settings=state.settings, filtered_handoffs=hidden)
             fork.put_lane("main", evolve(kept, **position_at(fork, tip)))
             for digest, setup in source.values(keys.SETUPS).items():
                 fork.put_value(keys.SETUPS.of(digest), setup)

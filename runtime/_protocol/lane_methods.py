@@ -6,7 +6,7 @@ from attrs import evolve, frozen
 
 from lanework.lanes import LaneInfo
 from lanework.providers import AssistantMessage, File, Image, RequestOptions, Text, ThinkingLevel
-from lanework.runtime import Lane, RunResult, Session, Submission
+from lanework.runtime import Done, Lane, NotDone, RunResult, Session, Submission
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.table import Table
@@ -147,6 +147,16 @@ async def dispatch(lane: Lane, text: str, **options: Unpack[InputOptions]) -> Co
     return CommandOutcome(done.name, done.kind, done.text, done.submission.id if done.submission else None)
 
 
+@TABLE.method("lane.settle", writes=True)
+async def settle(
+    lane: Lane, id: str, done: bool | None, result: Any = "Done.", by: str | None = None
+) -> Submission:
+    """Say whether a call that was cut off took effect, with its `result` if it did. Null is unknown."""
+    if done is None:
+        return await lane.settle(id, None, by=by)
+    return await lane.settle(id, Done(result) if done else NotDone(), by=by)
+
+
 @TABLE.method("lane.configure", writes=True)
 async def configure(lane: Lane, **changes: Unpack[SettingChanges]) -> None:
     """Store settings, which hold from the next request on. Null returns one to the agent's value."""
@@ -188,6 +198,8 @@ TABLE.forward(Lane.approve, writes=True)
 TABLE.forward(Lane.deny, writes=True)
 TABLE.forward(Lane.answer, writes=True)
 TABLE.forward(Lane.provide, writes=True)
+TABLE.forward(Lane.call, writes=True, waits=True)
+TABLE.forward(Lane.undo, writes=True, waits=True)
 TABLE.forward(Lane.tasks)
 TABLE.forward(Lane.cancel_task, writes=True)
 

@@ -16,7 +16,8 @@ from lanework.runtime._store.backend import Damaged
 
 _T = TypeVar("_T")
 
-# An event whose field repeats an entry, or an entry's message, stores the entry's number there.
+# An event whose field repeats an entry, or an entry's message, stores the entry's number there. A result
+# that has no entry is stored under its call's id, and its event has that id.
 _ENTRY_FIELDS: dict[type[Event], str] = {EntryAdded: "entry", MessageEnd: "message", ToolEnd: "result"}
 _DEFAULTS = {
     kind: {field.name: field.default for field in attrs.fields(kind)} for kind in EVENT_TYPES.values()
@@ -98,7 +99,7 @@ def encode_events(events: list[EventParts], numbers: dict[int, int]) -> str:
         for name, value in given.items():
             if name == _ENTRY_FIELDS.get(kind):
                 if value is not None:
-                    fields[name] = numbers[id(value)]
+                    fields[name] = numbers.get(id(value)) or value.call_id
             elif (default := _DEFAULTS[kind][name]) is attrs.NOTHING or value != default:
                 fields[name] = value
         if lane != last_lane:
@@ -114,7 +115,7 @@ def decode_events(
     last_seq: int,
     time: float,
     body: str,
-    entry_at: Callable[[int], Entry],
+    entry_at: Callable[[int | str], Entry],
     kinds: Collection[type[Event]] | None = None,
 ) -> list[Event | None]:
     """Return one item for each event. It is None if the type is from a later version, or not in `kinds`."""
@@ -134,7 +135,7 @@ def decode_events(
     return events
 
 
-def _decode_event(kind: type[Event], fields: dict[str, Any], entry_at: Callable[[int], Entry]) -> Event:
+def _decode_event(kind: type[Event], fields: dict[str, Any], entry_at: Callable[[int | str], Entry]) -> Event:
     field = _ENTRY_FIELDS.get(kind)
     if field is None or field not in fields:
         event: Event = _structure(fields, kind)

@@ -130,6 +130,12 @@ class SessionEdit(SessionView):
         found = self._select_calls("lane = ? AND deadline IS NOT NULL ORDER BY deadline LIMIT 1", lane)
         return found[0].deadline if found else None
 
+    def events(
+        self, after: int, limit: int | None = None, *, kinds: Collection[type[Event]] | None = None
+    ) -> list[Event]:
+        self._write_events()
+        return super().events(after, limit, kinds=kinds)
+
     def value(self, key: keys.Key[T]) -> T | None:
         is_policy = key.name == keys.APPROVAL_POLICY.name
         if is_policy and self._has_no_policy:
@@ -299,7 +305,8 @@ class SessionEdit(SessionView):
             since = owned.mark.version if was_mine else None
             if was_mine:
                 self._take_notes()
-                missed = self.events(owned.mark.event_seq)
+                missed = super().events(owned.mark.event_seq)
+                missed = [event for event in missed if (event.seq or 0) <= self._began_at.event_seq]
         self._write_lanes()
         self._write_calls()
         self._write_events()
@@ -442,7 +449,9 @@ class SessionEdit(SessionView):
         numbers = {}
         for entry in self._entries:
             numbers[id(entry)] = numbers[id(getattr(entry, "message", entry))] = entry.seq
-        for start in range(0, len(self._events), _EVENTS_PER_ROW):
+        written = self._stored_event_seq - self._began_at.event_seq
+        self._stored_event_seq = self.row.event_seq
+        for start in range(written, len(self._events), _EVENTS_PER_ROW):
             events = self._events[start : start + _EVENTS_PER_ROW]
             body = codec.encode_events(events, numbers)
             sql = "INSERT INTO events (session, last_seq, time, body) VALUES (?, ?, ?, ?)"

@@ -10,7 +10,7 @@ from attrs import define, evolve
 from lanework.lanes._records.entries import Entry, MessageEntry
 from lanework.lanes._records.errors import SessionNotFound
 from lanework.lanes._records.journal import Mark, T
-from lanework.lanes._records.keys import Key, Keys
+from lanework.lanes._records.keys import TASK_RESULTS, Key, Keys
 from lanework.lanes._records.records import IN_QUEUE, Input, InputKind, InputStatus, RunRecord
 from lanework.lanes._records.state import LaneState, OpenCall
 from lanework.lanes.events import Event
@@ -290,8 +290,12 @@ class SessionView:
         self, after: int, limit: int | None = None, *, kinds: Collection[type[Event]] | None = None
     ) -> list[Event]:
         @functools.lru_cache(maxsize=4)
-        def entry_at(seq: int) -> Entry:
-            return self.entry(codec.entry_id(self.row.key, seq))
+        def entry_at(place: int | str) -> Entry:
+            if isinstance(place, int):
+                return self.entry(codec.entry_id(self.row.key, place))
+            if (result := self.value(TASK_RESULTS.of(place))) is None:
+                raise Damaged(f"the result of the call {place} is missing")
+            return MessageEntry(message=result)
 
         found: list[Event] = []
         wanted = NO_LIMIT if limit is None else limit

@@ -30,6 +30,8 @@ class ToolCard(TypedDict):
     args: dict[str, Any]
     status: str
     background: bool
+    parent: str | None
+    undoes: str | None
     progress: Any
 
 

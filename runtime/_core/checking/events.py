@@ -5,8 +5,9 @@ from collections import defaultdict
 
 from attrs import Factory, define
 
-from lanework.lanes import events
-from lanework.providers import Usage
+from lanework.lanes import Entry, MessageEntry, events
+from lanework.lanes._records import keys
+from lanework.providers import ToolResultMessage, Usage
 from lanework.runtime._core.checking.rows import SessionRows
 from lanework.runtime._core.checking.tree import Tree
 from lanework.runtime._store import codec
@@ -37,7 +38,16 @@ class Log:
 
 def read_log(session: SessionRows, tree: Tree) -> Log:
     log, earlier_problems, last = Log(), len(session.problems), 0
-    entry_at = functools.lru_cache(maxsize=4)(tree.read)
+
+    @functools.lru_cache(maxsize=4)
+    def entry_at(place: int | str) -> Entry:
+        if isinstance(place, int):
+            return tree.read(place)
+        sql = "SELECT value FROM session_values WHERE session = ? AND key = ?"
+        for (text,) in session.db.rows(sql, session.key, keys.TASK_RESULTS.of(place).name):
+            return MessageEntry(message=codec.decode(text, ToolResultMessage))
+        raise Damaged(f"the result of the call {place} is missing")
+
     for last_seq, time, body in session.select("last_seq, time, body", "events", "last_seq"):
         try:
             row = codec.decode_events(str(session.id), last_seq, time, body, entry_at)

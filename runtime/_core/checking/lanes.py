@@ -144,7 +144,12 @@ def _call_problems(
     values: dict[str, Any],
 ) -> Iterator[str]:
     run = state.operation
-    if call.task_of is None:
+    if not call.is_the_models:
+        if keys.TASK_RESULTS.of(call.id).name in values:
+            yield "already has a result"
+        if (call.task_of or (run.id if run else "")) not in runs:
+            yield "belongs to no run"
+    elif call.task_of is None:
         if not isinstance(run, Run) or not run.replied or tree.calls.get(call.id, "") != run.reply:
             yield "is not among the calls of its run's last reply"
         if call.id in tree.results:

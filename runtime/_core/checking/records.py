@@ -107,6 +107,8 @@ def _run_problems(record: RunRecord, tree: Tree, log: Log, lanes: Lanes, runs: R
         if operation is not None and operation.id == record.id:
             is_waiting = isinstance(operation, Run) and operation.suspended == "waiting"
             status = "waiting" if is_waiting else "running"
+        elif record.kind == "call" and is_open and state.tasks.total:
+            status = "running"
         if status != (record.status if is_open else "over"):
             yield f"is recorded as {record.status}, but on the lane {record.lane!r} it is {status}"
     if is_open != (record.ended is None):

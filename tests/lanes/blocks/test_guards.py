@@ -15,7 +15,7 @@ from lanework.providers import (
     ToolCall,
     to_json,
 )
-from lanework.runtime import Agent, InputRefused, RunFailed, ToolContext, tool
+from lanework.runtime import Agent, InputRefused, RunFailed, ToolContext, open_runtime, tool
 from tests.lanes.transitions.waits.scripts import calling, gated, open_session, refund, transcript
 from tests.support import both_loops, open_lane, say_hello
 
@@ -104,8 +104,8 @@ async def test_a_process_without_the_agent_may_still_decide_and_may_send_once_th
         waiting = {request.kind: request.id for request in (await lane.prompt("Go.")).pending}
     async with open_lane(db) as lane:
         await lane.approve(waiting["approval"])
-    async with open_lane(db, desk(effects)):
-        pass
+    async with open_runtime(db, desk(effects)) as runtime:
+        await runtime.forget_input_guard("default")
     async with open_lane(db) as lane:
         await lane.answer(waiting["question"], "The blue one.")
         assert await lane.pending() == []

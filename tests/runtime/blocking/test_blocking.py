@@ -66,7 +66,7 @@ def test_every_async_name_has_a_blocking_twin_with_its_parameters(runtime, lane)
     for handle in (runtime, runtime.session("s"), lane, lane.submit("a")):
         original = runtime.call(_identity, handle)
         assert type(original) is getattr(aio, type(handle).__name__)
-        assert public(handle) - {"call"} == public(original)
+        assert public(handle) - ({"call"} if handle is runtime else set()) == public(original)
         for name in public(original):
             theirs, ours = getattr(original, name), getattr(handle, name)
             if not callable(theirs):

@@ -101,6 +101,11 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert await call("lane.documents") == {}
         await call("lane.configure", client_tools=[{"name": "locate"}])
         assert await outcome("lane.provide", id=await waiting_on("locate"), result="Oslo") == "Re: Oslo"
+        await call("session.set_approval_policy", approve_all=True)
+        paid = await call("lane.call", name="refund", args={"cents": 1}, request_id="click")
+        assert (await call("lane.undo", run_id=paid["call_id"]))["no_undo"][0]["args"] == {"cents": 1}
+        with pytest.raises(Refused, match="no request of the kind 'outcome'"):
+            await call("lane.settle", id="x", done=True)
         await call("lane.lock")
         await call("lane.unlock")
 
@@ -125,7 +130,7 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert [event for event in sent if event["seq"]] == stored[:-1]
         assert await host.call("subscription.cancel", **watching[0]) is True
         assert await host.call("request.cancel", id=1) is False
-    assert set(SCHEMA["methods"]) - host.called == {"tool.progress"}
+    assert set(SCHEMA["methods"]) - host.called == {"tool.progress", "lane.settle"}
 
 
 def test_the_schema_is_valid_and_describes_requests():
@@ -151,6 +156,7 @@ def test_every_verb_of_a_lane_and_a_session_is_offered():
     # These return Python objects, and have lane.result, lane.open and the subscriptions in their place.
     in_another_form = {
         "lane.read",
+        "lane.tools",
         "lane.submission",
         "lane.frames",
         "lane.exclusive",
