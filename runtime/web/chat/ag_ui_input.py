@@ -50,10 +50,6 @@ def read_input(body: Any, options: ChatOptions) -> RunInput:
     question = None
     if asked and not resume:
         question = member(asked[-1], "id", str, "A message"), _content(asked[-1])
-    answers = [message for message in messages if message["role"] == "tool"]
-    answers = [
-        each for each in answers if all(isinstance(each.get(key), str) for key in ("id", "toolCallId"))
-    ]
     return RunInput(
         thread_id=thread_id,
         run_id=run_id,
@@ -61,10 +57,15 @@ def read_input(body: Any, options: ChatOptions) -> RunInput:
         message_ids=[message["id"] for message in messages if isinstance(message.get("id"), str)],
         question=question,
         ends_in_question=question is not None and messages[-1]["role"] == "user",
-        results={each["toolCallId"]: each for each in answers},
+        results={each["toolCallId"]: each for each in messages if _is_result(each)},
         tools=_tools(body, options) if options.client_tools else [],
         context=_context(body) if options.client_context else "",
     )
+
+
+def _is_result(message: Json) -> bool:
+    has_ids = isinstance(message.get("id"), str) and isinstance(message.get("toolCallId"), str)
+    return message["role"] == "tool" and has_ids
 
 
 def _content(message: Json) -> str | list[Json]:

@@ -72,7 +72,9 @@ async def _has_run(thread: Thread) -> bool:
 
 
 async def _history(thread: Thread) -> list[Json]:
-    view, pending = await thread.view(), await thread.lane.pending()
+    view = await thread.view()
+    # What an idle lane's calls wait for belongs to no reply. They are the host's, or in the background.
+    pending = [] if view["status"] == "idle" else await thread.lane.pending()
     entries = await thread.lane.entries()
     if [entry.id for entry in entries[-1:]] != [entry["id"] for entry in view["entries"]]:
         # The lane moved on between the reads, so those requests may be closed. The stream has the rest.

@@ -36,6 +36,20 @@ def refunding(paid, **options):
     return refund
 
 
+def paying_twice(paid):
+    """A workflow whose inner calls need two approvals and the client."""
+    refund = refunding(paid)
+
+    @tool
+    async def settle_up(context: ToolContext) -> str:
+        first = await context.call(refund, {"cents": 1})
+        second = await context.call(refund, {"cents": 2})
+        place = await context.call(LOCATE, {})
+        return f"{first.text}, {second.text} in {place.text}"
+
+    return scripted([ToolCall("settle_up"), "Done."], settle_up)
+
+
 def scripted(script, *tools, **options):
     return Agent(model=ScriptedModel(script), tools=list(tools), **options)
 

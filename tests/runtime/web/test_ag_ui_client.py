@@ -2,7 +2,16 @@
 
 from lanework.providers import Thinking, ToolCall
 from lanework.runtime import Agent
-from tests.runtime.web.chat_agents import LOCATE, Halting, add, echo, locating, refunding, scripted
+from tests.runtime.web.chat_agents import (
+    LOCATE,
+    Halting,
+    add,
+    echo,
+    locating,
+    paying_twice,
+    refunding,
+    scripted,
+)
 from tests.runtime.web.serving import open_door
 from tests.support import both_loops
 
@@ -203,3 +212,15 @@ async def test_a_sub_agents_client_tool_and_a_handoff(db, node):
     assert (contents(page).count("Oslo"), contents(page)[-1]) == (2, "Welcome.")
     [handoff] = [event["value"] for event in page["events"] if event["type"] == "CUSTOM"]
     assert handoff == {"source": "default", "target": "guide"}
+
+
+async def test_inner_calls_interrupt_and_reach_the_client(db, node):
+    paid = []
+    async with open_door(db, paying_twice(paid)) as (_, client):
+        agent = await node.ag_ui(client)
+        page = await say(agent, "Hi")
+        assert outcome(page)["interrupts"][0]["metadata"] == {"tool": "refund", "args": {"cents": 1}}
+        for payload in ({"approved": True}, {"approved": True, "editedArgs": {"cents": 3}}):
+            page = await agent.do("runAgent", {"resume": resolving(page, payload)})
+        page = await give(agent, *outcome(page)["pendingToolCallIds"], "Oslo")
+    assert (contents(page)[2].endswith(" in Oslo"), contents(page)[-1], paid) == (True, "Done.", [1, 3])

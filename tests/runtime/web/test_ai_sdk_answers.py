@@ -2,7 +2,7 @@
 
 from lanework.providers import ToolCall
 from lanework.runtime import ToolContext, client_tool, tool
-from tests.runtime.web.chat_agents import LOCATE, locating, refunding, scripted
+from tests.runtime.web.chat_agents import LOCATE, locating, paying_twice, refunding, scripted
 from tests.runtime.web.serving import open_door
 from tests.runtime.web.use_chat import REFUND, both_versions, decide, lane_of, reload, shown, texts, waiting
 
@@ -101,3 +101,20 @@ async def test_a_sub_agents_call_is_approved_from_the_page(db, node):
         ("refund", "output-available", "refunded 5"),
         "Done.",
     ]
+
+
+@both_versions
+async def test_inner_calls_are_shown_when_they_need_the_page(db, node, version):
+    paid = []
+    async with open_door(db, paying_twice(paid)) as (_, client):
+        chat = await node.use_chat(client, version=version)
+        await decide(chat, await chat.do("sendMessage", {"text": "Hi"}), True)
+        chat, page = await reload(node, client, version=version, outputs={"locate": "Oslo"})
+        page = await decide(chat, page, True)
+    assert shown(page) == [
+        ("settle_up", "output-available", "refunded 1, refunded 2 in Oslo"),
+        ("refund", "output-available", "refunded 2"),
+        ("locate", "output-available", "Oslo"),
+        "Done.",
+    ]
+    assert paid == [1, 2]
