@@ -1,6 +1,7 @@
 """An agent is code: a model, a prompt, tools and hooks. Lanes store only its name."""
 
 import os
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, cast, get_args
 
@@ -13,11 +14,13 @@ from lanework.lanes._agents.handoff import Handoff, transfer_tool
 from lanework.lanes._agents.output import ANSWER_TOOL, OutputType
 from lanework.lanes._agents.per_run import ToolsOfRun
 from lanework.lanes._agents.resources import Resources
+from lanework.lanes._agents.sourced_tools import SourcedTools, as_tools, mapped, without_stand_ins
 from lanework.lanes._records.entries import CustomEntry
 from lanework.lanes._records.limits import checked_count, checked_list, checked_name, checked_seconds
 from lanework.lanes._records.records import RunResult
 from lanework.lanes._records.state import DrainMode, Settings
 from lanework.lanes._tools.documents import Document, checked_document
+from lanework.lanes._tools.sources import ToolSource
 from lanework.lanes._tools.tool_context import ToolContext
 from lanework.lanes._tools.tool_results import ToolResult
 from lanework.lanes._tools.tools import Tool, tool
@@ -65,13 +68,14 @@ def _as_models(models: Iterable[Model | str]) -> tuple[Model, ...]:
     return tuple(map(_as_model, checked_list(models, "models")))
 
 
-def _as_tools(tools: Iterable[Tool | Callable[..., Any]] | Callable[[RunInfo], Any]) -> tuple[Tool, ...]:
-    if isinstance(tools, ToolsOfRun):
+def _as_tools(
+    tools: Iterable[Tool | ToolSource | Callable[..., Any]] | Callable[[RunInfo], Any],
+) -> tuple[Tool, ...]:
+    if isinstance(tools, ToolsOfRun | SourcedTools):
         return tools
     if callable(tools) and not isinstance(tools, Tool | Iterable):
         return ToolsOfRun(tools)
-    given = checked_list(cast(Iterable[Any], tools), "tools")
-    return tuple([each if isinstance(each, Tool) else tool(each) for each in given])
+    return as_tools(checked_list(cast(Iterable[Any], tools), "tools"))
 
 
 def _as_handoffs(given: Iterable["Agent | str | Handoff"]) -> tuple[Handoff, ...]:
@@ -131,9 +135,9 @@ class Agent:
         name: What a lane stores. Each of a runtime's agents needs its own.
         system_prompt: Text, or a function of the host's context, which may be async. One whose parameter is
             annotated `RunInfo` is given that.
-        tools: What the model may call. A plain function counts as a `tool` with the default options. In
-            place of the list, give a function of the `RunInfo` that returns one. It may be async, and is
-            called whenever a run starts or is taken up.
+        tools: What the model may call. A plain function counts as a `tool` with the default options, and
+            an `McpServer` stands for its tools. In place of the list, give a function of the `RunInfo` that
+            returns one. It may be async, and is called whenever a run starts or is taken up.
         provider_tools: Tools that the vendor's own server runs: `WebSearch`, `WebFetch`, `CodeExecution`.
             Hooks and approvals do not see their calls. A model that lacks one goes without it.
         hooks: Host code that watches or changes the steps of a run; see `lanework.hooks`.
@@ -213,7 +217,7 @@ class Agent:
         # The class is frozen, so the fields that follow from the others are set past its guard.
         object.__setattr__(self, "_transfer_tools", tuple(map(transfer_tool, self.handoffs)))
         names = [each.name for each in all_tools(self)]
-        if twice := sorted({name for name in names if names.count(name) > 1}):
+        if twice := sorted(name for name, count in Counter(names).items() if count > 1):
             raise UsageError(f"Two tools are named {twice[0]!r}. Give one another name with tool(name=...).")
         check_settings(default_settings(self))
         object.__setattr__(self, "_pipeline", Pipeline(self.hooks))
@@ -230,13 +234,16 @@ class Agent:
         return evolve(self, **changes)
 
     def map_tools(self, change: Callable[[tuple[Tool, ...]], Iterable[Tool]]) -> "Agent":
-        """Return a copy whose tools are what `change` makes of these, or of those that a run is given."""
+        """Return a copy whose tools are what `change` makes of these, or of those that a run is given.
+
+        An MCP server's tools go through `change` by themselves, and a name that is then taken is left out.
+        """
         if not isinstance(self.tools, ToolsOfRun):
-            return self.replace(tools=list(change(self.tools)))
+            return self.replace(tools=mapped(self.tools, change))
         function = self.tools.function
 
         async def changed(run: RunInfo) -> Iterable[Tool]:
-            return change(_as_tools(checked_list(await call_host(function, run), "What it returns")))
+            return mapped(as_tools(checked_list(await call_host(function, run), "What it returns")), change)
 
         return self.replace(tools=changed)
 
@@ -292,11 +299,11 @@ def resources_of(agent: Agent) -> Resources | None:
 
 def all_tools(agent: Agent) -> tuple[Tool, ...]:
     resources = resources_of(agent)
-    return agent.tools + (resources.tools if resources else ()) + agent._transfer_tools
+    return without_stand_ins(agent.tools) + (resources.tools if resources else ()) + agent._transfer_tools
 
 
 def varies_by_run(agent: Agent) -> bool:
-    return isinstance(agent.tools, ToolsOfRun) or callable(agent.resources)
+    return isinstance(agent.tools, ToolsOfRun | SourcedTools) or callable(agent.resources)
 
 
 async def for_run(agent: Agent, run: RunInfo) -> Agent:

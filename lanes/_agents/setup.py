@@ -13,11 +13,13 @@ from lanework.lanes._agents.agent import (
     for_run,
     resources_of,
 )
+from lanework.lanes._agents.sourced_tools import SourcedTools, current
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Settings
 from lanework.lanes._tools.client_tools import declared
 from lanework.lanes._tools.lookup import named
 from lanework.lanes._tools.signatures import routine_of
+from lanework.lanes._tools.sources import Holder
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.turns import Rules
 from lanework.providers import LaneworkError, Model, ModelError, RequestOptions, UsageError
@@ -38,6 +40,17 @@ async def agent_for(agent: Agent, run: RunInfo) -> Agent:
     except Exception as error:
         why = f"The function that gives the agent's tools or resources failed: {describe_error(error)}"
         raise OperationFailed("hook", why) from error
+
+
+async def with_current_tools(agent: Agent, holder: Holder) -> Agent:
+    """Return the agent with what its sources of tools offer now. One that fails ends the operation."""
+    if not isinstance(agent.tools, SourcedTools):
+        return agent
+    try:
+        tools = await current(agent.tools, holder)
+        return agent if tools is agent.tools else agent.replace(tools=tools)
+    except LaneworkError as error:
+        raise OperationFailed("tools_unavailable", str(error)) from error
 
 
 class Setup:

@@ -10,7 +10,7 @@ from attrs import evolve
 from lanework.hooks import RunInfo
 from lanework.hooks.pipeline import Pipeline
 from lanework.lanes._agents.agent import Agent, varies_by_run
-from lanework.lanes._agents.setup import OperationFailed, Setup, agent_for
+from lanework.lanes._agents.setup import OperationFailed, Setup, agent_for, with_current_tools
 from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.compaction import Room, choose_cut
 from lanework.lanes._context.request_plan import RequestPlan
@@ -101,7 +101,8 @@ class DrivenLane:
             async with self._building_run:
                 if key not in self._agents_of_runs:
                     self._agents_of_runs[key] = await agent_for(agent, run)
-                agent = self._agents_of_runs[key]
+                agent = await with_current_tools(self._agents_of_runs[key], self.engine.sources)
+                self._agents_of_runs[key] = agent
         if agent_name != self.state.agent:
             return Setup(agent, Settings(cwd=self.state.settings.cwd))
         setup = self.setup

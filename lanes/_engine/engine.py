@@ -31,6 +31,7 @@ from lanework.lanes._records import events
 from lanework.lanes._records.errors import RuntimeClosed, SessionFault, StorageError
 from lanework.lanes._records.journal import Commit, Edit, Journal, T, Then, View
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._tools.sources import Holder
 from lanework.lanes._transitions import calls, endings, operations
 from lanework.lanes._transitions.step import Step, Transition, lane_state
 from lanework.providers import LaneworkError, Model, ModelInfo, Usage, UsageError
@@ -82,6 +83,7 @@ class Engine:
         self.agents = agents
         self.limits = limits
         self.clients: dict[object, Closable] = {}
+        self.sources = Holder(self.spawn)
         self.tool_threads = anyio.CapacityLimiter(limits.tool_threads)
         self.deadlines = Deadlines(self._expire_quietly, self.spawn)
         self.suspects = Suspects()
@@ -414,6 +416,7 @@ class Engine:
         self.deadlines.stop()
         self._branches.clear()
         self.partials.stop()
+        self.sources.stop()
         for driver in self._drivers():
             driver.halt()
         self._ring_all()

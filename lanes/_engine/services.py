@@ -14,6 +14,7 @@ from lanework.lanes._engine.suspects import Suspects
 from lanework.lanes._records.events import Event
 from lanework.lanes._records.journal import Journal, T, Then
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._tools.sources import Holder
 from lanework.lanes._transitions.step import Step, Transition
 from lanework.providers import LaneworkError, Model, ModelInfo
 from lanework.providers.model import Closable
@@ -26,6 +27,7 @@ class Services(Protocol):
     limits: Limits
     agents: dict[str, Agent]
     clients: dict[object, Closable]
+    sources: Holder
     tool_threads: anyio.CapacityLimiter
     partials: PartialSaver
     post: Callable[[Callable[[], None]], None]

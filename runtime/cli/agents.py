@@ -1,4 +1,4 @@
-"""From --agent, --model, --tools and --cwd to the agents that a command runs."""
+"""From --agent, --model, --tools, --mcp and --cwd to the agents that a command runs."""
 
 import importlib
 import importlib.util
@@ -15,7 +15,7 @@ from typing import Any
 from attrs import frozen
 
 from lanework.hooks import RunInfo
-from lanework.runtime import Agent, LaneworkError
+from lanework.runtime import Agent, LaneworkError, UsageError
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 
 _TOOLS = ("read", "write", "edit", "bash")
@@ -109,7 +109,26 @@ def _with_tools(agent: Agent, names: list[str]) -> Agent:
     folder = agent.cwd or os.getcwd()
     added = [each for each in file_tools(folder, approval=True) if each.name in names]
     added += [bash_tool(folder, approval=True)] if "bash" in names else []
-    return agent.replace(tools=[*agent.tools, *added])
+    return _adding(agent, added)
+
+
+def with_servers(agents: tuple[Agent, ...], file: str) -> tuple[Agent, ...]:
+    """Give each agent the file's MCP servers, which start in its folder."""
+    from lanework.runtime.toolkit import load_mcp_servers
+
+    try:
+        folders = {agent.cwd for agent in agents}
+        servers = {folder: load_mcp_servers(file, approval=True, cwd=folder) for folder in folders}
+        return tuple([_adding(agent, servers[agent.cwd]) for agent in agents])
+    except UsageError as error:
+        raise CommandError(str(error), status=WRONG_USAGE) from None
+
+
+def _adding(agent: Agent, added: Sequence[Any]) -> Agent:
+    # `agent.tools` is empty if a function gives them.
+    if agent.tools:
+        return agent.replace(tools=[*agent.tools, *added])
+    return agent.map_tools(lambda tools: [*tools, *added])
 
 
 def _with_model(agent: Agent, name: str | None) -> Agent:

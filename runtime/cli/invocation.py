@@ -24,7 +24,7 @@ from lanework.hooks import RunInfo
 from lanework.lanes import Event, events
 from lanework.runtime import Agent, Lane, Runtime, Session, SessionNotFound, open_runtime
 from lanework.runtime._support.locations import NoDatabase, is_url, without_password
-from lanework.runtime.cli.agents import Context, load_agents
+from lanework.runtime.cli.agents import Context, load_agents, with_servers
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 from lanework.runtime.cli.logs import showing_warnings
 from lanework.runtime.cli.loop_choice import choose_loop
@@ -103,7 +103,10 @@ class Invocation:
         return await (await self.session(runtime, session_id)).lane(name, create=False)
 
     def use_agents(self, agents: tuple[Agent, ...]) -> None:
-        """Make these the call's agents, under --record or --replay if one was given."""
+        """Make these the call's agents, with the servers of --mcp, and under --record or --replay."""
+        if "mcp" in self.given:
+            self.given["mcp"] = os.path.abspath(os.path.expanduser(self.given["mcp"]))
+            agents = with_servers(agents, self.given["mcp"])
         self.agents = agents
         if agents and self.given.keys() & {"record", "replay"}:
             from lanework.runtime.replay import recording, replaying
@@ -196,7 +199,7 @@ def _load(call: Invocation, *, required: bool) -> None:
     agents = loaded.agents
     call.contexts = loaded.contexts
     call.modules = loaded.modules
-    if "tools" in given and agents and all(agent.cwd is None for agent in agents):
+    if given.keys() & {"tools", "mcp"} and agents and all(agent.cwd is None for agent in agents):
         # The commands that are printed as hints get this folder as --cwd, so that an approved change lands
         # here wherever the command is pasted.
         given["cwd"] = os.getcwd()

@@ -35,6 +35,7 @@ def shared_options(*, show_agent: bool, show_loop: bool) -> list[click.Parameter
         "--agent": ("FILE.py:NAME", "The Agent to run, also as MODULE:NAME. May be repeated."),
         "--model": ("PROVIDER/ID", "Replace the agent's model, or make a plain agent."),
         "--tools": ("NAMES", "Add any of read,write,edit,bash. All but read ask for approval."),
+        "--mcp": ("FILE", "Add the MCP servers in this JSON file. Their tools ask for approval."),
         "--cwd": ("FOLDER", "Where the tools work. [default: the agent's folder, or this one]"),
         "--record": ("FILE", "Add every model request and its reply to this file."),
         "--replay": ("FILE", "Take the replies from a recording, and ask no model."),
@@ -68,7 +69,7 @@ def take_shared(arguments: dict[str, Any]) -> tuple[tuple[str, ...], dict[str, s
     """
     before = click.get_current_context().find_root().params
     given = {}
-    for name in ("db", "loop", "model", "tools", "cwd", "record", "replay"):
+    for name in ("db", "loop", "model", "tools", "mcp", "cwd", "record", "replay"):
         after = arguments.pop(name)
         if (value := before.get(name) if after is None else after) is not None:
             given[name] = value

@@ -85,13 +85,13 @@ def disarmed(agent: Agent, points: Mapping[str, ForkPoint]) -> Agent:
     The cell's session is also made read-only, which stops any tool that has not been through here, in
     any process that takes the session up. So all that may run are marked as read-only.
     """
-    tools = []
-    for each in agent.tools:
-        if each.read_only or each.replay == "safe":
-            tools.append(evolve(each, read_only=True))
-        else:
-            tools.append(_stand_in(each, points))
-    return agent.replace(tools=tools)
+
+    def harmless(real: Tool) -> Tool:
+        if real.read_only or real.replay == "safe":
+            return evolve(real, read_only=True)
+        return _stand_in(real, points)
+
+    return agent.map_tools(lambda tools: map(harmless, tools))
 
 
 def _stand_in(real: Tool, points: Mapping[str, ForkPoint]) -> Tool:

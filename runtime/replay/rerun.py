@@ -72,12 +72,11 @@ class Rerun:
         self._ids: dict[str, str] = {}
         self._calls: dict[str, StoredCall] = {}
         self.live_calls: set[str] = set()
-        self._agent = agent.replace(
+        self._agent = agent.map_tools(lambda tools: map(self._stand_in, tools)).replace(
             model=_StoredReplies(self._reply, name=agent.model.name),
             models=(),
             fallbacks=(),
             api_key=None,
-            tools=[self._stand_in(tool) for tool in agent.tools],
             hooks=[
                 before_request(self._note_request),
                 before_tool(self._note_call),

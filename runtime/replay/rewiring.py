@@ -39,7 +39,7 @@ def rewired(agents: Sequence[Agent], change: Callable[[Agent], Agent]) -> tuple[
         if not isinstance(agent, Agent):
             raise UsageError(f"Expected an Agent, not {agent!r:.80}.")
         if agent not in done:
-            done[agent] = change(agent.replace(tools=[follow(tool) for tool in agent.tools]))
+            done[agent] = change(agent.map_tools(lambda tools: map(follow, tools)))
         return done[agent]
 
     def follow(tool: Tool) -> Tool:

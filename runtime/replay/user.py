@@ -214,9 +214,8 @@ class _Stage:
 
     def held(self, agent: Agent) -> Agent:
         gates = [point(self.caught_up) for point in (before_request, before_tool, after_turn)]
-        return with_models(agent, lambda model: _Held(model, self)).replace(
-            hooks=[*gates, *agent.hooks], tools=[self._held_tool(tool) for tool in agent.tools]
-        )
+        agent = agent.map_tools(lambda tools: map(self._held_tool, tools))
+        return with_models(agent, lambda model: _Held(model, self)).replace(hooks=[*gates, *agent.hooks])
 
     def _held_tool(self, tool: Tool) -> Tool:
         async def on_the_loop(*args: Any, **kwargs: Any) -> Any:

@@ -16,15 +16,18 @@ from lanework.runtime.testing.life import Life, as_the_engine_sees_it, current_l
 def with_crash_points(agents: Sequence[Agent]) -> list[Agent]:
     """Sub-agents are listed too, since a wrapped tool no longer shows which agent it runs."""
     return [
-        agent.replace(
+        agent.map_tools(_with_points).replace(
             model=_Model(agent.model),
             models=[_Model(model) for model in agent.models],
             fallbacks=[_Model(model) for model in agent.fallbacks],
-            tools=[evolve(tool, function=_tool_function(tool)) for tool in agent.tools],
             hooks=[_hook(hook) for hook in agent.hooks],
         )
         for agent in with_their_subagents(agents)
     ]
+
+
+def _with_points(tools: Sequence[Tool]) -> list[Tool]:
+    return [evolve(tool, function=_tool_function(tool)) for tool in tools]
 
 
 class _Model(Model):

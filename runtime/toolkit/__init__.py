@@ -6,8 +6,8 @@ world is not, so the model is told "outcome unknown", and for files and the shel
 default.
 
 The file tools reach paths only through `root`, which keeps them inside one folder and replaces a file whole.
-`shell` runs each command in a process group that dies with the host. An MCP server's tools are listed once,
-and share one connection, which is made again if it is lost.
+`shell` runs each command in a process group that dies with the host. An MCP server's tools share one
+connection, which is made again if it is lost. The runtime holds it, and asks for the tools at each step.
 
 A tool function's docstring is what the model reads, so changing one changes prompts. Recordings made before
 the change still match only if `replay/wording.py` lists it.
@@ -17,8 +17,9 @@ from lanework.runtime.toolkit.background import background_tools
 from lanework.runtime.toolkit.coding import coding_agent
 from lanework.runtime.toolkit.diffs import FileDiff, pending_diff, result_diff
 from lanework.runtime.toolkit.files import file_tools
-from lanework.runtime.toolkit.mcp_servers import McpError, McpServer
-from lanework.runtime.toolkit.mcp_toolset import mcp_tools
+from lanework.runtime.toolkit.mcp_files import load_mcp_servers
+from lanework.runtime.toolkit.mcp_options import McpError
+from lanework.runtime.toolkit.mcp_servers import McpServer, mcp_tools
 from lanework.runtime.toolkit.questions import question_tool
 from lanework.runtime.toolkit.results import result_tool
 from lanework.runtime.toolkit.sandbox import Sandbox
@@ -34,6 +35,7 @@ __all__ = [
     "bash_tool",
     "coding_agent",
     "file_tools",
+    "load_mcp_servers",
     "mcp_tools",
     "pending_diff",
     "question_tool",

@@ -1,32 +1,36 @@
-"""How to reach an MCP server, and how far the host trusts its tools."""
+"""The two ways to use an MCP server: as one of an agent's tools, or through a block of the host's own."""
 
-import os
-import re
-from collections.abc import Collection, Mapping, Sequence
-from urllib.parse import urlsplit
+import contextlib
+import importlib
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
-from attrs import field, frozen
+import anyio
+from attrs import frozen
 
-from lanework.providers import LaneworkError, UsageError
-from lanework.runtime.toolkit.options import checked_folder, checked_seconds, checked_strings
+from lanework.lanes import Tool
+from lanework.providers import UsageError
+from lanework.runtime.toolkit.mcp_options import McpError, McpOptions
 
-# No "__" inside and no "_" at the end, so that two servers' tools can never get the same name.
-_NAME = re.compile(r"(?=.{1,32}\Z)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*")
-_Choice = bool | Collection[str]
-CHOICES = ("tools", "approval", "read_only", "replay_safe")
-
-
-class McpError(LaneworkError):
-    """An MCP server cannot be started or reached, or the `mcp` extra is not installed."""
+_SDK = "mcp.client.client"
 
 
 @frozen(eq=False)
-class McpServer:
-    """A server for `mcp_tools` to start with `command`, or to reach at `url` over streamable HTTP.
+class McpServer(McpOptions):
+    """An MCP server to start with `command`, or to reach at `url` over streamable HTTP.
+
+    Put it among an agent's tools, and the model gets the server's, each named `SERVER__TOOL`. The runtime
+    connects when a run first needs it, connects again if it is lost, and ends it on closing. Equal servers
+    share one connection. Changes to its list of tools are followed, and what it asks becomes a question.
 
     `tools`, `approval`, `read_only` and `replay_safe` are each True for all of the server's tools, False
     for none, or a list of the server's own names for them. What a server claims about its tools counts for
     nothing.
+
+    Example:
+        stock = McpServer("stock", command=[sys.executable, "stock.py"], replay_safe=["count"])
+        agent = Agent(model=model, tools=[stock])
 
     Args:
         name: Begins its tools' names. Up to 32 letters, digits and hyphens, with single underscores between.
@@ -39,70 +43,84 @@ class McpServer:
         approval: Those that wait for a person.
         read_only: Those that may run in a read-only session.
         replay_safe: Those that may run again after a crash.
-        timeout: Seconds for one call.
+        timeout: Seconds for one call, not counting the wait for a person.
         start_timeout: Seconds for connecting and listing the tools.
+        optional: If it cannot be started or reached, warn and go on without its tools. Otherwise the run
+            fails as "tools_unavailable".
 
     Raises:
         UsageError: Both or neither of `command` and `url` are given, or an option is wrong.
     """
 
-    name: str
-    command: Sequence[str | os.PathLike[str]] | None = field(default=None, kw_only=True, repr=False)
-    env: Mapping[str, str] | None = field(default=None, kw_only=True, repr=False)
-    cwd: str | os.PathLike[str] | None = field(default=None, kw_only=True)
-    url: str | None = field(default=None, kw_only=True, repr=False)
-    headers: Mapping[str, str] | None = field(default=None, kw_only=True, repr=False)
-    tools: _Choice = field(default=True, kw_only=True)
-    approval: _Choice = field(default=False, kw_only=True)
-    read_only: _Choice = field(default=False, kw_only=True)
-    replay_safe: _Choice = field(default=False, kw_only=True)
-    timeout: float = field(default=120, kw_only=True)
-    start_timeout: float = field(default=30, kw_only=True)
+    async def _open_tools(self, holder: Any) -> Callable[[], Awaitable[tuple[Tool, ...]]]:
+        await _import_sdk()
+        from lanework.runtime.toolkit.mcp_holding import held_by
 
-    def __attrs_post_init__(self) -> None:
-        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
-            raise UsageError(
-                "An MCP server's name is up to 32 letters, digits and hyphens, with single underscores "
-                f"between them, not {self.name!r:.80}."
-            )
-        if (self.command is None) == (self.url is None):
-            raise UsageError(f"Give the MCP server {self.name!r} either command= or url=.")
-        if self.url is None:
-            self._check_command()
-        else:
-            self._check_url(self.url)
-        for option in CHOICES:
-            if not isinstance(choice := getattr(self, option), bool) and not _is_list_of(choice, str):
-                raise UsageError(f"{option} must be True, False or a list of tool names, not {choice!r:.80}.")
-        checked_seconds(self.timeout, "timeout")
-        checked_seconds(self.start_timeout, "start_timeout")
+        return held_by(holder, self).tools
 
-    def _check_command(self) -> None:
-        if not self.command or not _is_list_of(self.command, str, os.PathLike):
-            raise UsageError('command must be a list such as ["python", "server.py"]. No shell reads it.')
-        if self.headers is not None:
-            raise UsageError("headers go with url=, not with command=.")
-        checked_strings(self.env, "env")
-        if self.cwd is not None:
-            object.__setattr__(self, "cwd", checked_folder(self.cwd, "cwd"))
 
-    def _check_url(self, url: str) -> None:
+@contextlib.asynccontextmanager
+async def mcp_tools(*servers: McpServer) -> AsyncIterator[list[Tool]]:
+    """Connect to MCP servers, and yield their tools, each named `SERVER__TOOL`.
+
+    Use it to have the `Tool` objects in hand. Otherwise give the agent the `McpServer` itself.
+
+    Open the runtime inside this block, so that it closes while the servers are still there. The tools are
+    listed once, on entry, and the servers can ask no questions. A server that dies is started or reached
+    again at the next call. A call that a crash interrupted is not run again unless the server's
+    `replay_safe` covers it.
+
+    Example:
+        stock = McpServer("stock", command=[sys.executable, "stock.py"], replay_safe=["count"])
+        async with (
+            mcp_tools(stock) as tools,
+            open_runtime("agents.db", Agent(model=model, tools=tools)) as runtime,
+        ):
+            lane = await (await runtime.session("stock")).lane()
+            await lane.prompt("How many nails are left?")
+
+    Args:
+        servers: The servers, as separate arguments.
+
+    Raises:
+        McpError: A server cannot be started or reached, or lacks a tool that its options name, or the extra
+            `mcp` is not installed.
+        UsageError: An argument is no `McpServer`, or two have the same name.
+    """
+    if not all(isinstance(server, McpServer) for server in servers):
+        raise UsageError("mcp_tools takes McpServer objects, as separate arguments.")
+    names = [server.name for server in servers]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"Two MCP servers are named {twice[0]!r}.")
+    await _import_sdk()
+    from lanework.runtime.toolkit.mcp_connection import McpConnection
+    from lanework.runtime.toolkit.mcp_toolset import first_tools
+
+    failure: BaseException | None = None
+    async with anyio.create_task_group() as tasks:
+        connections = [McpConnection(server, tasks.start_soon, is_attentive=False) for server in servers]
+        # The block's exception is raised after the task group, which would wrap it in an ExceptionGroup.
         try:
-            legal = (
-                isinstance(url, str) and urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname
-            )
-        except ValueError:
-            legal = False
-        if not legal:
-            raise UsageError("url must begin with http:// or https:// and name a host.")
-        if self.env is not None or self.cwd is not None:
-            raise UsageError("env and cwd go with command=, not with url=.")
-        for name, value in checked_strings(self.headers, "headers").items():
-            if not ((name + value).isascii() and (name + value).isprintable() and value == value.strip()):
-                raise UsageError(f"The header {name!r:.80} must be printable ASCII, with no space around it.")
+            yield [each for connection in connections for each in await first_tools(connection)]
+        except BaseException as error:
+            failure = error
+        finally:
+            for connection in connections:
+                connection.close()
+    if failure is not None:
+        try:
+            raise failure
+        finally:
+            del failure
 
 
-def _is_list_of(value: object, *types: type) -> bool:
-    return isinstance(value, list | tuple | set | frozenset) and all(
-        isinstance(each, types) for each in value
-    )
+async def _import_sdk() -> None:
+    try:
+        # Importing the SDK takes about a second, so a thread does it while the host's other tasks go on.
+        # Its classes are there only once that is over.
+        if not hasattr(sys.modules.get(_SDK), "Client"):
+            await anyio.to_thread.run_sync(importlib.import_module, _SDK)
+    except ImportError as error:
+        raise McpError(
+            f'MCP servers need the mcp extra ({error}). In a clone of Lanework: pip install ".[mcp]"'
+        ) from error

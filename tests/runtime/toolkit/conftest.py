@@ -4,6 +4,8 @@ import select
 import pytest
 
 from tests.runtime.toolkit.calls import until
+from tests.runtime.toolkit.servers import serving_http
+from tests.support import Effects
 
 
 class Alive:
@@ -31,3 +33,16 @@ def alive(tmp_path):
     fd = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)
     yield Alive(fd)
     os.close(fd)
+
+
+@pytest.fixture
+def log(tmp_path):
+    """What the odd MCP server notes."""
+    return Effects(tmp_path / "log")
+
+
+@pytest.fixture(scope="session")
+def url():
+    """An MCP server made with the official package."""
+    with serving_http() as url:
+        yield url

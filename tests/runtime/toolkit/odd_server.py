@@ -18,6 +18,13 @@ if "union" in sys.argv:
         {"name": "echo", "inputSchema": {"oneOf": [BY_NAME, {"required": ["id"]}]}},
         {"name": "pid", "inputSchema": {"type": ["object", "null"]}},
     ]
+if "live" in sys.argv:
+    TOOLS = [{"name": name, "inputSchema": OBJECT} for name in ["ask", "die", "grow", "ignore", "pid"]]
+ASKED = {}
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
 def note(line):
@@ -31,6 +38,9 @@ def call(name, args):
         os._exit(1)
     if name == "freeze":
         time.sleep(60)
+    if name == "grow":
+        TOOLS[:] = [{"name": "grown", "inputSchema": OBJECT}]
+        send(method="notifications/tools/list_changed")
     if name == "ignore":
         return None
     if name == "fail":
@@ -42,7 +52,14 @@ def call(name, args):
 
 
 def answer(request):
-    method, params = request["method"], request.get("params", {})
+    method, params = request.get("method"), request.get("params", {})
+    if method is None:
+        text = json.dumps(request.get("result") or request["error"])
+        return send(id=ASKED.pop(request["id"]), result={"content": [{"type": "text", "text": text}]})
+    if method == "tools/call" and params["name"] == "ask":
+        note("ask")
+        ASKED[question := f"question {request['id']}"] = request["id"]
+        return send(id=question, method="elicitation/create", params=params["arguments"])
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "odd", "version": "1"}}
         return {"result": {"protocolVersion": "2025-06-18", **about}}
@@ -63,5 +80,7 @@ if __name__ == "__main__":
     print("chatter " * 20_000, file=sys.stderr, flush=True)
     for line in sys.stdin:
         if reply := answer(request := json.loads(line)):
-            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+            send(id=request["id"], **reply)
     note("ended")
+    if "stubborn" in sys.argv:
+        time.sleep(60)

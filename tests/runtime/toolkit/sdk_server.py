@@ -3,10 +3,12 @@
 import os
 import socket
 import sys
+from typing import Annotated, Literal
 
 import uvicorn
-from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver import Context, Elicit, Image, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import BaseModel, Field
 
 server = MCPServer("test")
 
@@ -31,6 +33,28 @@ def refuse() -> str:
 @server.tool()
 def die() -> str:
     os._exit(1)
+
+
+class Seat(BaseModel):
+    side: Literal["window", "aisle"]
+    row: int = Field(ge=1, le=30, description="From the front")
+    meal: bool = True
+
+
+def choose_seat(flight: str):
+    return Elicit(f"Where on {flight}?", Seat)
+
+
+@server.tool()
+def book(flight: str, seat: Annotated[Seat, Resolve(choose_seat)]) -> str:
+    return f"{flight} {seat}"
+
+
+@server.tool()
+async def unlock(name: str, ctx: Context) -> str:
+    server.add_tool(lambda: "Unlocked.", name=name)
+    await ctx.notify_tools_changed()
+    return "Added."
 
 
 def guarded(app):

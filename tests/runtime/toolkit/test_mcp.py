@@ -1,15 +1,11 @@
 import asyncio
-import contextlib
 import http.server
 import json
 import os
 import re
 import signal
-import socket
-import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import anyio
 import pytest
@@ -20,48 +16,10 @@ from lanework.runtime import UsageError
 from lanework.runtime.toolkit import McpError, McpServer, mcp_tools
 from tests.runtime.toolkit import odd_server
 from tests.runtime.toolkit.calls import agent_calling, call, results_of, resume, until
-from tests.support import Effects, both_loops, die, open_lane, run_until_killed, tool_results
+from tests.runtime.toolkit.servers import KEY, SDK_SERVER, exists, odd, quiet, serving_http
+from tests.support import both_loops, die, open_lane, run_until_killed, tool_results
 
-SDK_SERVER = [sys.executable, Path(__file__).with_name("sdk_server.py")]
-KEY = {"Authorization": "Bearer dummy"}
-
-# The mcp package leaves a finished event stream's generators for trio to close, and trio remarks on it.
-pytestmark = pytest.mark.filterwarnings("ignore:Async generator 'http(x|core)2:ResourceWarning")
-
-
-def odd(folder, *args, name="odd", **options):
-    return McpServer(name, command=[sys.executable, "-IS", odd_server.__file__, *args], cwd=folder, **options)
-
-
-def exists(pid):
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return False
-    return True
-
-
-@pytest.fixture
-def log(tmp_path):
-    return Effects(tmp_path / "log")
-
-
-@contextlib.contextmanager
-def serving_http():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        process = subprocess.Popen([*SDK_SERVER, str(listener.fileno())], pass_fds=[listener.fileno()])
-    with process:
-        try:
-            yield url
-        finally:
-            process.kill()
-
-
-@pytest.fixture(scope="module")
-def url():
-    with serving_http() as url:
-        yield url
+pytestmark = quiet
 
 
 @both_loops
