@@ -6,7 +6,7 @@ list keeps it. Before each request and each call, the stand-ins are replaced by 
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from attrs import frozen
 
@@ -46,7 +46,7 @@ def as_tool(given: Tool | ToolSource | Callable[..., Any]) -> Tool:
         return given
     if not callable(given) and isinstance(given, ToolSource):
         return _StandIn(given).as_tool()
-    return tool(cast(Callable[..., Any], given))
+    return tool(given)
 
 
 def as_tools(given: Iterable[Any]) -> tuple[Tool, ...]:
