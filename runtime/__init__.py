@@ -54,7 +54,9 @@ if TYPE_CHECKING:
     from lanework.runtime._core.run_handle import RunHandle
     from lanework.runtime._core.runtime import Runtime
     from lanework.runtime._core.session import Session
+    from lanework.runtime._core.spending import Spend
     from lanework.runtime._store.copying import CopyReport
+    from lanework.runtime._store.inbox import InboxItem
     from lanework.runtime._store.outline import EntryOutline
     from lanework.runtime._store.search import SearchHit
     from lanework.runtime._store.sessions import DueSession, SessionInfo
@@ -73,6 +75,7 @@ __all__ = [
     "File",
     "FoundWork",
     "Handoff",
+    "InboxItem",
     "InputRefused",
     "InputRemoved",
     "Lane",
@@ -101,6 +104,7 @@ __all__ = [
     "SessionBusy",
     "SessionInfo",
     "SessionNotFound",
+    "Spend",
     "StorageError",
     "Submission",
     "TargetChanged",
@@ -122,6 +126,7 @@ _HOMES = {
     "DueSession": "runtime._store.sessions",
     "EntryOutline": "runtime._store.outline",
     "FoundWork": "runtime._core.recovery",
+    "InboxItem": "runtime._store.inbox",
     "LaneworkError": "providers",
     "ModelError": "providers",
     "Citation": "providers",
@@ -138,6 +143,7 @@ _HOMES = {
     "SearchHit": "runtime._store.search",
     "Session": "runtime._core.session",
     "SessionInfo": "runtime._store.sessions",
+    "Spend": "runtime._core.spending",
     "UsageError": "providers",
     "open_runtime": "runtime._core.lifetime",
 }

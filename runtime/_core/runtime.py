@@ -1,5 +1,6 @@
 """The runtime: one database, the agents that may run on it, and the tasks that run them."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -25,13 +26,16 @@ from lanework.lanes._transitions.step import Step, new_id
 from lanework.providers import UsageError
 from lanework.runtime._core.recovery import ResumeReport, resume_all
 from lanework.runtime._core.session import Session, lane_opener
+from lanework.runtime._core.spending import SessionTest, Spend, read_spend
 from lanework.runtime._store import retention, runs, search, sessions, shared_values
 from lanework.runtime._store.backend import Connection, Writer
 from lanework.runtime._store.backup import backup
 from lanework.runtime._store.copying import CopyReport, copy_sessions
+from lanework.runtime._store.inbox import InboxItem, InboxKind, Place, list_inbox
 from lanework.runtime._store.opening import checked_file
 from lanework.runtime._store.search import SearchHit
 from lanework.runtime._store.session_edit import SessionEdit
+from lanework.runtime._store.session_filters import SessionFilter, SessionStatus, WaitsFor
 from lanework.runtime._store.sessions import DueSession, SessionInfo
 from lanework.runtime._store.store import Store
 
@@ -148,6 +152,9 @@ class Runtime:
         self,
         *,
         metadata: dict[str, Any] | None = None,
+        status: SessionStatus | None = None,
+        waits_for: WaitsFor | None = None,
+        named: str | None = None,
         limit: int = 100,
         after: SessionInfo | str | None = None,
     ) -> list[SessionInfo]:
@@ -155,6 +162,9 @@ class Runtime:
 
         Args:
             metadata: List only those whose metadata has these items.
+            status: List only those that are "running", "interrupted", "waiting" or "idle".
+            waits_for: List only those with a call that waits for a "person", "client", "signal" or "timer".
+            named: List only those whose id or name holds this text, in either case. No index helps here.
             limit: The size of the page.
             after: The last session of the page before, or its id. The record works even if that session has
                 since been deleted, while the id then raises `SessionNotFound`.
@@ -164,7 +174,74 @@ class Runtime:
             last = await self.session(after, create=False)
             after = await last.info()
         start = (after.created, after.id) if after else None
-        return await self._store.browse(lambda db: sessions.list_sessions(db, wanted, start, limit))
+        _check_choice(status, SessionStatus, "status")
+        _check_choice(waits_for, WaitsFor, "waits_for")
+        others = SessionFilter(status=status, waits_for=waits_for, named=checked_text(named, "named") or None)
+        return await self._store.browse(lambda db: sessions.list_sessions(db, wanted, others, start, limit))
+
+    async def inbox(
+        self,
+        *,
+        kinds: Iterable[InboxKind] | None = None,
+        metadata: dict[str, Any] | None = None,
+        limit: int = 100,
+        after: InboxItem | str | None = None,
+    ) -> list[InboxItem]:
+        """List what needs someone in any session: requests, oldest first, and then failures, newest first.
+
+        A failed run is listed until its lane runs again. Timers and signals need nobody, and are not listed.
+
+        Example:
+            for item in await runtime.inbox(kinds=["approval"], metadata={"tenant": "acme"}):
+                lane = await (await runtime.session(item.session)).lane(item.lane)
+                await lane.approve(item.request.id)
+
+        Args:
+            kinds: List only these, of "approval", "question", "tool", "outcome" and "failure".
+            metadata: List only what is in sessions whose metadata has these items.
+            limit: The size of the page.
+            after: The last item of the page before, or its `cursor`.
+        """
+        chosen = get_args(InboxKind) if kinds is None else tuple(checked_list(kinds, "kinds"))
+        for kind in chosen:
+            _check_choice(str(kind), InboxKind, "A kind")
+        if isinstance(after, InboxItem):
+            after = after.cursor
+        place = Place() if after is None else Place.of(after)
+        wanted, limit = self._engine.limits.checked_metadata(metadata), checked_count(limit, "limit")
+        return await self._store.browse(lambda db: list_inbox(db, chosen, wanted, place, limit))
+
+    async def spend(
+        self,
+        *,
+        since: float = 0.0,
+        until: float | None = None,
+        per: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        timezone: str = "UTC",
+        only: SessionTest | None = None,
+    ) -> list[Spend]:
+        """Add up the sessions' ledgers by day and by a key of their metadata, the earliest day first.
+
+        It reads the ledger of each session that was active in the span, so give `since` in a large database.
+        Sessions that were deleted no longer count, and nor does what an imported one had cost elsewhere.
+
+        Example:
+            for line in await runtime.spend(since=time.time() - 7 * 86_400, per="tenant"):
+                print(line.day, line.key, line.usage.cost)
+
+        Args:
+            since: The Unix time from which to count.
+            until: The Unix time before which to stop. By default, now.
+            per: The key whose values are kept apart. By default each day has one total.
+            metadata: Count only sessions whose metadata has these items.
+            timezone: The name of the zone whose days these are.
+            only: Given a session's id and metadata, this async function returns whether to count it.
+        """
+        end = checked_seconds(until, "until")
+        span = (checked_seconds(since, "since") or 0.0, math.inf if end is None else end)
+        wanted = self._engine.limits.checked_metadata(metadata)
+        return await read_spend(self._store, span, checked_text(per, "per"), wanted, timezone, only)
 
     async def runs(
         self,
@@ -184,8 +261,7 @@ class Runtime:
             limit: The size of the page.
             after: The last run of the page before, or its id.
         """
-        if status not in (None, *get_args(RunStatus)):
-            raise UsageError(f"status must be one of {', '.join(get_args(RunStatus))}, not {status!r:.80}.")
+        _check_choice(status, RunStatus, "status")
         filters: dict[str, Any] = {
             "session": _optional_name(session, "session"),
             "status": status,
@@ -370,3 +446,8 @@ class Runtime:
 
 def _optional_name(name: str | None, what: str) -> str | None:
     return None if name is None else checked_name(name, what)
+
+
+def _check_choice(value: str | None, choices: Any, what: str) -> None:
+    if value not in (None, *get_args(choices)):
+        raise UsageError(f"{what} must be one of {', '.join(get_args(choices))}, not {value!r:.80}.")

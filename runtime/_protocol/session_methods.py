@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar
 
 from lanework.lanes import LaneInfo, RunRecord
-from lanework.runtime import ResumeReport, SearchHit, Session, SessionInfo
+from lanework.runtime import InboxItem, ResumeReport, SearchHit, Session, SessionInfo, Spend
 from lanework.runtime._protocol.caller import Caller, new_session_id
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.lane_methods import without_secrets
 from lanework.runtime._protocol.table import Table
 
-_Row = TypeVar("_Row", SessionInfo, RunRecord, SearchHit)
+_Row = TypeVar("_Row", SessionInfo, RunRecord, SearchHit, InboxItem)
 Metadata = dict[str, Any]
 
 TABLE = Table()
@@ -81,16 +81,60 @@ TABLE.forward(Session.forget_approval, writes=True)
 
 @TABLE.method("runtime.sessions")
 async def sessions(
-    caller: Caller, metadata: Metadata | None = None, limit: int = 100, after: str | None = None
+    caller: Caller,
+    metadata: Metadata | None = None,
+    status: Literal["running", "interrupted", "waiting", "idle"] | None = None,
+    waits_for: Literal["person", "client", "signal", "timer"] | None = None,
+    named: str | None = None,
+    limit: int = 100,
+    after: str | None = None,
 ) -> list[SessionInfo]:
-    """List sessions whose metadata has these items, newest first. `after` is the last id of a page."""
+    """List the sessions that match all that is given, newest first. `after` is the last id of a page."""
     if after is not None:
         await caller.open(after, writes=False)
 
     async def page(size: int, seen: int, last: SessionInfo | None) -> list[SessionInfo]:
-        return await caller.runtime.sessions(metadata=metadata, limit=size, after=last or after)
+        return await caller.runtime.sessions(
+            metadata=metadata,
+            status=status,
+            waits_for=waits_for,
+            named=named,
+            limit=size,
+            after=last or after,
+        )
 
     return await _visible(caller, page, limit)
+
+
+@TABLE.method("runtime.inbox")
+async def inbox(
+    caller: Caller,
+    kinds: list[Literal["approval", "question", "tool", "outcome", "failure"]] | None = None,
+    metadata: Metadata | None = None,
+    limit: int = 100,
+    after: str | None = None,
+) -> list[InboxItem]:
+    """List what needs someone: requests, oldest first, and then failures. `after` is an item's `cursor`."""
+
+    async def page(size: int, seen: int, last: InboxItem | None) -> list[InboxItem]:
+        return await caller.runtime.inbox(kinds=kinds, metadata=metadata, limit=size, after=last or after)
+
+    return await _visible(caller, page, limit)
+
+
+@TABLE.method("runtime.spend", waits=True)
+async def spend(
+    caller: Caller,
+    since: float = 0.0,
+    until: float | None = None,
+    per: str | None = None,
+    metadata: Metadata | None = None,
+    timezone: str = "UTC",
+) -> list[Spend]:
+    """Add up the sessions' ledgers by day, and by the metadata key `per`."""
+    return await caller.runtime.spend(
+        since=since, until=until, per=per, metadata=metadata, timezone=timezone, only=caller.sees
+    )
 
 
 @TABLE.method("runtime.runs")

@@ -21,6 +21,7 @@ from lanework.runtime._store.backend import SESSION_TABLES, Connection, Damaged
 from lanework.runtime._store.codec import decode, parse_entry_id
 from lanework.runtime._store.index_ranges import narrowest
 from lanework.runtime._store.metadata_index import has_metadata
+from lanework.runtime._store.session_filters import SessionFilter, WaitsFor, read_waits
 from lanework.runtime._store.session_view import SessionView
 
 # A session may have thousands of sub-agents' lanes, and decoding them is most of the cost of reading them.
@@ -34,7 +35,8 @@ class SessionInfo:
     """`status` is "running", "interrupted" (work without an owner), "waiting" or "idle".
 
     In a listing it may also be "unreadable": the session is damaged, or is from a later version. `parent`
-    is the session that it was forked from, or that was named when it was made.
+    is the session that it was forked from, or that was named when it was made. `waits_for` has those of
+    "person", "client", "signal" and "timer" that any of its calls is waiting for.
     """
 
     id: str
@@ -49,6 +51,7 @@ class SessionInfo:
     usage: Usage
     last_event: int
     parent: str | None = None
+    waits_for: tuple[WaitsFor, ...] = ()
 
 
 @frozen
@@ -126,6 +129,7 @@ def describe(view: SessionView) -> SessionInfo:
         usage=sum([state.usage for state in own_lanes(view).values()], Usage()),
         last_event=view.event_seq,
         parent=source or view.value(keys.PARENT_SESSION),
+        waits_for=read_waits(view.db, view.row.key) if has_calls else (),
     )
 
 
@@ -153,10 +157,16 @@ def _describe_unreadable(view: SessionView) -> SessionInfo:
 
 
 def list_sessions(
-    db: Connection, metadata: dict[str, Any], start: tuple[float, str] | None, limit: int
+    db: Connection,
+    metadata: dict[str, Any],
+    wanted: SessionFilter,
+    start: tuple[float, str] | None,
+    limit: int,
 ) -> list[SessionInfo]:
     before = start or (math.inf, "")
-    if metadata:
+    if wanted != SessionFilter():
+        rows = wanted.candidates(db, metadata, before)
+    elif metadata:
         rarest = narrowest(db, metadata_index.ranges("session", metadata))
         rows = metadata_index.candidates(db, rarest, before)
     else:
@@ -175,7 +185,7 @@ def list_sessions(
             except Damaged:
                 yield _describe_unreadable(view)
 
-    return list(islice(matching(), limit))
+    return list(islice((info for info in matching() if wanted.status in (None, info.status)), limit))
 
 
 def unfinished(db: Connection) -> list[str]:

@@ -240,6 +240,8 @@ class Runtime(Handle[aio.Runtime]):
 
     session = handle_twin(aio.Runtime.session, Session)
     sessions = twin(aio.Runtime.sessions)
+    inbox = twin(aio.Runtime.inbox)
+    spend = twin(aio.Runtime.spend)
     runs = twin(aio.Runtime.runs)
     search = twin(aio.Runtime.search)
     resume_all = twin(aio.Runtime.resume_all)

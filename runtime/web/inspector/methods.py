@@ -8,8 +8,10 @@ from attrs import evolve
 from lanework.lanes.events import RetryStart, UsageRecorded
 from lanework.providers import to_json
 from lanework.runtime import Lane, Session
+from lanework.runtime._protocol import session_methods
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.table import Table
+from lanework.runtime.web.inspector.spending import summarise
 
 Json = dict[str, Any]
 
@@ -18,6 +20,7 @@ TABLE = Table()
 _MARKDOWN_CHARACTERS = 300_000
 _RESULT_CHARACTERS = 20_000
 _LEDGER_LINES = 200
+_MOST_COUNTED = 100
 # A retry is among the last events, since its lane does nothing else meanwhile.
 _RECENT_EVENTS = 100
 
@@ -82,14 +85,6 @@ async def activity(session: Session, lane: Lane, after: int | None = None) -> Js
     }
 
 
-@TABLE.method("inspector.last_run")
-async def last_run(lane: Lane) -> Json | None:
-    """The lane's latest run, as its frames have it."""
-    async with lane.frames(window=1) as frames:
-        run: Json | None = (await anext(frames))["view"]["run"]
-    return run
-
-
 @TABLE.method("inspector.diff")
 async def diff(caller: Caller, session: Session, lane: Lane, id: str, args: Json | None = None) -> Any:
     """What the approval `id` would do to a file, with its own arguments or with edited ones."""
@@ -103,6 +98,20 @@ async def diff(caller: Caller, session: Session, lane: Lane, id: str, args: Json
         await caller.open(session.id, writes=True)
         request = evolve(request, args=args)
     return await pending_diff(caller.runtime, session.id, request)
+
+
+@TABLE.method("inspector.waiting")
+async def waiting(caller: Caller, metadata: Json | None = None) -> int:
+    """How many requests wait for a person, counted no further than a badge shows."""
+    items = await session_methods.inbox(caller, ["approval", "question", "outcome"], metadata, _MOST_COUNTED)
+    return len(items)
+
+
+@TABLE.method("inspector.spend", waits=True)
+async def spend(caller: Caller, since: float, per: str | None, metadata: Json | None, timezone: str) -> Json:
+    """Spend by day and by the key's values, of which there may be far more than a page can show."""
+    lines = await session_methods.spend(caller, since, None, per, metadata, timezone)
+    return await anyio.to_thread.run_sync(summarise, lines)
 
 
 def _lighten(message: Json) -> None:

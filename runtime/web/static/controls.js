@@ -40,8 +40,9 @@ function outcome(lane, { status, run, lock }, retry) {
 export function tryAgain(lane, run, label) {
   if (lane.readOnly) return null;
   return action("", label, async () => {
-    const latest = await lane.call("inspector.last_run");
-    if (latest?.id === run) await lane.call("lane.continue_run");
+    await lane.write("lane.continue_run", { run_id: run }).catch((error) => {
+      if (error.type !== "target_changed") throw error;
+    });
     lane.onDecided?.();
   });
 }

@@ -3,11 +3,12 @@
 import { $, el, reconcile } from "./dom.js";
 import { valueNode } from "./values.js";
 
-export async function showDetails(info) {
-  const sections = [];
-  const add = (title, value, make) => {
-    if (Object.keys(value).length) sections.push([title, JSON.stringify(value), () => el("section", el("h3", title), make())]);
-  };
-  add("Metadata", info.metadata, () => valueNode(info.metadata));
-  reconcile($("holdings"), sections);
+const section = (key, title, value, make) => [key, JSON.stringify(value), () => el("section", el("h3", title), make(value))];
+
+export function showMetadata(metadata) {
+  reconcile($("metadata"), Object.keys(metadata).length ? [section("metadata", "Metadata", metadata, valueNode)] : []);
+}
+
+export function showDocuments(documents) {
+  reconcile($("documents"), Object.entries(documents).map(([name, value]) => section(name, `Document: ${name}`, value, valueNode)));
 }

@@ -38,6 +38,12 @@ export function field(tag, label) {
   return node;
 }
 
+/** `options` has the text for each value. */
+export function choice(label, options, onChange) {
+  const nodes = Object.entries(options).map(([value, text]) => set(el("option", text), { value }));
+  return set(el("select", nodes), { ariaLabel: label, onchange: reporting(onChange) });
+}
+
 export function table(headings, rows) {
   const row = (tag, cells) => el("tr", cells.map((cell) => el(tag, cell)));
   return el("table", el("thead", row("th", headings)), el("tbody", rows.map((cells) => row("td", cells))));

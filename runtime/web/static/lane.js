@@ -3,6 +3,7 @@
 import { call, laneAt, watchLane } from "./api.js";
 import { composeFor, showComposer } from "./composer.js";
 import { clearControls, showControls } from "./controls.js";
+import { showDocuments } from "./details.js";
 import { $, report } from "./dom.js";
 import { count, money, tokensIn } from "./format.js";
 import { Transcript } from "./transcript.js";
@@ -34,6 +35,7 @@ export class OpenLane {
     $("totals").textContent = "";
     showStatus("connecting");
     showTurns([], 0);
+    showDocuments({});
     clearControls();
     composeFor(this);
   }
@@ -84,6 +86,7 @@ export class OpenLane {
 
   #onView(view) {
     const changed = ["entries", "usage", "status"].some((key) => view[key] !== this.#view?.[key]);
+    if (view.documents !== this.#view?.documents) showDocuments(view.documents);
     this.#view = view;
     showStatus(view.status);
     this.#draw();

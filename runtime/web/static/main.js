@@ -8,6 +8,7 @@ import { OpenSession } from "./session.js";
 import { showSessions } from "./sessions.js";
 import { askForTokenWhenRefused } from "./sign-in.js";
 import { asAction, keepSteady } from "./steady.js";
+import { openView, showViews } from "./views.js";
 
 const POLL_MS = 2000;
 const TYPING_MS = 200;
@@ -43,13 +44,12 @@ const navigate = reporting(async () => {
     session = place.session ? new OpenSession(place.session, server.read_only) : null;
   }
   $("session").hidden = !session;
-  $("overview").hidden = Boolean(session);
-  if (!session) {
-    $("details").hidden = true;
-    document.title = "Lanework";
-  }
-  await Promise.all([showSessions(), session?.go(place)]);
+  if (!session) $("details").hidden = true;
+  openView(place, { readOnly: server.read_only, onChange: showLists });
+  await Promise.all([showLists(), session?.go(place)]);
 });
+
+const showLists = reporting(() => Promise.all([showSessions(), showViews()]));
 
 /** A narrow screen has room for one pane: "sessions", "main" or "details". */
 function showPane(name) {
@@ -61,7 +61,8 @@ async function poll() {
   if ($("sign-in").open) return;
   if (!server) return navigate();
   // A server that is away shows in the lane's status, so these failures are no news.
-  await Promise.allSettled([document.hidden || showSessions(), session?.poll()]);
+  const lists = document.hidden ? [] : [showSessions(), showViews({ isPoll: true })];
+  await Promise.allSettled([...lists, session?.poll()]);
 }
 
 // The id is made here and kept until the session exists, so a lost answer cannot lead to a second one.
@@ -75,10 +76,10 @@ asAction($("new-session"), async () => {
   $("text").focus();
 });
 
-let typing;
-$("search").oninput = () => {
-  clearTimeout(typing);
-  typing = setTimeout(reporting(showSessions), TYPING_MS);
+const typing = {};
+$("filters").oninput = (event) => {
+  clearTimeout(typing[event.target.id]);
+  typing[event.target.id] = setTimeout(event.target === $("where") ? showLists : reporting(showSessions), TYPING_MS);
 };
 $("show-details").onclick = () => showPane(document.body.dataset.pane === "details" ? "main" : "details");
 $("hide-details").onclick = () => showPane("main");

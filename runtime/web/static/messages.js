@@ -53,6 +53,11 @@ function sourcesNode(message) {
   return sources.size > 0 && el("div.sources", el("h3", "Sources"), el("ol", [...sources.values()].map(row)));
 }
 
+function stateOf({ is_error: isError, details }) {
+  if (details?.outcome === "unknown") return "unknown";
+  return isError ? "error" : "done";
+}
+
 /**
  * A call's card. `card.show(result, live)` brings it up to date in place, so it stays open and keeps the focus.
  * `live` is the lane's view of a call that has not ended, and `showWhole` opens an uncut result.
@@ -77,7 +82,7 @@ export function toolCard(call, showWhole) {
 
   card.show = (result, live) => {
     if (result && !shownResult) showResult((shownResult = result));
-    const state = live?.status ?? (result && (result.is_error ? "error" : "done"));
+    const state = live?.status ?? (result && stateOf(result));
     const version = JSON.stringify([state, live?.label, live?.progress]);
     if (version === shownLive) return card;
     shownLive = version;

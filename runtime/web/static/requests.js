@@ -1,7 +1,7 @@
 // The card of one thing that a call waits for. A lane and the inbox show the same ones.
 
 import { parseJson } from "./api.js";
-import { button, el, field, fill, set } from "./dom.js";
+import { button, el, field, fill, inTurn, set } from "./dom.js";
 import { moment, pretty, visible } from "./format.js";
 import { action } from "./steady.js";
 import { diffNode, valueNode } from "./values.js";
@@ -11,7 +11,7 @@ const KINDS = {
   approval: ["needs approval", approval],
   question: ["has a question", question],
   tool: ["waits for its client", clientTool],
-  outcome: ["was interrupted, and its outcome is unknown", unknownOutcome],
+  outcome: ["has an unknown outcome", unknownOutcome],
   signal: ["waits for a signal"],
   timer: ["sleeps"],
 };
@@ -29,6 +29,8 @@ export function requestCard(lane, request) {
         await work((method, params) => lane.write(method, { id: request.id, by: BY, ...params }));
         lane.onDecided?.();
       } catch (error) {
+        // Someone else has decided, so the card is about to go and would take the news with it.
+        if (error.type === "request_conflict" || !problem.isConnected) throw error;
         problem.textContent = error.message;
       }
     });
@@ -48,6 +50,8 @@ export function requestCard(lane, request) {
   return card;
 }
 
+const argumentsNode = ({ args }) => (Object.keys(args).length ? valueNode(args) : el("p.facts", "No arguments."));
+
 /** Enter in a one-line field presses the button that the field is for. */
 function pressing(target, input) {
   input.onkeydown = (event) => {
@@ -58,26 +62,23 @@ function pressing(target, input) {
 
 function approval(request, decision, lane) {
   const preview = el("div");
-  const shown = el("div", valueNode(request.args));
+  const shown = el("div", argumentsNode(request));
   let editor = null;
-  let previews = 0;
 
-  async function showDiff() {
-    const turn = ++previews;
+  const showDiff = inTurn(async () => {
     let diff = null;
     try {
       diff = await lane.call("inspector.diff", { id: request.id, args: editor?.changedArgs() ?? null });
     } catch {
       // The arguments are shown in any case, and approving says what is wrong with them.
     }
-    if (turn !== previews) return;
     fill(preview, diff && diffNode(diff.path, diff.text));
-    if (diff && !editor) fill(shown, el("details", el("summary.facts", "Arguments"), valueNode(request.args)));
-  }
+    if (diff && !editor) fill(shown, el("details", el("summary.facts", "Arguments"), argumentsNode(request)));
+  });
 
   function toggleEditor() {
     editor = editor ? null : argumentEditor(request.args, () => mayDiff && showDiff());
-    fill(shown, editor ?? valueNode(request.args));
+    fill(shown, editor ?? argumentsNode(request));
     edit.textContent = editor ? "Discard edits" : "Edit";
     approve.textContent = editor ? "Approve as edited" : "Approve";
     always.hidden = Boolean(editor);
@@ -93,13 +94,13 @@ function approval(request, decision, lane) {
   const edit = button("", "Edit", toggleEditor);
   always.title = `Approve this call, and every later call of ${request.tool} in this session`;
   if (mayDiff) showDiff();
-  return [el("div.subject", preview, shown), [approve, Object.keys(request.args).length > 0 && edit, always, deny, reason]];
+  return [el("div.subject", shown, preview), [approve, Object.keys(request.args).length > 0 && edit, always, deny, reason]];
 }
 
 /** A field for each argument: text as it is, and anything else as JSON. */
 function argumentEditor(args, onChange) {
   const inputs = Object.entries(args).map(([name, value]) => {
-    const input = set(field("textarea", name), { defaultValue: pretty(value), spellcheck: false, onchange: onChange });
+    const input = set(field("textarea", name), { defaultValue: pretty(value), spellcheck: false, oninput: onChange });
     return { name, value, input, first: input.value };
   });
 
@@ -155,12 +156,13 @@ function clientTool(request, decision) {
     return send("lane.provide", { result: result.value, is_error: isError });
   };
   const controls = [decision(".primary", "Give result", provide(false)), decision(".danger", "Give as error", provide(true)), result];
-  return [el("div.subject", valueNode(request.args)), controls];
+  return [el("div.subject", argumentsNode(request)), controls];
 }
 
 function unknownOutcome(request, decision) {
   const result = field("input", "What happened, for the model");
   const done = decision(".primary", "It took effect", (send) => send("lane.settle", { done: true, result: result.value || "Done." }));
   const notDone = decision("", "It did not: run it", (send) => send("lane.settle", { done: false }));
-  return [el("div.subject", valueNode(request.args)), [done, notDone, result]];
+  const unknown = decision("", "Cannot tell", (send) => send("lane.settle", { done: null }));
+  return [el("div.subject", argumentsNode(request)), [done, notDone, unknown, result]];
 }

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { composeFor } from "./composer.js";
 import { clearControls, showPolicy } from "./controls.js";
-import { showDetails } from "./details.js";
+import { showMetadata } from "./details.js";
 import { $, el, fill, inTurn, set } from "./dom.js";
 import { OpenLane, showStatus } from "./lane.js";
 import { linkTo } from "./route.js";
@@ -27,6 +27,7 @@ export class OpenSession {
     this.#readOnly = readOnly;
     this.#tree = new Tree(id);
     this.#setTitle(id);
+    showMetadata({});
     this.#showRefusal("Loading…", "connecting");
   }
 
@@ -111,13 +112,14 @@ export class OpenSession {
     const version = JSON.stringify([info.last_event, info.lanes, this.#place.entry]);
     if (version === this.#shownVersion) return;
     this.#setTitle(info.name ?? info.id);
+    showMetadata(info.metadata);
     fill($("lanes"), (exists ? info.lanes : [lane.name]).map((name) => set(el("option", name), { value: name })));
     $("lanes").value = lane.name;
     $("lanes").onchange = () => (location.hash = linkTo({ session: this.id, lane: $("lanes").value }));
     const policy = await this.#call("session.approval_policy");
     if (!isCurrent()) return;
     showPolicy(lane, policy, this.refresh);
-    await Promise.all([exists && lane.loadActivity(), this.#loadTree(), showDetails(info, exists && lane, isCurrent)]);
+    await Promise.all([exists && lane.loadActivity(), this.#loadTree()]);
     if (!isCurrent()) return;
     this.#tree.show(lane.name, this.#lanes, this.#labels, this.#place.entry);
     this.#shownVersion = version;

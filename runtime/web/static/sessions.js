@@ -1,28 +1,45 @@
 // The list of sessions, and search.
 
 import { call } from "./api.js";
-import { $, badge, button, el, inTurn, link, reconcile } from "./dom.js";
+import { $, badge, button, el, fill, inTurn, link, reconcile } from "./dom.js";
+import { wantedMetadata } from "./filter.js";
 import { facts, money, when } from "./format.js";
 import { linkTo, route } from "./route.js";
 
 const PAGE = 50;
+// What each choice of the status filter says, and what it asks for.
+const STANDINGS = [
+  ["Any status", {}],
+  ["Needs a person", { waits_for: "person" }],
+  ["Waits for a client", { waits_for: "client" }],
+  ["Waits for a signal", { waits_for: "signal" }],
+  ["Waits for a timer", { waits_for: "timer" }],
+  ["Running", { status: "running" }],
+  ["Interrupted", { status: "interrupted" }],
+  ["Idle", { status: "idle" }],
+];
+
 let limit = PAGE;
 let found = { query: null, hits: [] };
+
+fill($("standing"), STANDINGS.map(([text]) => el("option", text)));
 
 /** Each poll brings the sessions up to date. Their messages are searched only when the question changes. */
 export const showSessions = inTurn(async () => {
   const text = $("search").value.trim();
-  const query = JSON.stringify([text, limit]);
-  const sessions = await call("runtime.sessions", { limit: text ? 1000 : limit });
-  if (found.query !== query) found = { query, hits: text ? await call("runtime.search", { text, limit }) : [] };
-  const named = sessions.filter((info) => `${info.id}\n${info.name ?? ""}`.toLowerCase().includes(text.toLowerCase()));
+  const metadata = wantedMetadata();
+  const standing = $("standing").selectedIndex;
+  const sessions = await call("runtime.sessions", { ...STANDINGS[standing][1], metadata, named: text, limit });
+  const query = JSON.stringify([text, metadata, limit]);
+  if (found.query !== query) found = { query, hits: text ? await call("runtime.search", { text, metadata, limit }) : [] };
+  const isNarrowed = text || standing || Object.keys(metadata).length;
   const open = route().session;
   const items = [
-    ...named.map((info) => [`session ${info.id}`, JSON.stringify([info, info.id === open]), () => sessionLink(info, open)]),
+    ...sessions.map((info) => [`session ${info.id}`, JSON.stringify([info, info.id === open]), () => sessionLink(info, open)]),
     ...found.hits.map((hit) => [`hit ${hit.entry_id}`, hit.snippet, () => hitLink(hit)]),
   ];
-  if ((text ? found.hits : sessions).length === limit) items.push(["more", 0, () => button(".more", "Show more", showMore)]);
-  if (!items.length) items.push(["none", text, () => el("p.empty", text ? "Nothing matches." : "No sessions yet.")]);
+  if ([found.hits.length, sessions.length].includes(limit)) items.push(["more", 0, () => button(".more", "Show more", showMore)]);
+  if (!items.length) items.push(["none", isNarrowed, () => el("p.empty", isNarrowed ? "Nothing matches." : "No sessions yet.")]);
   reconcile($("sessions"), items);
 });
 
@@ -35,11 +52,18 @@ function sessionLink(info, open) {
   const item = link(
     ".item",
     linkTo({ session: info.id }),
-    el("span.line", el("strong", info.name ?? info.id), info.status !== "idle" && badge(info.status)),
+    el("span.line", el("strong", info.name ?? info.id), standingBadge(info)),
     el("span.facts", facts(when(info.updated), info.usage.cost && money(info.usage.cost), info.name && info.id)),
   );
   if (info.id === open) item.ariaCurrent = "page";
   return item;
+}
+
+/** Only a wait for a person catches the eye. */
+function standingBadge({ status, waits_for: [awaited] }) {
+  if (awaited === "person" && status !== "interrupted") return badge("needs you", "waiting");
+  if (status === "waiting" && awaited) return badge(awaited);
+  return status !== "idle" && badge(status);
 }
 
 function hitLink(hit) {

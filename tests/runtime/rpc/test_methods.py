@@ -117,6 +117,8 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert [each["id"] for each in await host.call("runtime.sessions", after="copy")] == ["s"]
         await host.call("session.delete", session="copy")
         assert len(await host.call("runtime.runs", status="aborted")) == 1
+        assert await host.call("runtime.inbox") == []
+        assert [each["key"] for each in await host.call("runtime.spend", per="user")][-1] == "v"
         hits = await host.call("runtime.search", text="look")
         assert await host.call("runtime.search", text="look", offset=1) == hits[1:] != []
         nothing_to_do = {"resumed": [], "skipped": [], "next_deadline": None}

@@ -14,8 +14,8 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from lanework.lanes import fold_frame
-from lanework.providers import ScriptedModel
-from lanework.runtime import Agent, UsageError, open_runtime
+from lanework.providers import ScriptedModel, ToolCall
+from lanework.runtime import Agent, UsageError, client_tool, open_runtime
 from lanework.runtime.cli import main
 from lanework.runtime.web import create_app, visit
 from tests.runtime.rpc.host import SCHEMA, Refused, conforms
@@ -231,6 +231,21 @@ async def test_lists_and_search_page_over_what_the_caller_may_see(db):
         assert await ids("runtime.runs") == ["b3", "b2", "b1"]
         assert await ids("runtime.search", text="needle", limit=2) == ["b3", "b2"]
         assert await ids("runtime.search", text="needle", offset=2) == ["b1"]
+
+
+async def test_the_inbox_and_spend_count_only_what_the_caller_may_see(db):
+    agent = Agent(model=ScriptedModel(lambda request: [ToolCall("locate")]), tools=[client_tool("locate")])
+    async with open_door(db, agent, authorize=is_owner) as (runtime, client):
+        for id in ("a1", "b1", "a2", "b2"):
+            await (await (await runtime.session(id, metadata={"user": id[0]})).lane()).prompt("Hi")
+        client.headers["user"] = "b"
+        [first] = await client.call("runtime.inbox", limit=1)
+        [second] = await client.call("runtime.inbox", after=first["cursor"])
+        assert (first["session"], second["session"]) == ("b1", "b2")
+        spent = await client.call("runtime.spend", per="user")
+        assert ({line["key"] for line in spent}, sum(line["requests"] for line in spent)) == ({"b"}, 2)
+        for method, params in [("inspector.activity", {}), ("inspector.markdown", {"texts": []})]:
+            assert (await refusal_of(client, method, session="a1", **params)).type == "forbidden"
 
 
 async def test_a_stream_ends_when_its_permission_does(db, monkeypatch):

@@ -2,13 +2,14 @@
 
 import os
 import shutil
+from dataclasses import dataclass, field
 
 import anyio
 from playwright.sync_api import expect
 
 from lanework.lanes import CompactionPolicy
 from lanework.providers import AssistantMessage, Delta, ModelError, ScriptedModel, ToolCall, Usage
-from lanework.runtime import Agent, ToolContext, tool
+from lanework.runtime import Agent, Document, ToolContext, client_tool, tool
 from tests.runtime.web.serving import TOKEN
 from tests.support.content import ANSWER, SEARCH
 
@@ -62,6 +63,17 @@ async def remind(context: ToolContext) -> str:
     return "It is time."
 
 
+@dataclass
+class Cart:
+    items: list[str] = field(default_factory=list)
+
+
+@tool
+async def add(item: str, context: ToolContext) -> str:
+    context.update(Document("cart", Cart), lambda cart: Cart([*cart.items, item]))
+    return "Added."
+
+
 REPLIES = {
     "Where is my lamp?": "It was delivered on **Tuesday**, and left at the front desk.",
     "Found it, thank you.": "Glad to hear it.",
@@ -77,6 +89,8 @@ REPLIES = {
     "Write to me.": [ToolCall("mail", {"to": "kim@example.com", "body": "Hello,\nyour lamp \u202eis here."})],
     "Ask me.": [ToolCall("ask", {"text": "By card"})],
     "Ask me for several.": [ToolCall("ask", {"text": "By card", "multiple": True})],
+    "Where am I?": [ToolCall("locate")],
+    "Add a lamp.": [ToolCall("add", {"item": "lamp"})],
     "Count.": [ToolCall("count")],
     "Remind me.": [ToolCall("remind")],
     MARKUP: [MARKUP, ToolCall("ask", {"text": MARKUP})],
@@ -106,7 +120,7 @@ def reply(request):
 AGENT = Agent(
     model=Clerk(reply, summary="The lamp was delivered and found."),
     system_prompt="You are a support clerk.",
-    tools=[order, refund, mail, ask, count, remind],
+    tools=[order, refund, mail, ask, count, remind, add, client_tool("locate")],
     compaction=CompactionPolicy(keep_tokens=1),
 )
 
