@@ -32,6 +32,8 @@ from lanework.runtime.cli.remote_options import refuse_given, remote_options
     metavar="N",
     help="The longest request body. [default: 64 MiB]",
 )
+@click.option("--client-tools", is_flag=True, help="Offer the model the tools of an AG-UI client.")
+@click.option("--client-context", is_flag=True, help="Show the model the context of an AG-UI client.")
 @remote_options
 async def serve(
     call: Invocation,
@@ -42,6 +44,8 @@ async def serve(
     allow_host: tuple[str, ...],
     allow_origin: tuple[str, ...],
     max_body_bytes: int,
+    client_tools: bool,
+    client_context: bool,
     remote: bool,
     **options: Any,
 ) -> None:
@@ -75,6 +79,8 @@ async def serve(
             allowed_hosts=hosts,
             allowed_origins=allow_origin,
             max_body_bytes=max_body_bytes,
+            client_tools=client_tools,
+            client_context=client_context,
         )
         if remote:
             if drives and not options["allow_shell"]:
