@@ -1,5 +1,7 @@
 // How the inspector reaches the server from a paired device. The published listener adds this to its page.
 
+import { parseJson } from "../../static/api.js";
+
 // A streaming reply changes the view many times a second, and each change costs a whole request.
 const PAUSE_MS = 250;
 const plainFetch = fetch;
@@ -41,7 +43,7 @@ async function pollFrames(path, options) {
 
   async function pump(stream) {
     while (!cancelled) {
-      const { seen, frame, error } = await response.json();
+      const { seen, frame, error } = parseJson(await response.text());
       if (frame || error) stream.enqueue(event(frame ?? error));
       if (!response.ok) return stream.close();
       await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));

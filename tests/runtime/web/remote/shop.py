@@ -5,9 +5,12 @@ import anyio
 from lanework.providers import Delta, ScriptedModel, ToolCall
 from lanework.runtime import Agent, ToolContext, tool
 
+# JavaScript's numbers would round it, and the person would approve another order than they see.
+ORDER = 2**53 + 1
+
 
 @tool(approval=True)
-async def refund(cents: int) -> str:
+async def refund(order: int, cents: int) -> str:
     """Pay money back."""
     return f"Refunded {cents} cents."
 
@@ -30,7 +33,7 @@ class Clerk(ScriptedModel):
 
 def reply(request):
     text = request.messages[-1].text
-    calls = {"refund": ToolCall("refund", {"cents": 4200}), "ask": ToolCall("ask", {})}
+    calls = {"refund": ToolCall("refund", {"order": ORDER, "cents": 4200}), "ask": ToolCall("ask", {})}
     return calls.get(text, f"Noted: {text}")
 
 

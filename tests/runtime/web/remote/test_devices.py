@@ -111,7 +111,7 @@ async def test_a_decision_records_its_device_whatever_it_claims(db, tmp_path):
         id, lane = await site.pair(), await main_lane(site)
         for prompt, method, params in [
             ("refund", "lane.approve", {"by": "the owner"}),
-            ("refund", "lane.approve", {"args": {"cents": 1}}),
+            ("refund", "lane.approve", {"args": {"order": 1, "cents": 1}}),
             ("refund", "lane.deny", {}),
             ("ask", "lane.answer", {"answer": "red"}),
         ]:

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.runtime.web.inspector.desk import CHROMIUM, FLAGS
 from tests.runtime.web.remote.publishing import direct, published, quick, stand_in
+from tests.runtime.web.remote.shop import ORDER
 from tests.runtime.web.serving import TOKEN
 from tests.support.servers import free_port
 
@@ -109,7 +110,7 @@ def test_a_phone_follows_a_run_and_approves_until_it_is_revoked(browser, tmp_pat
         phone.goto(f"{desk.site.origin}/#session=s")
         expect(phone.locator("#transcript")).to_contain_text("Noted: Hello")
         desk.call("lane.prompt", content="refund")
-        expect(phone.locator("#pending")).to_contain_text("refund")
+        expect(phone.locator("#pending")).to_contain_text(str(ORDER))
         keep_picture(phone, "approving")
         press(phone, "Approve")
         expect(phone.locator("#transcript")).to_contain_text("Noted: Refunded 4200 cents.")
