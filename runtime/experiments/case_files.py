@@ -17,7 +17,7 @@ from lanework.runtime.experiments.cases import Case, with_ids
 from lanework.runtime.experiments.chat_inputs import as_prompt, read_turns
 
 _log = logging.getLogger("lanework.experiments")
-_FIELDS = ("prompt", "expected", "id", "session", "entry")
+_FIELDS = ("prompt", "expected", "id", "session", "entry", "user_replies", "user_brief")
 _ALIASES = {"prompt": ("input", "question"), "expected": ("answer", "expected_output", "target")}
 _KNOWN = {*_FIELDS, *(alias for aliases in _ALIASES.values() for alias in aliases)}
 _ASKING = {"prompt", "session", *_ALIASES["prompt"]}
@@ -37,8 +37,9 @@ def read_cases(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
     """Read the cases in a CSV, TSV, JSONL or JSON file.
 
     Args:
-        path: The file. Its columns or keys are `prompt`, `expected`, `id`, `session` and `entry`, and any
-            other becomes metadata. In JSON, a prompt may be a list of chat messages.
+        path: The file. Its columns or keys are `prompt`, `expected`, `id`, `session`, `entry`,
+            `user_replies` and `user_brief`, and any other becomes metadata. Replies that are not a list are
+            one to a line. In JSON, a prompt may be a list of chat messages.
         encoding: By default, the one that a byte order mark names, or else UTF-8. A file that is neither
             is read as Windows-1252, with a warning in the log.
 
@@ -127,6 +128,8 @@ def _take_fields(row: dict[str, Any]) -> dict[str, Any]:
             raise UsageError(f"both {keys[0]!r} and {keys[1]!r} could be {name!r}. Give just one that name.")
         if keys and (value := row.pop(keys[0])) not in (None, ""):
             fields[name] = str(value) if name != "expected" and type(value) is int else value
+    if isinstance(replies := fields.get("user_replies"), str):
+        fields["user_replies"] = [line for line in replies.split("\n") if line.strip()]
     return fields
 
 

@@ -3,12 +3,18 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from attrs import evolve, field, frozen
 
 from lanework.providers import UsageError
+
+
+def _as_replies(replies: Sequence[str]) -> tuple[str, ...]:
+    if not isinstance(replies, list | tuple) or not all(isinstance(it, str) and it.strip() for it in replies):
+        raise UsageError(f"A case's user_replies must be a list of texts, not {replies!r:.80}.")
+    return tuple(replies)
 
 
 @frozen
@@ -22,6 +28,9 @@ class Case:
         metadata: JSON that tools and hooks find in `run.metadata`.
         session: A session in the experiment's database, which is forked and left as it is.
         entry: Where to fork. By default, the end of the session's main lane.
+        user_replies: What the user says next, one after each answer.
+        user_brief: Who the user is and what they want. With it, the experiment's `user_model` plays them
+            from where the `user_replies` end. The agent never sees it.
 
     Raises:
         UsageError: There is neither a prompt nor a session, an entry has no session, or a field has the
@@ -34,9 +43,11 @@ class Case:
     metadata: dict[str, Any] = field(factory=dict, kw_only=True)
     session: str | None = field(default=None, kw_only=True)
     entry: str | None = field(default=None, kw_only=True)
+    user_replies: tuple[str, ...] = field(default=(), kw_only=True, converter=_as_replies)
+    user_brief: str = field(default="", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        for name in ("prompt", "id", "session", "entry"):
+        for name in ("prompt", "id", "session", "entry", "user_brief"):
             value = getattr(self, name)
             if not (isinstance(value, str) or (value is None and name in ("session", "entry"))):
                 raise UsageError(f"A case's {name} must be text, not {value!r:.80}.")
@@ -52,6 +63,11 @@ class Case:
             raise UsageError(f"A case's metadata must be JSON: {error}.") from None
 
 
+def later_turns(case: Case) -> list[Any]:
+    """Return what a dialogue adds to an id. A case of one turn adds nothing, and keeps its released id."""
+    return [case.user_replies, case.user_brief] if case.user_replies or case.user_brief else []
+
+
 def digest(*parts: Any, length: int = 20) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:length]
 
@@ -62,7 +78,7 @@ def with_ids(cases: Iterable[Case]) -> tuple[Case, ...]:
     alike: Counter[str] = Counter()
     for case in cases:
         if not case.id:
-            made = digest(case.prompt, case.metadata, case.session, case.entry, length=8)
+            made = digest(case.prompt, case.metadata, case.session, case.entry, *later_turns(case), length=8)
             alike[made] += 1
             case = evolve(case, id=f"case-{made}" + (f"-{alike[made]}" if alike[made] > 1 else ""))
         named.append(case)

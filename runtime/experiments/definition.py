@@ -9,9 +9,10 @@ from attrs import evolve, field, frozen
 
 from lanework.hooks import RunInfo
 from lanework.lanes import Agent
-from lanework.providers import UsageError
+from lanework.providers import Model, UsageError
 from lanework.runtime.experiments.case_files import read_cases
 from lanework.runtime.experiments.cases import Case, with_ids
+from lanework.runtime.experiments.dialogues import user_agent
 from lanework.runtime.experiments.scorers import Check, Judge, Scorer
 
 
@@ -78,7 +79,8 @@ class Experiment:
 
     Args:
         cases: `Case` records or prompts, or the path of a case file.
-        variants: Agents by name. In a list, the first answers and the rest are there to delegate to.
+        variants: Agents by name. In a list, the first answers and the rest are there to delegate or
+            hand off to.
         scorers: A list, or a dict by name. Without any, the report has only cost, time and failures.
         name: The report's title. It is part of each cell's id, so under a new name every cell runs again.
         repeats: How often each variant gets each case.
@@ -86,6 +88,8 @@ class Experiment:
         context: Builds the host's object, as for `open_runtime`.
         approve_all: Approve every call that would wait for a person.
         run_unsafe_tools: Let forked cells run all their tools for real.
+        user_model: The model that plays the user in the cases that have a `user_brief`.
+        max_user_replies: How often that model may reply in one cell, before the cell is scored as it stands.
 
     Raises:
         UsageError: An option is wrong, the case file cannot be read, or a ready-made scorer has nothing to
@@ -101,6 +105,8 @@ class Experiment:
     context: Callable[[RunInfo], Any] | None = None
     approve_all: bool = False
     run_unsafe_tools: bool = False
+    user_model: Model | str | None = None
+    max_user_replies: int = 10
 
     def __attrs_post_init__(self) -> None:
         _checked_name(self.name, "An experiment")
@@ -110,6 +116,14 @@ class Experiment:
             raise UsageError(f"The baseline {self.baseline!r} is not one of: {', '.join(self.variants)}.")
         if not (isinstance(self.approve_all, bool) and isinstance(self.run_unsafe_tools, bool)):
             raise UsageError("approve_all and run_unsafe_tools must be True or False.")
+        if type(self.max_user_replies) is not int or self.max_user_replies < 1:
+            raise UsageError(f"max_user_replies must be 1 or more, not {self.max_user_replies!r:.80}.")
+        if self.user_model is not None:
+            user_agent(self.user_model)
+        elif played := [case.id for case in self.cases if case.user_brief]:
+            raise UsageError(
+                f"The case {played[0]!r} has a user_brief, so the experiment needs a user_model."
+            )
         for name, scorer in self.scorers.items():
             if not isinstance(scorer, Check):
                 continue

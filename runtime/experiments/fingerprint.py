@@ -80,6 +80,9 @@ class _Walk:
 
     def _parts(self, thing: Any) -> list[Any]:
         match thing:
+            case tuple() if built_ins.is_lanework(type(thing).__module__) and hasattr(thing, "function"):
+                # An agent's tools, if a function gives them for each run.
+                return [self.of(thing.function)]
             case list() | tuple() | deque():
                 return [self.of(item) for item in thing]
             case set() | frozenset():

@@ -3,8 +3,9 @@
 from attrs import frozen
 
 from lanework.runtime import Runtime, SessionInfo
-from lanework.runtime.experiments.cases import Case, digest
+from lanework.runtime.experiments.cases import Case, digest, later_turns
 from lanework.runtime.experiments.definition import Experiment
+from lanework.runtime.experiments.dialogues import user_agent
 from lanework.runtime.experiments.fingerprint import fingerprint
 from lanework.runtime.experiments.forks import ForkPoint, find_fork_point
 
@@ -36,12 +37,18 @@ async def plan_cells(runtime: Runtime, experiment: Experiment) -> list[PlannedCe
         for case in experiment.cases
         if case.session is not None
     }
+    user = None
+    if experiment.user_model is not None:
+        user = fingerprint(user_agent(experiment.user_model), experiment.max_user_replies)
     cells = []
     for repeat in range(1, experiment.repeats + 1):
         for case in experiment.cases:
             fork = forks.get(case.id)
             disarmed = fork is not None and not experiment.run_unsafe_tools
             asked = [case.id, case.prompt, case.metadata, fork and [fork.session, fork.entry, disarmed]]
+            asked += later_turns(case)
+            if case.user_brief:
+                asked.append(user)
             for variant, mark in marks.items():
                 session = f"cell-{digest(experiment.name, variant, mark, asked, repeat)}"
                 cells.append(
@@ -60,7 +67,7 @@ async def plan_cells(runtime: Runtime, experiment: Experiment) -> list[PlannedCe
 async def stored_sessions(
     runtime: Runtime, experiment: Experiment, cells: set[str] | None = None
 ) -> dict[str, SessionInfo]:
-    """The sessions of these cells and of their verdicts, or else all of the experiment's."""
+    """The sessions of these cells and of their judges and users, or else all of the experiment's."""
     found: dict[str, SessionInfo] = {}
     last = None
     while page := await runtime.sessions(metadata={"experiment": experiment.name}, limit=1000, after=last):

@@ -20,6 +20,7 @@ class Cell:
 
     A score is 0 if the cell failed or waits, or its scorer is in `scorer_errors`. It is None if the cost
     cap came first. `verdicts` are the judges' replies. `reused` means that an earlier sweep finished it.
+    `judge_usage` includes that of a model that played the user.
     """
 
     case: str

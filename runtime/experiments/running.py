@@ -12,6 +12,7 @@ from lanework.hooks import before_request
 from lanework.providers import UsageError
 from lanework.runtime import Agent, Runtime, open_runtime
 from lanework.runtime.experiments.definition import Experiment
+from lanework.runtime.experiments.dialogues import user_agent
 from lanework.runtime.experiments.fingerprint import fingerprint
 from lanework.runtime.experiments.forks import disarmed
 from lanework.runtime.experiments.planning import PlannedCell, plan_cells, stored_sessions
@@ -55,11 +56,11 @@ async def run_experiment(
         experiment: What to run.
         path: The database's path or URL. It also holds the sessions that cases fork.
         concurrency: How many cells run at a time.
-        max_cost: US dollars for these cells and their judges, earlier sweeps included. Requests that are
-            under way are finished. An unknown price stops the sweep too.
+        max_cost: US dollars for these cells, their judges and users, earlier sweeps included. Requests that
+            are under way are finished. An unknown price stops the sweep too.
         warm_cache: For each variant and fork point, send one request before the others.
         retry_failed: Continue the cells and verdicts that failed in an earlier sweep.
-        cell_timeout: Seconds after which a cell is aborted.
+        cell_timeout: Seconds after which a cell is aborted. Each turn of a dialogue has so long.
         record: A file to add every request to, the judges' included.
         replay: A recording to answer from. All cells run, in a database that is then thrown away.
         durability: As for `open_runtime`.
@@ -118,9 +119,13 @@ async def run_experiment(
         for name, scorer in experiment.scorers.items():
             if isinstance(scorer, Judge):
                 sweep.judges[name] = await open_for([scorer.agent]), fingerprint(scorer.agent)
+        helpers = [each for each, _ in sweep.judges.values()]
+        if experiment.user_model is not None:
+            sweep.user = await open_for([user_agent(experiment.user_model)])
+            helpers.append(sweep.user)
         cells = await _finish_all(sweep, plans, concurrency, progress or (lambda done, total: None))
         async with anyio.create_task_group() as closing:
-            for runtime in [*sweep.runtimes.values(), *[each for each, _ in sweep.judges.values()]]:
+            for runtime in [*sweep.runtimes.values(), *helpers]:
                 closing.start_soon(runtime.close)
     notes = _notes(sweep, cells)
     if is_new_recording and stored:

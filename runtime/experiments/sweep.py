@@ -1,5 +1,6 @@
 """Taking one cell from wherever it stands to its scores. The store is the only record of progress."""
 
+import functools
 import inspect
 import json
 import math
@@ -11,8 +12,9 @@ from attrs import Factory, define, evolve
 
 from lanework.hooks.host_code import describe_error
 from lanework.lanes import Event, Lane, events
-from lanework.providers import Usage
-from lanework.runtime import Runtime, Session, SessionInfo
+from lanework.providers import Message, Usage
+from lanework.runtime import InputRefused, Runtime, Session, SessionInfo
+from lanework.runtime.experiments import dialogues
 from lanework.runtime.experiments.cases import digest
 from lanework.runtime.experiments.definition import Experiment
 from lanework.runtime.experiments.planning import PlannedCell
@@ -37,6 +39,7 @@ class Sweep:
     cell_timeout: float | None
     runtimes: dict[tuple[str, bool], Runtime] = Factory(dict)
     judges: dict[str, tuple[Runtime, str]] = Factory(dict)
+    user: Runtime | None = None
     refused_tools: set[str] = Factory(set)
     _warm: dict[object, anyio.Event] = Factory(dict)
     _warming: dict[str, anyio.Event] = Factory(dict)
@@ -73,6 +76,11 @@ class Sweep:
 
         prefix = plan.variant, fork and fork.entry
         session, trace, reused = await self._advance(runtime, plan.session, prefix, create, start)
+        user_usage = Usage()
+        if session is not None:
+            earlier = trace
+            trace, user_usage = await self._converse(plan, session, trace)
+            reused = reused and trace is earlier
         self.refused_tools |= trace.refused_tools
         cell = Cell(
             case=case.id,
@@ -85,6 +93,7 @@ class Sweep:
             text=trace.text,
             scores=dict.fromkeys(self.experiment.scorers, 0.0),
             usage=trace.usage,
+            judge_usage=user_usage,
             latency=round(trace.seconds, 4) if trace.end else None,
             reused=reused,
             messages=tuple(trace.messages),
@@ -93,13 +102,54 @@ class Sweep:
             return evolve(cell, status="failed", failure=trace.failure[0], error=trace.failure[1])
         if session is None or trace.end is None:
             return await self._unfinished(cell, session)
-        output = None
-        if self.experiment.variants[plan.variant][0].output is not None and trace.end.run is not None:
-            output = (await (await session.lane()).submission(trace.end.run).result()).output
+        output, lane = None, await session.lane()
+        # After a handoff, any of the agents may have given the answer.
+        if trace.end.run is not None and any(each.output is not None for each in runtime.agents.values()):
+            output = (await lane.submission(trace.end.run).result()).output
         answer = Answer(
-            case=case, variant=plan.variant, text=cell.text, output=output, messages=cell.messages
+            case=case,
+            variant=plan.variant,
+            text=cell.text,
+            output=output,
+            messages=cell.messages,
+            documents=await lane.documents(),
         )
         return await self._scored(cell, answer)
+
+    async def _converse(self, plan: PlannedCell, session: Session, trace: Trace) -> tuple[Trace, Usage]:
+        """Give the user's replies that have not been given yet. Also return what playing the user cost."""
+        case, spent = plan.case, Usage()
+        played = self.experiment.max_user_replies if case.user_brief else 0
+        for number in range(len(case.user_replies) + played):
+            request_id = f"reply-{number + 1}"
+            position = trace.inputs.get(request_id)
+            if position is None and (trace.end is None or trace.failure is not None):
+                break
+            if number < len(case.user_replies):
+                text = case.user_replies[number]
+            else:
+                reply = await self._ask_user(plan, trace.messages[:position])
+                text, spent = reply.text, spent + reply.usage
+                if reply.failure is not None:
+                    why = "The model that plays the user failed ({}): {}".format(*reply.failure)
+                    return evolve(trace, stopped=("user_failed", why)), spent
+                if reply.end is None:
+                    return evolve(trace, end=None), spent
+                if dialogues.has_left(text):
+                    break
+            if position is None and self.meter.stop_reason is not None:
+                return evolve(trace, end=None), spent
+            if position is None:
+                lane = await session.lane()
+                send = functools.partial(lane.submit, text, request_id=request_id, metadata=case.metadata)
+                trace = await self._drive(session, lane, send)
+        return trace, spent
+
+    async def _ask_user(self, plan: PlannedCell, messages: list[Message]) -> Trace:
+        assert self.user is not None
+        question = dialogues.question_for_user(plan.case.user_brief, dialogues.spoken(messages))
+        session_id = f"user-{digest(plan.session, question)}"
+        return await self._consult(self.user, session_id, question, {"judges": plan.session}, prefix=None)
 
     async def _unfinished(self, cell: Cell, session: Session | None) -> Cell:
         pending = [] if session is None else await (await session.lane()).pending()
@@ -130,19 +180,30 @@ class Sweep:
                 return session, trace, False
             session = session or await create()
             lane = await session.lane(agent=AGENT_NAME)
-            with self.meter.until_held(session_id):
-                if not trace.started:
-                    await start(session, lane)
-                elif trace.failure and self.retry_failed:
-                    await lane.continue_run()
-                with anyio.move_on_after(self.cell_timeout) as limit:
-                    await lane.wait()
-                if limit.cancelled_caught:
-                    await lane.interrupt(reason="cell_timeout")
-            return session, await read_trace(session), False
+            begin: Callable[[], Awaitable[object]] | None = None
+            if not trace.started:
+                begin = functools.partial(start, session, lane)
+            elif trace.failure and self.retry_failed:
+                begin = lane.continue_run
+            return session, await self._drive(session, lane, begin), False
         finally:
             if session_id in self._warming:
                 self._warming.pop(session_id).set()
+
+    async def _drive(
+        self, session: Session, lane: Lane, begin: Callable[[], Awaitable[object]] | None
+    ) -> Trace:
+        with self.meter.until_held(session.id):
+            try:
+                if begin is not None:
+                    await begin()
+            except InputRefused as refusal:
+                return evolve(await read_trace(session), stopped=("input_refused", str(refusal)))
+            with anyio.move_on_after(self.cell_timeout) as limit:
+                await lane.wait()
+            if limit.cancelled_caught:
+                await lane.interrupt(reason="cell_timeout")
+        return await read_trace(session)
 
     async def _wait_for_cache(self, session_id: str, prefix: object) -> None:
         """The first session with a prefix goes alone, until its first request is answered."""
@@ -152,7 +213,7 @@ class Sweep:
             self._warm[prefix] = self._warming[session_id] = anyio.Event()
 
     async def _scored(self, cell: Cell, answer: Answer) -> Cell:
-        scores, errors, verdicts, spent = dict(cell.scores), {}, {}, Usage()
+        scores, errors, verdicts, spent = dict(cell.scores), {}, {}, cell.judge_usage
         for name, scorer in self.experiment.scorers.items():
             # The judge's session is outside the `try`, since a storage fault is no fault of the scorer's.
             trace = await self._ask(name, scorer, cell, answer) if isinstance(scorer, Judge) else Trace()
@@ -175,15 +236,22 @@ class Sweep:
         runtime, mark = self.judges[name]
         question = judge.question(cell.prompt, answer)
         session_id = f"verdict-{digest(cell.session, name, mark, question)}"
+        return await self._consult(
+            runtime, session_id, question, {"judges": cell.session, "scorer": name}, name
+        )
+
+    async def _consult(
+        self, runtime: Runtime, session_id: str, question: str, labels: dict[str, str], prefix: object
+    ) -> Trace:
+        """Put one question to a model in a session of its own, so that the answer is paid for only once."""
 
         async def create() -> Session:
-            metadata = {"experiment": self.experiment.name, "judges": cell.session, "scorer": name}
-            return await runtime.session(session_id, metadata=metadata)
+            return await runtime.session(session_id, metadata={"experiment": self.experiment.name} | labels)
 
         async def start(session: Session, lane: Lane) -> None:
             await lane.submit(question, request_id="verdict")
 
-        return (await self._advance(runtime, session_id, name, create, start))[1]
+        return (await self._advance(runtime, session_id, prefix, create, start))[1]
 
 
 async def _call(scorer: Callable[[Answer], Any], answer: Answer) -> float:

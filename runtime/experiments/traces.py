@@ -16,6 +16,10 @@ class Trace:
     end: events.RunEnd | None = None
     aborted_by: str | None = None
     messages: list[Message] = Factory(list)
+    # By its request id, where each input is among the `messages`.
+    inputs: dict[str, int] = Factory(dict)
+    # A failure that left no run, as when a guard refused the input.
+    stopped: tuple[str, str] | None = None
     usage: Usage = Usage()
     seconds: float = 0.0
     refused_tools: set[str] = Factory(set)
@@ -27,6 +31,8 @@ class Trace:
     @property
     def failure(self) -> tuple[str, str] | None:
         """The kind and the message."""
+        if self.stopped is not None:
+            return self.stopped
         if self.end is None or self.end.status == "completed":
             return None
         if self.end.failure is not None:
@@ -59,6 +65,8 @@ async def read_trace(session: Session) -> Trace:
             trace.usage += event.usage
         elif isinstance(event, events.EntryAdded) and isinstance(event.entry, MessageEntry):
             if is_main:
+                if event.entry.request_id is not None:
+                    trace.inputs[event.entry.request_id] = len(trace.messages)
                 trace.messages.append(event.entry.message)
             if was_refused(message := event.entry.message):
                 trace.refused_tools.add(getattr(message, "name", ""))

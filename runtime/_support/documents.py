@@ -1,0 +1,12 @@
+"""What doors need to know of how documents are stored."""
+
+from lanework.lanes import CustomEntry, Entry
+from lanework.lanes._records.entries import DOCUMENT_PREFIX
+from lanework.lanes._tools.documents import checked_document, load
+
+__all__ = ["DOCUMENT_PREFIX", "checked_document", "holds_document", "load"]
+
+
+def holds_document(entry: Entry) -> bool:
+    """Such an entry is the app's state, and no part of the conversation."""
+    return isinstance(entry, CustomEntry) and entry.kind.startswith(DOCUMENT_PREFIX)
