@@ -44,6 +44,8 @@ _FIELDS = {
     "approval_resolved": "id call_id approved rule",
     "question_requested": _REQUEST,
     "question_answered": "id call_id rule",
+    "client_tool_requested": _REQUEST,
+    "handoff": "source target",
     "task_start": "task_id tool=name",
     "task_end": "task_id tool=name status",
     "handler_error": "handler",

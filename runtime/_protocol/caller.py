@@ -44,6 +44,8 @@ class Caller:
     runtime: Runtime
     guard: Guard | None = None
     read_only: bool = False
+    # The peer is the program that started this process, and not a client on the network.
+    is_host: bool = False
     method: str = ""
     params: dict[str, Any] = Factory(dict)
     # Called once the request has taken effect, or has begun to wait: the next may then go ahead.
@@ -57,6 +59,10 @@ class Caller:
             # are in use.
             raise ProtocolError("forbidden", f"You may not use {self.method} on the session {session!r:.80}.")
 
+    def require_host(self, what: str) -> None:
+        if not self.is_host:
+            raise ProtocolError("forbidden", f"Only the program that runs this server may {what}.")
+
     async def open(
         self,
         id: str,
@@ -64,8 +70,12 @@ class Caller:
         writes: bool,
         create_with: dict[str, Any] | None = None,
         overlay: dict[str, Any] | None = None,
+        **options: Any,
     ) -> Session:
-        """Return a session, made with the metadata `create_with` if need be. `overlay` is an input's."""
+        """Return a session, made with the metadata `create_with` and the `options` if need be.
+
+        `overlay` is an input's metadata.
+        """
         try:
             session = await self.runtime.session(id, create=False)
         except SessionNotFound:
@@ -74,7 +84,7 @@ class Caller:
                 raise
             if overlay:
                 await self.require(id, create_with | overlay, writes=True)
-            session = await self.runtime.session(id, metadata=create_with)
+            session = await self.runtime.session(id, metadata=create_with, **options)
         # This is checked even after creating the session, since somebody else may have created it first, with
         # other metadata.
         metadata = await session.metadata() if self.guard else {}

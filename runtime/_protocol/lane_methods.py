@@ -4,12 +4,13 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from attrs import evolve, frozen
 
-from lanework.lanes import LaneInfo
+from lanework.lanes import CustomEntry, LaneInfo
 from lanework.providers import AssistantMessage, File, Image, RequestOptions, Text, ThinkingLevel
 from lanework.runtime import Done, Lane, NotDone, RunResult, Session, Submission
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.table import Table
+from lanework.runtime._support.documents import DOCUMENT_PREFIX
 
 Content = str | list[str | Text | Image | File]
 WhenBusy = Literal["raise", "steer", "follow_up", "next_run", "interrupt"]
@@ -34,6 +35,14 @@ class SettingChanges(TypedDict, total=False):
     max_turns: int | None
     request_options: RequestOptions | None
     client_tools: list[dict[str, Any]] | None
+    cwd: str | None
+
+
+def allowed_settings(caller: Caller, settings: SettingChanges | None) -> Any:
+    """A client that could choose the folder would reach every file that the server's tools can."""
+    if settings is not None and "cwd" in settings:
+        caller.require_host("set cwd")
+    return settings
 
 
 @frozen
@@ -60,10 +69,16 @@ def without_secrets(info: LaneInfo) -> LaneInfo:
 
 @TABLE.method("lane.open", writes=True)
 async def open_lane(
-    session: Session, lane: str = "main", at: str | None = None, agent: str | None = None
+    caller: Caller,
+    session: Session,
+    lane: str = "main",
+    at: str | None = None,
+    agent: str | None = None,
+    settings: SettingChanges | None = None,
 ) -> LaneInfo:
-    """Open a lane, or create it at the entry `at` for the agent named `agent`."""
-    return without_secrets(await (await session.lane(lane, at=at, agent=agent)).state())
+    """Open a lane, or create it at the entry `at` for the agent named `agent`, with `settings`."""
+    opened = await session.lane(lane, at=at, agent=agent, settings=allowed_settings(caller, settings))
+    return without_secrets(await opened.state())
 
 
 @TABLE.method("lane.prompt", writes=True, takes_input=True)
@@ -158,9 +173,9 @@ async def settle(
 
 
 @TABLE.method("lane.configure", writes=True)
-async def configure(lane: Lane, **changes: Unpack[SettingChanges]) -> None:
+async def configure(caller: Caller, lane: Lane, **changes: Unpack[SettingChanges]) -> None:
     """Store settings, which hold from the next request on. Null returns one to the agent's value."""
-    await lane.configure(**changes)
+    await lane.configure(**allowed_settings(caller, changes))
 
 
 @TABLE.method("lane.state")
@@ -171,13 +186,25 @@ async def state(lane: Lane) -> LaneInfo:
 
 @TABLE.method("lane.complete", writes=True, waits=True)
 async def complete(
-    lane: Lane, content: Content, system_prompt: str = "", with_context: bool = False
+    lane: Lane,
+    content: Content,
+    system_prompt: str = "",
+    with_context: bool = False,
+    model: str | None = None,
 ) -> AssistantMessage:
-    """Ask the lane's model once, through its request hooks and ledger, without tools or entries."""
-    return await lane.complete(content, system_prompt=system_prompt, with_context=with_context)
+    """Ask a model once, through the lane's request hooks and ledger, without tools or entries."""
+    return await lane.complete(content, system_prompt=system_prompt, with_context=with_context, model=model)
 
 
-TABLE.forward(Lane.append_custom, writes=True)
+@TABLE.method("lane.append_custom", writes=True)
+async def append_custom(caller: Caller, lane: Lane, kind: str, data: Any = None) -> CustomEntry:
+    """Add the host's own JSON to the branch."""
+    if kind.startswith(DOCUMENT_PREFIX):
+        # Tools trust their documents, which may hold a price or a permission.
+        caller.require_host("write a document")
+    return await lane.append_custom(kind, data)
+
+
 TABLE.forward(Lane.commands)
 
 TABLE.forward(Lane.lifecycle)

@@ -1,13 +1,13 @@
 """The `session.*` and `runtime.*` methods. None takes a path, so backups are not among them."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from lanework.lanes import LaneInfo, RunRecord
 from lanework.runtime import InboxItem, ResumeReport, SearchHit, Session, SessionInfo, Spend
 from lanework.runtime._protocol.caller import Caller, new_session_id
 from lanework.runtime._protocol.errors import ProtocolError
-from lanework.runtime._protocol.lane_methods import without_secrets
+from lanework.runtime._protocol.lane_methods import SettingChanges, allowed_settings, without_secrets
 from lanework.runtime._protocol.table import Table
 
 _Row = TypeVar("_Row", SessionInfo, RunRecord, SearchHit, InboxItem)
@@ -16,14 +16,27 @@ Metadata = dict[str, Any]
 TABLE = Table()
 
 
+class NewSession(TypedDict, total=False):
+    name: str | None
+    parent: str | None
+    agent: str | None
+    settings: SettingChanges | None
+    read_only: bool
+
+
 @TABLE.method("session.open")
 async def open_session(
-    caller: Caller, session: str | None = None, create: bool = True, metadata: Metadata | None = None
+    caller: Caller,
+    session: str | None = None,
+    create: bool = True,
+    metadata: Metadata | None = None,
+    **options: Unpack[NewSession],
 ) -> SessionInfo:
-    """Open a session, or create it with `metadata`. Without an id, create one under a new id."""
+    """Open a session, or create it with `metadata` and the other options. Without an id, it gets one."""
+    allowed_settings(caller, options.get("settings"))
     id = new_session_id() if session is None else session
     create_with = (metadata or {}) if create else None
-    opened = await caller.open(id, writes=False, create_with=create_with)
+    opened = await caller.open(id, writes=False, create_with=create_with, **options)
     return await opened.info()
 
 
@@ -181,10 +194,23 @@ async def search(
 @TABLE.method("runtime.resume_all", writes=True, waits=True)
 async def resume_all(caller: Caller, concurrency: int = 16) -> ResumeReport:
     """Drive every unowned lane that has work until it idles or waits."""
-    if caller.guard is not None:
-        raise ProtocolError("forbidden", "runtime.resume_all reaches every session. Use lane.resume.")
-    await caller.require("", {}, writes=True)
+    await _require_every_session(caller, instead="lane.resume")
     return await caller.runtime.resume_all(concurrency=min(concurrency, 1000))
+
+
+@TABLE.method("runtime.delete_sessions", writes=True, waits=True)
+async def delete_sessions(
+    caller: Caller, metadata: Metadata | None = None, idle_for: float | None = None, dry_run: bool = False
+) -> int:
+    """Delete the sessions that have this metadata and have been idle for so many seconds, and count them."""
+    await _require_every_session(caller, instead="session.delete")
+    return await caller.runtime.delete_sessions(metadata=metadata, idle_for=idle_for, dry_run=dry_run)
+
+
+async def _require_every_session(caller: Caller, *, instead: str) -> None:
+    if caller.guard is not None:
+        raise ProtocolError("forbidden", f"{caller.method} reaches every session. Use {instead}.")
+    await caller.require("", {}, writes=True)
 
 
 async def _visible(

@@ -27,6 +27,7 @@ COMMANDS = {
     "approve": ("decisions:approve", "Let a waiting tool call run."),
     "deny": ("decisions:deny", "Refuse a waiting tool call."),
     "answer": ("decisions:answer", "Answer a tool's question."),
+    "provide": ("decisions:provide", "Give the result of a client tool's call."),
     "import": ("transfer:import_", "Read a Pi session file."),
     "export": ("transfer:export", "Write a session as a Pi file, Markdown or HTML."),
     "compact": ("upkeep:compact", "Summarise the older part of a conversation."),

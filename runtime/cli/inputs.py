@@ -13,7 +13,7 @@ from lanework.providers.decoding import find_encoding
 from lanework.runtime._support.images import image_type
 
 
-def text_or_stdin(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str:
+def text_or_stdin(ctx: click.Context, parameter: click.Parameter | None, text: str | None) -> str:
     """A click callback. Beside a given text, standard input is left alone: it may never end."""
     if text not in (None, "-") or sys.stdin is None or (text is None and sys.stdin.isatty()):
         return text or ""

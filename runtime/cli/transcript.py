@@ -7,6 +7,7 @@ from typing import Any
 from rich.cells import cell_len, chop_cells
 
 from lanework.lanes import Event, events, fold_frame
+from lanework.runtime._support.documents import DOCUMENT_PREFIX
 from lanework.runtime.cli.output import Line, Painted
 from lanework.runtime.cli.text import counted, one_line
 
@@ -15,8 +16,6 @@ Json = dict[str, Any]
 _RESULT_LINES = 4
 _PREVIEW = 160
 _QUEUE_LINES = 5
-# Each change to a document stores its whole value, which is the app's state and no part of the talk.
-_DOCUMENT_KIND = "lanework.document/"
 # Any other omission is a sampling option, which goes by its own name.
 _OMISSIONS = {
     "images": "some images",
@@ -43,12 +42,20 @@ def entry_lines(entry: Json, *, full: bool = False) -> list[Line]:
     if entry["type"] == "message":
         return list(_message_lines(entry["message"], full))
     if entry["type"] == "custom":
-        if entry["kind"].startswith(_DOCUMENT_KIND) and not full:
+        if entry["kind"].startswith(DOCUMENT_PREFIX) and not full:
             return []
         data = f"[{entry['kind']}] {json.dumps(entry['data'], ensure_ascii=False)}"
         return [Line(data if full else one_line(data, _PREVIEW), "faint")]
     title = "The conversation so far" if entry["type"] == "compaction" else "A branch that was left"
     return [Line(f"[{title} was summarised]", "notice"), Line(_indented(entry["summary"], full), "faint")]
+
+
+def handoff_lines(speaker: str | None, entry: Json) -> list[Line]:
+    """`speaker` is the agent that gave the branch's last reply before `entry`."""
+    agent = entry.get("agent")
+    if not agent or speaker in (None, agent):
+        return []
+    return [Line(one_line(f"[{agent} takes over from {speaker}]"), "notice")]
 
 
 def _message_lines(message: Json, full: bool) -> Iterator[Line]:
@@ -178,7 +185,7 @@ class Narrator:
             if entry["seq"] > self._seq:
                 self._seq = entry["seq"]
                 if self._echo or entry.get("message", {}).get("role") != "user":
-                    lines += self._handoff_lines(entry) + self._entry_lines(entry)
+                    lines += handoff_lines(self._speaker, entry) + self._entry_lines(entry)
                 self._echo = True
             self._speaker = entry.get("agent") or self._speaker
         return lines
@@ -193,12 +200,6 @@ class Narrator:
             for text in line.text.expandtabs().split("\n")[-height:]:
                 rows += [Line(row, line.style) for row in chop_cells(text, max(width, 2)) or [""]]
         return rows[-height:]
-
-    def _handoff_lines(self, entry: Json) -> list[Line]:
-        agent = entry.get("agent")
-        if not agent or self._speaker in (None, agent):
-            return []
-        return [Line(one_line(f"[{agent} takes over from {self._speaker}]"), "notice")]
 
     def _entry_lines(self, entry: Json) -> list[Line]:
         return entry_lines(entry)

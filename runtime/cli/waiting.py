@@ -40,6 +40,8 @@ def pending_lines(call: Invocation, session: str, pending: Sequence[Pending]) ->
         elif request.kind == "question":
             choices = [("answer", option) for option in request.options]
             choices += [("answer", "YOUR ANSWER")] if request.free_text else []
+        elif request.kind == "tool":
+            choices = [("provide", "THE RESULT")]
         lines += request_lines(request)
         for name, *words in choices:
             lines.append(Line("  " + call.hint(name, session, request.id, *words, drives=True)))

@@ -32,6 +32,8 @@ _NOTES = {
     "approval_resolved": ("call_id", "approved", "rule"),
     "question_requested": (),
     "question_answered": ("call_id", "rule"),
+    "client_tool_requested": (),
+    "handoff": ("source", "target"),
     "run_abort": (),
     "operation_abort": (),
     "handler_error": ("handler",),
@@ -131,7 +133,7 @@ class Tracing:
                 self._end_task(event)
             case events.UsageRecorded(model=str()):
                 self._request(event, self._open.get(key))
-            case events.ApprovalRequested() | events.QuestionRequested() if (
+            case events.ApprovalRequested() | events.QuestionRequested() | events.ClientToolRequested() if (
                 task := (event.session, event.request.call_id)
             ) in self._open:
                 self._note(self._open[task].span, event)
@@ -258,7 +260,9 @@ class Tracing:
 
     def _note(self, span: DraftSpan, event: Event) -> None:
         fields = {name: getattr(event, name) for name in _NOTES[event.type]}
-        if isinstance(event, events.ApprovalRequested | events.QuestionRequested):
+        if isinstance(
+            event, events.ApprovalRequested | events.QuestionRequested | events.ClientToolRequested
+        ):
             fields |= {"call_id": event.request.call_id, "tool": event.request.tool}
         noted = {f"lanework.{name}": value for name, value in fields.items()}
         if isinstance(event, events.RetryStart | events.ModelFallback | events.RequestHealed):

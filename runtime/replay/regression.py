@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 from attrs import evolve, frozen
@@ -74,7 +74,7 @@ class ReplayReport:
 async def replay_session(
     source: Runtime | str | os.PathLike[str],
     session: str,
-    agent: Agent,
+    agent: Agent | Sequence[Agent],
     *,
     lane: str = "main",
     tools: Literal["recorded", "live"] = "recorded",
@@ -91,7 +91,7 @@ async def replay_session(
     Args:
         source: A runtime, or a database's path or URL. It is only read.
         session: The stored session's id.
-        agent: Today's agent.
+        agent: Today's agent. In a list, the first begins, and the rest are there to be handed to by name.
         lane: The lane to play.
         tools: With "recorded", calls get their stored results. With "live" the tools really run, and what a
             person approved then is approved again.
@@ -103,7 +103,8 @@ async def replay_session(
     """
     if tools not in ("recorded", "live"):
         raise UsageError(f'tools must be "recorded" or "live", not {tools!r:.80}.')
-    if not isinstance(agent, Agent):
+    agents = list(agent) if isinstance(agent, Sequence) else [agent]
+    if not agents or not all(isinstance(each, Agent) for each in agents):
         raise UsageError(f"Expected an Agent, not {agent!r:.80}.")
     if isinstance(source, Runtime):
         stored = await read_lane(source, session, lane)
@@ -112,9 +113,9 @@ async def replay_session(
             stored = await read_lane(runtime, session, lane)
     if not stored.turns:
         raise UsageError(f"The lane {lane!r} of the session {session!r} has no reply to replay.")
-    rerun = Rerun(stored, agent, live=tools == "live")
+    rerun = Rerun(stored, agents, live=tools == "live")
     await rerun.play(context)
-    differences = tuple(_differences(stored, rerun, agent))
+    differences = tuple(_differences(stored, rerun, agents[0]))
     return ReplayReport(
         session=session, turns=len(stored.turns), replayed=rerun.played, differences=differences
     )

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,8 +33,10 @@ from lanework.providers import (
     ToolSpec,
     UserMessage,
 )
-from lanework.runtime import RunFailed, ToolResult, open_runtime
+from lanework.runtime import InputRefused, RunFailed, ToolContext, ToolResult, UsageError, open_runtime
 from lanework.runtime.replay.content import ENGINE_ID
+from lanework.runtime.replay.differences import contrast
+from lanework.runtime.replay.rewiring import rewired
 from lanework.runtime.replay.stored import Happenings, Said, StoredCall, StoredLane
 
 # The id of the call that this task works for. A tool need not take a ToolContext, so a hook notes the id
@@ -62,7 +64,7 @@ class _StoredReplies(ScriptedModel):
 class Rerun:
     """`seen` has an item for each turn, and one for the end. `played` counts the replies given."""
 
-    def __init__(self, stored: StoredLane, agent: Agent, *, live: bool) -> None:
+    def __init__(self, stored: StoredLane, agents: Sequence[Agent], *, live: bool) -> None:
         self.seen = [Seen() for _ in range(len(stored.turns) + 1)]
         self.happenings = Happenings()
         self.played = 0
@@ -72,7 +74,13 @@ class Rerun:
         self._ids: dict[str, str] = {}
         self._calls: dict[str, StoredCall] = {}
         self.live_calls: set[str] = set()
-        self._agent = agent.map_tools(lambda tools: map(self._stand_in, tools)).replace(
+        self._guarding_answers: set[str] = set()
+        self._agents = rewired(agents, self._for_replay)
+
+    def _for_replay(self, agent: Agent) -> Agent:
+        if any(hook.point == "before_answer" for hook in agent.hooks):
+            self._guarding_answers.add(agent.name)
+        return agent.map_tools(lambda tools: map(self._stand_in, tools)).replace(
             model=_StoredReplies(self._reply, name=agent.model.name),
             models=(),
             fallbacks=(),
@@ -86,16 +94,28 @@ class Rerun:
                 after_turn(self._steer),
             ],
             steering_mode="all",
-            max_turns=stored.max_turns or agent.max_turns,
+            max_turns=self._stored.max_turns or agent.max_turns,
         )
 
     async def play(self, context: Callable[[RunInfo], Any] | None) -> None:
         turns = self._stored.turns
-        async with open_runtime(":memory:", self._agent, context=context, listeners=[self._note]) as runtime:
+        async with open_runtime(
+            ":memory:", *self._agents, context=context, listeners=[self._note]
+        ) as runtime:
             session = await runtime.session(self._stored.session, metadata=self._stored.metadata)
-            self._lane = await session.lane(self._stored.name)
+            self._lane = await session.lane(
+                self._stored.name,
+                agent=self._agents[0].name,
+                settings={"client_tools": self._stored.client_tools},
+            )
             while self.played < len(turns):
-                result = await self._run(self._lane)
+                try:
+                    result = await self._run(self._lane)
+                except InputRefused as refusal:
+                    self.seen[self.played].problems.append(
+                        ("blocked", f"the input is now refused: {refusal}")
+                    )
+                    return
                 await self._lane.clear_queue()
                 if self._run_is_over():
                     continue
@@ -143,7 +163,9 @@ class Rerun:
         if pending.kind == "approval" and was is not None and was.denial is not None:
             await lane.deny(pending.id, reason=was.denial.reason)
         elif pending.kind == "approval":
-            await lane.approve(pending.id)
+            await self._approve(lane, pending, was.edited if was else None)
+        elif pending.kind == "tool":
+            await lane.provide(pending.id, self._stored_result(self._calls[pending.call_id]))
         elif (
             pending.kind == "question"
             and was
@@ -157,6 +179,25 @@ class Rerun:
             )
             self.seen[self.played - 1].problems.append(("waits", problem))
             await lane.abort()
+
+    async def _approve(self, lane: Lane, pending: Pending, edited: dict[str, Any] | None) -> None:
+        # A hook may change a person's arguments and ask again. Editing them once more would never end.
+        is_first = self.happenings[pending.call_id].edited is None
+        try:
+            await lane.approve(pending.id, args=edited if is_first else None)
+        except UsageError as error:
+            problem = f"the arguments that a person gave {pending.tool} no longer fit. {error}"
+            self.seen[self.played - 1].problems.append(("waits", problem))
+            await lane.abort()
+
+    def _stored_result(self, stored: StoredCall) -> ToolResult:
+        if (result := stored.result) is None:
+            return ToolResult("No result was stored.", is_error=True)
+        content = self.stored_content(result)
+        if stored.happened is not None and stored.happened.edited is not None:
+            # The last block tells of the edit, and the engine will add it again.
+            content = content[:-1]
+        return ToolResult(content, details=result.details, is_error=result.is_error)
 
     def _run_is_over(self) -> bool:
         """Whether the stored run has no further reply."""
@@ -183,7 +224,7 @@ class Rerun:
             evolve(block, args=self.in_todays_ids(block.args)) if isinstance(block, ToolCall) else block
             for block in reply.content
         ]
-        return evolve(reply, content=content, model=reply.model or self._agent.model.name)
+        return evolve(reply, content=content, model=reply.model or self._agents[0].model.name)
 
     def _missing_inputs(self, coming: list[str]) -> list[Said]:
         """Without events to say who made a message, it is an input unless today's hooks make it."""
@@ -228,6 +269,7 @@ class Rerun:
             return
         message = event.entry.message
         if isinstance(message, AssistantMessage) and event.entry.setup is not None:
+            self._compare_answer(event.entry)
             for call, stored in zip(
                 message.tool_calls, self._stored.turns[self.played - 1].calls, strict=False
             ):
@@ -235,6 +277,15 @@ class Rerun:
                 self.seen[self.played - 1].call_ids.append(call.id)
         elif not isinstance(message, ToolResultMessage):
             self.seen[self.played].before.append(message.text)
+
+    def _compare_answer(self, now: MessageEntry) -> None:
+        was = self._stored.turns[self.played - 1].entry
+        is_guarded = now.agent in self._guarding_answers
+        if (was.withheld is None) != (now.withheld is None) or (
+            is_guarded and was.message.text != now.message.text
+        ):
+            problem = f"the answer {contrast(was.message.text, now.message.text)}."
+            self.seen[self.played - 1].problems.append(("message", problem))
 
     def _stand_in(self, tool: Tool) -> Tool:
         """Sub-agents need a model and background tasks keep no order, so those are never live."""
@@ -246,9 +297,10 @@ class Rerun:
             if is_live and stored.ran and not stored.is_accident:
                 self.live_calls.add(_current_call.get())
                 return tool.function(*args, **kwargs)
-            if (result := stored.result) is None:
-                return ToolResult("No result was stored.", is_error=True)
-            return ToolResult(self.stored_content(result), details=result.details, is_error=result.is_error)
+            for each in (*args, *kwargs.values()):
+                if stored.hands_to is not None and isinstance(each, ToolContext):
+                    each.hand_off(stored.hands_to)
+            return self._stored_result(stored)
 
         async def on_the_loop(*args: Any, **kwargs: Any) -> Any:
             result = call(*args, **kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from lanework.hooks import PlannedRequest, Refuse, before_request
-from lanework.lanes import Agent, Tool
+from lanework.lanes import Agent, Handoff, Tool
 from lanework.providers import Model, ModelInfo, UsageError
 
 # The run that this task's request works for. A sub-agent's counts as that of the agent at the top,
@@ -32,15 +32,19 @@ class StandIn(Model):
 
 
 def rewired(agents: Sequence[Agent], change: Callable[[Agent], Agent]) -> tuple[Agent, ...]:
-    """Change each agent and sub-agent once, since a runtime refuses two agents of one name."""
+    """Change each agent, and each that it leads to, once, since a runtime refuses two agents of one name."""
     done: dict[Agent, Agent] = {}
 
     def visit(agent: Agent) -> Agent:
         if not isinstance(agent, Agent):
             raise UsageError(f"Expected an Agent, not {agent!r:.80}.")
         if agent not in done:
-            done[agent] = change(agent.map_tools(lambda tools: map(follow, tools)))
+            linked = agent.replace(handoffs=[follow_handoff(each) for each in agent.handoffs])
+            done[agent] = change(linked.map_tools(lambda tools: map(follow, tools)))
         return done[agent]
+
+    def follow_handoff(handoff: Handoff) -> Handoff:
+        return handoff if isinstance(handoff.agent, str) else evolve(handoff, agent=visit(handoff.agent))
 
     def follow(tool: Tool) -> Tool:
         if tool.agent is None:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from lanework.lanes import BranchSummaryEntry, CustomEntry, Entry, Event, MessageEntry, RunRecord, events
 from lanework.providers import (
@@ -31,6 +31,8 @@ class Happened:
     args: dict[str, Any] | None = None
     asked: bool = False
     denial: events.ApprovalResolved | None = None
+    # The arguments that a person approved in place of those that were shown.
+    edited: dict[str, Any] | None = None
     answers: list[Any] = Factory(list)
     result: ToolResultMessage | None = None
     has_invalid_arguments: bool = False
@@ -54,6 +56,7 @@ class Happenings(defaultdict[str, Happened]):
             case events.ApprovalResolved():
                 self[event.call_id].asked = True
                 self[event.call_id].denial = None if event.approved else event
+                self[event.call_id].edited = event.args or self[event.call_id].edited
             case events.QuestionAnswered() if event.rule is None:
                 self[event.call_id].answers.append(event.answer)
 
@@ -65,6 +68,8 @@ class StoredCall:
     result: ToolResultMessage | None = None
     # It has no result, or one that tells of an abort, a crash or the session's policy and not of the agent.
     is_accident: bool = True
+    # The agent that gave the next reply, if this call's own code may have handed the lane to it.
+    hands_to: str | None = None
 
     @property
     def ran(self) -> bool | None:
@@ -102,6 +107,7 @@ class StoredLane:
     metadata: dict[str, Any]
     max_turns: int | None
     chose_tools: bool
+    client_tools: Any
     failed_handlers: set[str]
     turns: list[Turn] = Factory(list)
     last_words: list[Said] = Factory(list)
@@ -117,6 +123,7 @@ async def read_lane(runtime: Runtime, session_id: str, name: str) -> StoredLane:
         name=name,
         metadata=await session.metadata(),
         max_turns=overrides.get("max_turns"),
+        client_tools=overrides.get("client_tools"),
         chose_tools=any(
             isinstance(each, events.ConfigUpdate) and "active_tools" in each.changed for each in past
         ),
@@ -134,6 +141,7 @@ async def read_lane(runtime: Runtime, session_id: str, name: str) -> StoredLane:
             if event.run is not None and event.run in replied and not is_input:
                 made.add(event.entry.id)
     _split(stored, entries, happenings, run_of, made)
+    _note_handoffs(stored.turns)
     await _add_requests(lane, runtime.agents.get((await lane.state()).agent), stored.turns)
     return stored
 
@@ -190,10 +198,25 @@ def _split(
             else:
                 # Neither reply has a record of its run, as after an import, so the one before has to tell.
                 starts_run = not goes_on
+            if entry.withheld is not None:
+                # Today's guard must be shown the answer that was sent back then.
+                message = evolve(message, content=entry.withheld)
             turns.append(Turn(entry, message, stored.last_words, calls, starts_run, run))
-            stored.last_words, goes_on = [], bool(calls) or message.stop == "pause"
+            stored.last_words, goes_on = (
+                [],
+                bool(calls) or message.stop == "pause" or entry.withheld is not None,
+            )
         elif any(getattr(block, "text", "an image").strip() for block in message.content):
             stored.last_words.append(Said(message, made=entry.id in made))
+
+
+def _note_handoffs(turns: list[Turn]) -> None:
+    """A `transfer_to_` tool does its own work in a replay. Other tools are stand-ins, and must be told."""
+    for turn, following in pairwise(turns):
+        has_changed = turn.entry.agent not in (None, following.entry.agent)
+        if has_changed and not any(each.call.name.startswith("transfer_to_") for each in turn.calls):
+            for each in turn.calls:
+                each.hands_to = following.entry.agent
 
 
 async def _add_requests(lane: Lane, agent: Agent | None, turns: list[Turn]) -> None:

@@ -78,13 +78,15 @@ class ScriptedUser:
         """Abort at an event of the type `at`."""
         return self._add("abort", at, filters, lambda lane, _: lane.abort())
 
-    def approve(self, *, always: bool = False, **filters: Unpack[_Filters]) -> Self:
-        """Approve a call that asks."""
+    def approve(
+        self, *, always: bool = False, args: dict[str, Any] | None = None, **filters: Unpack[_Filters]
+    ) -> Self:
+        """Approve a call that asks, with `args` in place of its own if they are given."""
         return self._add(
             "approve",
             "approval_requested",
             filters,
-            lambda lane, event: lane.approve(event.request.id, always=always),
+            lambda lane, event: lane.approve(event.request.id, always=always, args=args),
         )
 
     def deny(self, reason: str | None = None, **filters: Unpack[_Filters]) -> Self:
@@ -100,6 +102,15 @@ class ScriptedUser:
         """Answer a question."""
         return self._add(
             "answer", "question_requested", filters, lambda lane, event: lane.answer(event.request.id, answer)
+        )
+
+    def provide(self, result: Any, *, is_error: bool = False, **filters: Unpack[_Filters]) -> Self:
+        """Give the result of a client tool's call."""
+        return self._add(
+            "provide",
+            "client_tool_requested",
+            filters,
+            lambda lane, event: lane.provide(event.request.id, result, is_error=is_error),
         )
 
     @contextlib.asynccontextmanager
@@ -169,7 +180,7 @@ class ScriptedUser:
 
 
 def _tool_of(event: Event) -> str | None:
-    if isinstance(event, events.ApprovalRequested | events.QuestionRequested):
+    if isinstance(event, events.ApprovalRequested | events.QuestionRequested | events.ClientToolRequested):
         return event.request.tool
     return event.result.name if isinstance(event, events.ToolEnd) else getattr(event, "name", None)
 

@@ -160,7 +160,7 @@ class HostConnection:
         reply = failure(message.id, ProtocolError("cancelled", "The wait was cancelled. Any run goes on."))
         for earlier in ahead:
             await earlier.begun.wait()
-        caller = Caller(runtime=self._runtime, on_begun=functools.partial(self._begin, request))
+        caller = Caller(runtime=self._runtime, is_host=True, on_begun=functools.partial(self._begin, request))
         with request.scope:
             reply = await METHODS.answer(message, caller, request)
         self._begin(request)
@@ -236,7 +236,8 @@ async def define_agent(request: _Request, **definition: Unpack[AgentDefinition])
     """Define an agent, or add to the one that the server was started with. It replaces an earlier definition.
 
     With `policy` the host is asked `tool.check` before every call, and with `keys` `key.get` before every
-    request. It has `answer_timeout` seconds for each, 60 by default.
+    request. `check_input` and `check_answers` likewise add `input.check` and `answer.check`. It has
+    `answer_timeout` seconds for each, 60 by default.
     """
     agent = request.connection.agents.define(definition)
     return DefinedAgent(agent.name, agent.model.name, [each.name for each in agent.tools])

@@ -1,25 +1,35 @@
 """Agents that the host defines, whose tools, policy and keys are calls back to it."""
 
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from operator import methodcaller
 from typing import Any, Literal, NotRequired, TypedDict
 
 import anyio
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 
 from lanework.hooks import (
     AskApproval,
     Block,
     Hook,
+    PlannedAnswer,
     PlannedCall,
+    PlannedInput,
     PlannedRequest,
+    Refuse,
+    Revise,
     Rewrite,
     RunInfo,
+    before_answer,
+    before_input,
     before_request,
     before_tool,
 )
 from lanework.lanes import Tool
 from lanework.providers import (
+    AssistantMessage,
     CodeExecution,
+    Message,
     ProviderToolCall,
     RequestOptions,
     ScriptedModel,
@@ -31,7 +41,7 @@ from lanework.providers import (
     WebFetch,
     WebSearch,
 )
-from lanework.runtime import Agent, Output, Runtime, ToolContext, ToolResult, tool
+from lanework.runtime import Agent, Document, Handoff, Output, Runtime, ToolContext, ToolResult, tool
 from lanework.runtime._protocol.shapes import given_shape
 from lanework.runtime.rpc import host_calls
 from lanework.runtime.rpc.host_calls import HostCalls, HostError, UnreadableAnswer, Whose
@@ -63,6 +73,15 @@ class OutputDefinition:
     or_text: bool = False
 
 
+@frozen(kw_only=True)
+class HandoffDefinition:
+    """Of the past, the next agent `sees` "all", the "text" without calls, or what the "user" said."""
+
+    agent: str
+    description: str | None = None
+    sees: Literal["all", "text", "user"] = "all"
+
+
 @frozen
 class Script:
     """A model for tests, which gives these replies in turn."""
@@ -82,13 +101,42 @@ class AgentDefinition(TypedDict):
     provider_tools: NotRequired[list[WebSearch | WebFetch | CodeExecution]]
     request_options: NotRequired[RequestOptions]
     output: NotRequired[OutputDefinition]
+    handoffs: NotRequired[list[str | HandoffDefinition]]
     policy: NotRequired[bool]
+    check_input: NotRequired[bool]
+    check_answers: NotRequired[bool]
     keys: NotRequired[bool]
     answer_timeout: NotRequired[float]
 
 
 def _whose(run: RunInfo) -> Whose:
     return Whose(session=run.session, lane=run.lane, run_id=run.run_id, metadata=run.metadata)
+
+
+def _text_only(message: Message) -> Message | None:
+    if isinstance(message, AssistantMessage) and message.text:
+        return evolve(message, content=message.text, stop="stop")
+    return _users_only(message)
+
+
+def _users_only(message: Message) -> Message | None:
+    return message if message.role == "user" else None
+
+
+def _handoff(given: str | HandoffDefinition) -> Handoff:
+    if isinstance(given, str):
+        return Handoff(given)
+    filters = {"all": None, "text": _text_only, "user": _users_only}
+    return Handoff(given.agent, description=given.description, filter=filters[given.sees])
+
+
+def _stage(context: ToolContext[Any], answer: host_calls.ToolAnswer) -> None:
+    if answer.terminate:
+        context.terminate()
+    if answer.hand_off is not None:
+        context.hand_off(answer.hand_off)
+    for name, fields in answer.documents.items():
+        context.update(Document(name, dict[str, Any]), methodcaller("update", fields))
 
 
 class HostAgents:
@@ -113,10 +161,20 @@ class HostAgents:
             shape = given_shape(output.schema, "output.schema")
             options["output"] = Output(shape, mode=output.mode, or_text=output.or_text)
         base = given.get(name) or Agent(model=options["model"])
-        options["tools"] = [*base.tools, *map(self._tool, options.get("tools", ()))]
+        added = list(map(self._tool, options.pop("tools", ())))
+        # `base.tools` is empty if a function gives them.
+        if base.tools:
+            options["tools"] = [*base.tools, *added]
+        else:
+            options["tools"] = base.map_tools(lambda tools: [*tools, *added]).tools
+        options["handoffs"] = [*base.handoffs, *map(_handoff, options.get("handoffs", ()))]
         options["hooks"] = list(base.hooks)
         if options.pop("policy", False):
             options["hooks"].append(self._policy(timeout))
+        if options.pop("check_input", False):
+            options["hooks"].append(before_input(self._message_check("input.check", timeout)))
+        if options.pop("check_answers", False):
+            options["hooks"].append(before_answer(self._message_check("answer.check", timeout)))
         if options.pop("keys", False):
             # A key callback is given only the host's context, so a hook in the same task notes the run.
             asking = ContextVar[RunInfo]("asking")
@@ -160,8 +218,10 @@ class HostAgents:
             self.running.pop(context.call_id, None)
         if isinstance(answer, str):
             return ToolResult(answer)
-        if answer.terminate:
-            context.terminate()
+        try:
+            _stage(context, answer)
+        except UsageError as error:
+            return ToolResult(f"The call ran, but its result is lost: {error}", is_error=True)
         return ToolResult(
             answer.content, details=answer.details, is_error=answer.is_error, usage=answer.usage
         )
@@ -183,6 +243,23 @@ class HostAgents:
             return Block(verdict.reason, terminate=verdict.terminate)
 
         return before_tool(host_policy)
+
+    def _message_check(self, method: str, timeout: float) -> Callable[[Any], Awaitable[Any]]:
+        async def host_check(planned: PlannedInput | PlannedAnswer) -> Refuse | Revise | str | None:
+            message = planned.message
+            request = host_calls.MessageRequest(run=_whose(planned.run), message=message, text=message.text)
+            with anyio.fail_after(timeout):
+                verdict = await self._host.ask(method, request)
+            match verdict:
+                case host_calls.AllowVerdict():
+                    return None
+                case host_calls.ReplaceVerdict():
+                    return verdict.text
+                case host_calls.ReviseVerdict():
+                    return Revise(verdict.feedback)
+            return Refuse(verdict.reason)
+
+        return host_check
 
     async def _key(self, run: RunInfo, model: str, timeout: float) -> str | None:
         with anyio.fail_after(timeout):

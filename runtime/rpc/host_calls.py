@@ -7,7 +7,17 @@ from typing import Any, ClassVar
 import anyio
 from attrs import Factory, define, frozen
 
-from lanework.providers import File, Image, LaneworkError, Text, Usage, UsageError, to_json
+from lanework.providers import (
+    AssistantMessage,
+    File,
+    Image,
+    LaneworkError,
+    Text,
+    Usage,
+    UsageError,
+    UserMessage,
+    to_json,
+)
 from lanework.runtime._protocol.messages import Id, Json, notification
 from lanework.runtime._protocol.shapes import Reader
 
@@ -34,13 +44,19 @@ class ToolRequest:
 
 @frozen(kw_only=True)
 class ToolAnswer:
-    """`details` is JSON for the host, which the model never sees."""
+    """`details` is JSON for the host, which the model never sees.
+
+    `hand_off` names the agent that gets the lane. `documents` has, by a document's name, the fields to set in
+    it. Both take effect in the commit of this result, unless it is an error.
+    """
 
     content: str | list[str | Text | Image | File]
     details: Any = None
     is_error: bool = False
     usage: Usage | None = None
     terminate: bool = False
+    hand_off: str | None = None
+    documents: dict[str, dict[str, Any]] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -76,6 +92,33 @@ class RewriteVerdict:
 
 
 @frozen(kw_only=True)
+class MessageRequest:
+    """Say whether a message may be stored and shown. `text` is all its text."""
+
+    run: Whose
+    message: UserMessage | AssistantMessage
+    text: str
+
+
+@frozen
+class RefuseVerdict:
+    type: ClassVar[str] = "refuse"
+    reason: str
+
+
+@frozen
+class ReplaceVerdict:
+    type: ClassVar[str] = "replace"
+    text: str
+
+
+@frozen
+class ReviseVerdict:
+    type: ClassVar[str] = "revise"
+    feedback: str
+
+
+@frozen(kw_only=True)
 class KeyRequest:
     """Give the key for one request to `model`, or null to use the environment's."""
 
@@ -86,6 +129,8 @@ class KeyRequest:
 CALLS: dict[str, tuple[type, Any]] = {
     "tool.call": (ToolRequest, str | ToolAnswer),
     "tool.check": (CheckRequest, AllowVerdict | BlockVerdict | AskVerdict | RewriteVerdict),
+    "input.check": (MessageRequest, AllowVerdict | RefuseVerdict | ReplaceVerdict),
+    "answer.check": (MessageRequest, AllowVerdict | RefuseVerdict | ReplaceVerdict | ReviseVerdict),
     "key.get": (KeyRequest, str | None),
 }
 _READERS = {name: Reader(answer, "result") for name, (_, answer) in CALLS.items()}

@@ -14,12 +14,13 @@ from lanework.runtime.testing.life import Life, as_the_engine_sees_it, current_l
 
 
 def with_crash_points(agents: Sequence[Agent]) -> list[Agent]:
-    """Sub-agents are listed too, since a wrapped tool no longer shows which agent it runs."""
+    """Every agent is listed, since wrapped tools and handoffs know the others only by name."""
     return [
         agent.map_tools(_with_points).replace(
             model=_Model(agent.model),
             models=[_Model(model) for model in agent.models],
             fallbacks=[_Model(model) for model in agent.fallbacks],
+            handoffs=[evolve(each, agent=each.target) for each in agent.handoffs],
             hooks=[_hook(hook) for hook in agent.hooks],
         )
         for agent in with_their_subagents(agents)

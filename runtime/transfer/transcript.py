@@ -20,6 +20,7 @@ from lanework.providers import (
     ToolResultMessage,
 )
 from lanework.runtime import SessionInfo
+from lanework.runtime._support.documents import holds_document
 from lanework.runtime.transfer.to_pi import is_verbatim, iso_time
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -97,9 +98,15 @@ def printable(text: str) -> str:
 def transcript_of(info: SessionInfo, lane: str, entries: list[Entry], labels: dict[str, str]) -> Transcript:
     sections: list[Section] = []
     open_calls: list[tuple[str, Aside]] = []
+    speaker = None
     for entry in entries:
+        time = iso_time(entry.time)[:19].replace("T", " ") + " UTC"
+        if agent := getattr(entry, "agent", None):
+            if speaker not in (None, agent):
+                sections.append(Section("custom", "Handoff", [], f"{speaker} to {agent}", time=time))
+            speaker = agent
         if (section := _section(entry, open_calls)) is not None:
-            section.time = iso_time(entry.time)[:19].replace("T", " ") + " UTC"
+            section.time = time
             sections.append(section)
         # An entry without a section of its own passes its label to the one before.
         if sections and entry.id in labels:
@@ -115,7 +122,7 @@ def _section(entry: Entry, open_calls: list[tuple[str, Aside]]) -> Section | Non
         lists = [Passage("\n".join(names), caption, code=True) for caption, names in files.items() if names]
         return Section("summary", title, [Passage(entry.summary), *lists])
     if isinstance(entry, CustomEntry):
-        if is_verbatim(entry):
+        if is_verbatim(entry) or holds_document(entry):
             return None
         data = Aside("Data", parts=[Passage(_json(entry.data), code=True)])
         return Section("custom", "Custom entry", [] if entry.data is None else [data], entry.kind)

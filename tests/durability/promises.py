@@ -14,7 +14,7 @@ from lanework.providers import AssistantMessage, Text, Thinking, ToolResultMessa
 from tests.durability.world import has_event
 
 UNKNOWN = "Interrupted, outcome unknown"
-CHANGES_OF_PREFIX = ("compaction_end", "navigation_end", "config_update")
+CHANGES_OF_PREFIX = ("handoff", "compaction_end", "navigation_end", "config_update")
 
 
 class Promises:

@@ -22,7 +22,7 @@ from lanework.providers import (
     Usage,
     UserMessage,
 )
-from lanework.runtime import Agent, RunFailed, ToolContext, ToolResult, tool
+from lanework.runtime import Agent, Document, Handoff, RunFailed, ToolContext, ToolResult, client_tool, tool
 from lanework.runtime.testing import crash_point
 from tests.durability.world import Actor, Stall, has_event
 from tests.support import stored_event
@@ -565,3 +565,50 @@ def close_and_resume(world):
     }
     agent = Agent(model=Actor(world, plays), tools=[charge(world), gate(world)])
     return Scenario([agent], [close_at("tool"), close_at("reply"), finish], options={"grace": 0})
+
+
+@scenario
+def handoff_and_documents(world):
+    """A document has the update of each call that has a result, once, through a handoff with a filter."""
+    cart = Document("cart", list[str])
+
+    async def add(what, context):
+        context.update(cart, lambda items: items.append(what))
+        return "added"
+
+    async def stage(runtime, session, lane):
+        assert (await world.ask(lane, "shop")).text == "Done."
+        assert sorted(await lane.read(cart)) == ["a", "b", "c"]
+        assert sum(event.type == "handoff" for event in await session.past_events()) == 1
+
+    def without_results(message):
+        return None if message.role == "tool_result" else message
+
+    first_round = [call("add", "a"), ToolCall("transfer_to_billing"), call("add", "b"), call("charge", "a")]
+    model = Actor(world, {"shop": [first_round, call("add", "c"), "Done."]})
+    billing = Agent(model=model, name="billing", tools=lambda run: [world.tool(add, replay="safe")])
+    toolbox = [world.tool(add, replay="safe"), charge(world)]
+    triage = Agent(model=model, tools=toolbox, handoffs=[Handoff(billing, filter=without_results)])
+    return Scenario([triage], [stage])
+
+
+@scenario
+def guards_edits_and_client_tools(world):
+    mask = hooks.before_input(lambda given: given.message.text.replace(" 4111", ""))
+    review = hooks.before_answer(lambda it: hooks.Revise("No.") if it.message.text == "Promised." else None)
+
+    async def stage(runtime, session, lane):
+        receipt = await lane.submit("work 4111", request_id="work")
+        world.add("receipt", session.id, lane.name, "work", receipt.id)
+        while pending := (await receipt.result()).pending:
+            if pending[0].kind == "tool":
+                await lane.provide(pending[0].id, "Oslo")
+            else:
+                await lane.approve(pending[0].id, args={"what": "half"})
+        assert "charge all" not in world.effects()
+        said = [entry.message.text for entry in await lane.entries()]
+        assert said[0] == "work" and "Oslo" in said and "Promised." not in said
+
+    plays = {"work": [[call("charge", "all"), ToolCall("locate")], "Promised."]}
+    toolbox = [charge(world, approval=True), client_tool("locate")]
+    return Scenario([Agent(model=Actor(world, plays), tools=toolbox, hooks=[mask, review])], [stage])

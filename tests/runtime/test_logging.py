@@ -72,7 +72,9 @@ async def test_each_stored_event_is_one_line_without_content_or_keys(caplog, aut
     ]
     unseen = events.EVENT_TYPES.keys() - {event.type for event in stored}
     live_only = {"message_update", "output_update", "tool_update", "task_update"}
-    assert unseen == {*live_only, "operation_abort", "request_healed"}
+    of_outcomes = {"outcome_requested", "outcome_settled", "undo_start", "undo_end"}
+    elsewhere = {"operation_abort", "request_healed", "handoff", "client_tool_requested"}
+    assert unseen == {*live_only, *of_outcomes, *elsewhere}
     assert SECRET not in repr([(each.getMessage(), each.lanework) for each in logged])
     first = {each.lanework["type"]: each for each in reversed(logged)}
     retry = r"retry_start session=s lane=main run=run_\w+ seq=\d+ attempt=1 delay=[\d.]+ error=overloaded"

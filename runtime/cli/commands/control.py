@@ -1,9 +1,13 @@
 """Steering and stopping a run from outside. Neither command loads an agent or drives anything."""
 
+from typing import Any
+
 import anyio
 import click
 
-from lanework.runtime import Lane
+from lanework.hooks import Hook
+from lanework.runtime import Agent, Lane
+from lanework.runtime.cli.agents import load_agents
 from lanework.runtime.cli.errors import COMPLETED, FAILED
 from lanework.runtime.cli.inputs import text_or_stdin
 from lanework.runtime.cli.invocation import Invocation, command
@@ -11,14 +15,32 @@ from lanework.runtime.cli.options import lane_option
 from lanework.runtime.cli.waiting import pending_lines
 
 
-@command()
+def _import_guards(call: Invocation, arguments: dict[str, Any]) -> None:
+    """Text may have to pass an agent's `before_input` hooks. Stopping a run must not depend on its code."""
+    if not (call.specs and (arguments.get("text") or arguments.get("then"))):
+        return
+    loaded = load_agents(call.specs)
+    if any(hook.point == "before_input" for agent in loaded.agents for hook in _hooks_behind(agent)):
+        call.agents, call.contexts, call.modules = loaded.agents, loaded.contexts, loaded.modules
+
+
+def _hooks_behind(agent: Agent) -> list[Hook]:
+    """Its own, and those of the agents that it may have handed the lane to."""
+    others = [each.agent for each in agent.handoffs if isinstance(each.agent, Agent)]
+    return [*agent.hooks, *[hook for other in others for hook in _hooks_behind(other)]]
+
+
+@command(imports=_import_guards)
 @click.argument("session_id", metavar="SESSION")
 @click.argument("text", callback=text_or_stdin)
 @lane_option
 @click.option("--request-id", metavar="ID", help="Makes the command safe to repeat.")
 async def steer(call: Invocation, session_id: str, text: str, lane_name: str, request_id: str | None) -> None:
-    """Add TEXT to the run in SESSION, after its current tool calls. On an idle lane it starts a run."""
-    async with call.open() as runtime:
+    """Add TEXT to the run in SESSION, after its current tool calls. On an idle lane it starts a run.
+
+    If the agent checks its input, give it with --agent FILE.py:NAME. The run still does not go on here.
+    """
+    async with call.open(auto_drive=False) as runtime:
         lane = await call.lane(runtime, session_id, lane_name)
         await lane.steer(text, request_id=request_id)
         call.out.say("queued")
@@ -34,7 +56,7 @@ async def note_what_follows(call: Invocation, lane: Lane) -> None:
         call.out.note(f"No process is running this session. A worker will take it up, or use: {hint}")
 
 
-@command()
+@command(imports=_import_guards)
 @click.argument("session_id", metavar="SESSION")
 @click.option("--then", metavar="TEXT", help="Start a new run with TEXT in the stopped one's place.")
 @lane_option
@@ -52,7 +74,7 @@ async def interrupt(
     """Stop the turn in SESSION. Prints "served" once it has ended, or "refused" and the reason."""
     if then is not None and not then.strip():
         raise click.UsageError("The text of --then is empty.")
-    async with call.open() as runtime:
+    async with call.open(auto_drive=False) as runtime:
         lane = await call.lane(runtime, session_id, lane_name)
         operation = (await lane.lifecycle()).operation
         if operation is None:

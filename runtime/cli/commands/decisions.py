@@ -1,8 +1,10 @@
-"""Approving, denying and answering. With an agent the run goes on here; without, the decision is stored."""
+"""Ending a call's wait. With an agent the run goes on here; without, the decision is stored."""
 
 import contextlib
+import json
 import re
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import click
 
@@ -11,12 +13,13 @@ from lanework.runtime import Lane, RunResult, Runtime, Submission
 from lanework.runtime.cli.commands.control import note_what_follows
 from lanework.runtime.cli.driving import drive, top_lane, top_lanes
 from lanework.runtime.cli.errors import COMPLETED, WRONG_USAGE, CommandError
-from lanework.runtime.cli.inputs import login_name
+from lanework.runtime.cli.inputs import login_name, text_or_stdin
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.live import printing_events
 from lanework.runtime.cli.options import events_option
 
 _Decide = Callable[[Lane, Pending], Awaitable[Submission]]
+_REQUEST_ID = re.compile("(question|approval|tool)_[0-9a-f_-]{6,}")
 
 
 _session_argument = click.argument("session_id", metavar="SESSION")
@@ -24,19 +27,43 @@ _id_argument = click.argument("request_id", metavar="[ID]", required=False)
 _by_option = click.option("--by", metavar="NAME", help="Who decided. [default: your login name]")
 
 
+def _as_arguments(ctx: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        args = json.loads(text_or_stdin(ctx, parameter, text))
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"This is not JSON: {error}.") from None
+    if not isinstance(args, dict):
+        raise click.BadParameter("""Give all the arguments as one object, such as '{"cents": 500}'.""")
+    return args
+
+
 @command(agent="optional")
 @_session_argument
 @_id_argument
+@click.option(
+    "--args",
+    metavar="JSON",
+    callback=_as_arguments,
+    help="All the arguments to run it with, in place of the model's. With -, from standard input.",
+)
 @click.option("--always", is_flag=True, help="Also allow this tool for the rest of the session.")
 @_by_option
 @events_option
 async def approve(
-    call: Invocation, session_id: str, request_id: str | None, always: bool, by: str | None, as_json: bool
+    call: Invocation,
+    session_id: str,
+    request_id: str | None,
+    args: dict[str, Any] | None,
+    always: bool,
+    by: str | None,
+    as_json: bool,
 ) -> int:
     """Let the call ID run, by default the only one that waits. With --agent, the run goes on here."""
 
     async def decide(lane: Lane, request: Pending) -> Submission:
-        return await lane.approve(request.id, by=by or login_name(), always=always)
+        return await lane.approve(request.id, by=by or login_name(), always=always, args=args)
 
     return await _decide(call, session_id, "approval", request_id, decide, "approved", as_json)
 
@@ -75,7 +102,7 @@ async def answer(
 
     For a question that takes several answers, give each as an argument of its own.
     """
-    request_id = words[0] if re.fullmatch("(question|approval)_[0-9a-f_-]{6,}", words[0]) else None
+    request_id = words[0] if _REQUEST_ID.fullmatch(words[0]) else None
     choices = words[1:] if request_id else words
     if not choices:
         raise click.UsageError("The answer is missing.")
@@ -85,6 +112,30 @@ async def answer(
         return await lane.answer(request.id, given, by=by or login_name())
 
     return await _decide(call, session_id, "question", request_id, decide, "answered", as_json)
+
+
+@command(agent="optional")
+@_session_argument
+@click.argument("words", metavar="[ID] RESULT", nargs=-1, required=True)
+@click.option("--error", "is_error", is_flag=True, help="Tell the model that the call failed.")
+@_by_option
+@events_option
+async def provide(
+    call: Invocation, session_id: str, words: tuple[str, ...], is_error: bool, by: str | None, as_json: bool
+) -> int:
+    """Give the result of the client tool's call ID, by default the only one that waits.
+
+    RESULT is text, or - for standard input. With --agent, the run goes on here.
+    """
+    *named, text = words
+    if len(named) > 1 or (not named and _REQUEST_ID.fullmatch(text)):
+        raise click.UsageError("Give the result as one argument, in quotes.")
+    result = text_or_stdin(click.get_current_context(), None, text)
+
+    async def decide(lane: Lane, request: Pending) -> Submission:
+        return await lane.provide(request.id, result, is_error=is_error, by=by or login_name())
+
+    return await _decide(call, session_id, "tool", next(iter(named), None), decide, "provided", as_json)
 
 
 async def _decide(
@@ -130,9 +181,10 @@ async def _find(
         if request.kind == kind and request_id in (None, request.id)
     ]
     hint = f"See what it waits for with: {call.hint('show', session_id)}"
+    noun = "client call" if kind == "tool" else kind
     if len(found) > 1:
         ids = ", ".join([f"{request.id} ({request.tool})" for _, request in found])
-        raise CommandError(f"{len(found)} {kind}s are waiting. Name one: {ids}.", hint, status=WRONG_USAGE)
+        raise CommandError(f"{len(found)} {noun}s are waiting. Name one: {ids}.", hint, status=WRONG_USAGE)
     if found:
         return found[0]
     # A decision may be repeated, as after a kill, so look among those that are settled.
@@ -140,9 +192,11 @@ async def _find(
     while request_id is not None and (page := await session.past_events(after=after, limit=1000)):
         after = page[-1].seq or after
         for event in page:
-            if not isinstance(event, events.ApprovalRequested | events.QuestionRequested):
+            if not isinstance(
+                event, events.ApprovalRequested | events.QuestionRequested | events.ClientToolRequested
+            ):
                 continue
             if (event.request.id, event.request.kind) == (request_id, kind):
                 return await top_lane(session, event.request.lane), event.request
-    what = f"{kind} {request_id!r}" if request_id else f"{kind} waiting"
+    what = f"{noun} {request_id!r}" if request_id else f"{noun} waiting"
     raise CommandError(f"The session {session_id!r} has no {what}.", hint)

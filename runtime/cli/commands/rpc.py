@@ -32,7 +32,9 @@ async def rpc(call: Invocation, schema: bool, max_line_bytes: int) -> None:
         return
     stdio = Stdio(call.out.stdout.fileno())
     # The host's own tools cannot finish once it is gone, so only tools in Python are worth waiting for.
-    grace = 5.0 if any(agent.tools for agent in call.agents) else 0.0
+    # Tools that a function gives for each run are not listed, and need their time too.
+    has_tools = any(agent.tools or hasattr(agent.tools, "function") for agent in call.agents)
+    grace = 5.0 if has_tools else 0.0
     async with call.open(create=True, grace=grace) as runtime:
         call.farewell = "Stopped. Unfinished runs can be resumed."
         connection = HostConnection(runtime, stdio, max_line_bytes=max_line_bytes)

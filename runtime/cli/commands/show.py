@@ -7,7 +7,7 @@ from lanework.runtime.cli.options import json_option
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.tables import cost
 from lanework.runtime.cli.text import one_line
-from lanework.runtime.cli.transcript import Narrator, ending_line, entry_lines
+from lanework.runtime.cli.transcript import Narrator, ending_line, entry_lines, handoff_lines
 from lanework.runtime.cli.waiting import pending_lines
 
 
@@ -15,7 +15,7 @@ from lanework.runtime.cli.waiting import pending_lines
 @click.argument("session_id", metavar="SESSION")
 @click.option("--lane", "lane_name", metavar="NAME", help="The lane. [default: main, or else the first]")
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Only the last N entries.")
-@click.option("--full", is_flag=True, help="Include thinking, and cut no arguments, results or summaries.")
+@click.option("--full", is_flag=True, help="Include thinking and documents, and cut nothing short.")
 @json_option
 async def show(
     call: Invocation, session_id: str, lane_name: str | None, last: int | None, full: bool, as_json: bool
@@ -36,6 +36,7 @@ async def show(
     run = now.view.get("run")
     if as_json:
         described = {"lane": lane_name, "run": run, "entries": entries}
+        described |= {"agent": now.view.get("agent"), "documents": now.view.get("documents", {})}
         waiting = {"pending": list(map(to_json, pending)), "queued": list(map(to_json, queued))}
         call.out.json(to_json(info) | described | waiting)
         return
@@ -49,7 +50,10 @@ async def show(
     if len(info.lanes) > 1:
         facts.append(f"lane {lane_name} (of {', '.join(info.lanes)})")
     lines = [Line(one_line(", ".join(filter(None, facts))), "faint")]
-    lines += [line for entry in entries for line in entry_lines(entry, full=full)]
+    speaker = None
+    for entry in entries:
+        lines += handoff_lines(speaker, entry) + entry_lines(entry, full=full)
+        speaker = entry.get("agent") or speaker
     lines += now.live(100_000, 100_000)
     if run and (ending := ending_line(run)):
         lines.append(ending)

@@ -201,3 +201,13 @@ async def test_the_model_is_shown_what_it_must_revise(db):
     guard = before_answer(lambda answer: Revise("No cards.") if CARD in answer.message.text else None)
     async with open_lane(db, Agent(model=ScriptedModel(reply), hooks=[guard])) as lane:
         assert (await lane.prompt("Go.")).text == "True"
+
+
+@both_loops
+async def test_the_instructions_for_a_summary_are_guarded(db):
+    async with open_lane(db, calling([], hooks=[refuse])) as lane:
+        await lane.prompt("Hello.")
+        with pytest.raises(InputRefused):
+            await lane.compact(instructions=SAID)
+        with pytest.raises(InputRefused):
+            await lane.navigate(None, summarize=True, instructions=SAID)

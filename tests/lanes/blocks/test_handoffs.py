@@ -5,7 +5,7 @@ import pytest
 
 from lanework.lanes import fold_frame
 from lanework.providers import ScriptedModel, ToolCall
-from lanework.runtime import Agent, Handoff, Limits, RunFailed, ToolContext, tool
+from lanework.runtime import Agent, Handoff, Limits, RunFailed, ToolContext, UsageError, open_runtime, tool
 from tests.lanes.transitions.waits.scripts import calling, gated, open_session, past, refund, result_texts
 from tests.strict_server import APIS, Call, StrictServer, Think
 from tests.support import both_loops, open_lane, say_hello
@@ -143,6 +143,21 @@ async def test_navigating_shows_nothing_that_was_hidden(db):
         await lane.prompt("Go.")
         await lane.navigate((await lane.entries())[-2].id)
         assert (await lane.prompt("More.")).text == "Go. | More."
+
+
+@both_loops
+async def test_an_unknown_agent_is_refused_before_anything_runs(db):
+    with pytest.raises(UsageError, match="nobody"):
+        async with open_runtime(db, calling([], TRANSFER, handoffs=["nobody"])):
+            pass
+
+
+@both_loops
+async def test_a_second_lane_for_the_same_agent_does_not_see_what_was_hidden(db):
+    async with open_session(db, filtering()) as (session, lane):
+        await lane.prompt("Go.")
+        side = await session.lane("side", at=(await lane.state()).tip, agent="billing")
+        assert (await side.prompt("More.")).text == "Go. | Go. | More."
 
 
 FILTERS = {

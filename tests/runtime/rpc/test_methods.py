@@ -115,6 +115,7 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert await call("session.signal", name="go", value=1) == 0
         assert (await call("session.fork", id="copy"))["forked_from"] == "s"
         assert [each["id"] for each in await host.call("runtime.sessions", after="copy")] == ["s"]
+        assert await host.call("runtime.delete_sessions", metadata={"user": "v"}, dry_run=True) == 2
         await host.call("session.delete", session="copy")
         assert len(await host.call("runtime.runs", status="aborted")) == 1
         assert await host.call("runtime.inbox") == []
@@ -168,7 +169,7 @@ def test_every_verb_of_a_lane_and_a_session_is_offered():
     assert verbs - set(SCHEMA["methods"]) == in_another_form
 
 
-def test_no_method_takes_a_file():
+def test_no_method_takes_a_path_but_a_lanes_folder():
     names = {
         name
         for key, each in SCHEMA["$defs"].items()
@@ -176,7 +177,9 @@ def test_no_method_takes_a_file():
         for name in each["properties"]
     }
     assert "session" in names
-    assert not [name for name in names if any(word in name for word in ("path", "file", "dir", "cwd", "url"))]
+    # The HTTP door refuses `cwd`.
+    paths = [name for name in names if any(word in name for word in ("path", "file", "dir", "cwd", "url"))]
+    assert paths == ["cwd"]
 
 
 def test_error_codes_never_change():

@@ -29,7 +29,7 @@ HTTP_METHODS = sorted(name for name, each in SCHEMA["methods"].items() if "http"
 
 def calls_on(session):
     """A well-formed call of every method that names a session."""
-    samples = {"metadata": {"user": "b"}, "usage": {}}
+    samples = {"metadata": {"user": "b"}, "usage": {}, "done": True}
     for method in HTTP_METHODS:
         shape = SCHEMA["$defs"][f"{method}.params"]
         if "session" in shape["properties"]:
@@ -196,6 +196,7 @@ async def test_the_hosts_callback_guards_every_method_and_stream(db):
             ("lane.prompt", {"session": "new", "content": "Hi", "metadata": {"user": "b"}}),
             ("runtime.sessions", {"after": "theirs"}),
             ("runtime.resume_all", {}),
+            ("runtime.delete_sessions", as_other),
         ]:
             assert (await refusal_of(client, method, **params)).type == "forbidden", (method, params)
         (their_run,) = await runtime.runs(session="theirs")
