@@ -29,7 +29,18 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    ["README", "agents", "approvals", "delegation", "events", "hooks", "resources", "scripting", "tools"],
+    [
+        "README",
+        "agents",
+        "approvals",
+        "delegation",
+        "documents",
+        "events",
+        "hooks",
+        "resources",
+        "scripting",
+        "tools",
+    ],
 )
 def test_a_program_prints_what_its_comments_say(page, capsys):
     code = "\n".join(blocks(page))
