@@ -61,7 +61,7 @@ def test_the_replay_page_prints_what_it_shows(capsys):
     assert re.sub(r"entry \w+", "", printed) == re.sub(r"entry \w+", "", shown)
 
 
-@pytest.mark.parametrize("page", ["compaction", "frames", "import-export", "queues", "sessions"])
+@pytest.mark.parametrize("page", ["compaction", "frames", "import-export", "inspector", "queues", "sessions"])
 async def test_fragments_run_on_an_open_lane(page, capsys):
     agent, code = Agent(model=ScriptedModel(lambda request: "Noted. " * 2000)), "\n".join(blocks(page))
     async with open_runtime("agents.db", agent) as runtime:

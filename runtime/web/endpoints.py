@@ -11,12 +11,12 @@ from lanework.runtime._protocol import messages
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.methods import door
-from lanework.runtime.web import inspector
 from lanework.runtime.web.gate import Gate
+from lanework.runtime.web.inspector.methods import TABLE as INSPECTOR_METHODS
 from lanework.runtime.web.visit import Visit
 
 # The inspector's own methods are added afterwards, so `protocol.info` does not list them.
-METHODS = door() | inspector.TABLE
+METHODS = door() | INSPECTOR_METHODS
 
 
 async def call_methods(gate: Gate, visit: Visit) -> None:

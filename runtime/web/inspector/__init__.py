@@ -4,7 +4,3 @@ The page works through the public methods, as any client could. The `inspector.*
 it reads down to what it shows, so that no file's bytes and no whole history cross the wire. They change
 nothing, pass the same checks as any other read, and are no part of the protocol: they change with the page.
 """
-
-from lanework.runtime.web.inspector.methods import TABLE
-
-__all__ = ["TABLE"]

@@ -10,6 +10,8 @@ from markdown_it.token import Token
 # A string, or a list of a tag, its attributes and its children.
 Node = str | list[Any]
 
+_MOST_GROWTH = 20
+
 
 @functools.cache
 def _parser() -> MarkdownIt:
@@ -17,10 +19,15 @@ def _parser() -> MarkdownIt:
 
 
 def parse(text: str) -> list[Node] | None:
-    """Return None for text that is nested so deeply that the parser would drop some of it."""
+    """Return None for a text that is better shown as it is."""
     tokens = _parser().parse(text)
-    deepest = _parser().options["maxNesting"] - 1
-    if any(token.level >= deepest for token in _with_children(tokens)):
+    every = list(_with_children(tokens))
+    # The parser drops what is nested too deeply.
+    if any(token.level >= _parser().options["maxNesting"] - 1 for token in every):
+        return None
+    # One long address that is referred to many times would make a tree of gigabytes.
+    addresses = sum(len(str(value)) for token in every for value in token.attrs.values())
+    if addresses > _MOST_GROWTH * len(text):
         return None
     return _tree(tokens)
 

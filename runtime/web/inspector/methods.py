@@ -7,7 +7,7 @@ from attrs import evolve
 
 from lanework.lanes.events import RetryStart, UsageRecorded
 from lanework.providers import to_json
-from lanework.runtime import Lane, Session
+from lanework.runtime import Lane, LimitExceeded, Session
 from lanework.runtime._protocol import session_methods
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.table import Table
@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 TABLE = Table()
 
-_MARKDOWN_CHARACTERS = 300_000
+_MARKDOWN_CHARACTERS = 100_000
 _RESULT_CHARACTERS = 20_000
 _LEDGER_LINES = 200
 _MOST_COUNTED = 100
@@ -30,18 +30,9 @@ async def markdown(session: Session, texts: list[str]) -> list[Any]:
     """Parse texts of this session. The result is null for each that the page should show as it is."""
     from lanework.runtime.web.inspector.markdown import parse
 
-    def parse_all() -> list[Any]:
-        trees: list[Any] = []
-        room = _MARKDOWN_CHARACTERS
-        for text in texts:
-            if len(text) > room:
-                trees.append(None)
-                continue
-            room -= len(text)
-            trees.append(parse(text))
-        return trees
-
-    return await anyio.to_thread.run_sync(parse_all, abandon_on_cancel=True)
+    if sum(map(len, texts)) > _MARKDOWN_CHARACTERS:
+        raise LimitExceeded(f"One call parses at most {_MARKDOWN_CHARACTERS:,} characters.")
+    return await anyio.to_thread.run_sync(lambda: [parse(text) for text in texts], abandon_on_cancel=True)
 
 
 @TABLE.method("inspector.entries")

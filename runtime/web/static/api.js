@@ -66,7 +66,7 @@ export function laneAt(session, name, readOnly) {
 
 export const randomId = () => [...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(16).padStart(8, "0")).join("");
 
-const sleep = (time) => new Promise((resolve) => setTimeout(resolve, time));
+export const sleep = (time) => new Promise((resolve) => setTimeout(resolve, time));
 
 export function foldFrame(view, frame) {
   if (frame.type === "snapshot") return frame.view;

@@ -58,7 +58,7 @@ export class OpenLane {
   }
 
   watch() {
-    if (this.#watching || this.#closed) return;
+    if (this.#watching || this.#closed || document.hidden) return;
     this.#watching = new AbortController();
     const onLost = (error, isFinal) => (isFinal ? this.#onRefused(error) : showStatus("reconnecting"));
     watchLane({ session: this.session, lane: this.name }, this.#watching.signal, (view) => this.#onView(view), onLost);

@@ -96,4 +96,5 @@ askForTokenWhenRefused(navigate);
 keepSteady();
 
 const pollLater = () => setTimeout(() => poll().finally(pollLater), POLL_MS);
-navigate().finally(pollLater);
+pollLater();
+navigate();

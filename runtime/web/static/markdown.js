@@ -6,18 +6,21 @@ import { el, set } from "./dom.js";
 const TAGS = new Set("p br hr em strong s code pre blockquote ul ol li table thead tbody tr th td".split(" "));
 const MAY_BE_MARKDOWN = /[*_`#>|~[<\\&]|^\s*([-+=]|\d+[.)])|^( {4}|\t)/m;
 const MOST_KEPT = 2000;
+// The server's limit for one call. A longer text is shown as it is.
+const MOST_CHARACTERS = 100_000;
 
 const trees = new Map();
 
 /** Have the texts parsed, so that `markdown` can show them at once. If that fails they are shown as they are. */
 export async function parseMarkdown(session, texts) {
   if (trees.size > MOST_KEPT) trees.clear();
-  const missing = [...new Set(texts)].filter((text) => !trees.has(text) && MAY_BE_MARKDOWN.test(text));
-  if (!missing.length) return;
-  // The server parses only so much for one call, and the newest texts are those in view.
-  missing.reverse();
-  const parsed = await call("inspector.markdown", { session, texts: missing }).catch(() => []);
-  parsed.forEach((tree, index) => trees.set(missing[index], tree));
+  const missing = [...new Set(texts)].filter((text) => !trees.has(text) && text.length <= MOST_CHARACTERS && MAY_BE_MARKDOWN.test(text));
+  while (missing.length) {
+    const batch = [];
+    for (let room = MOST_CHARACTERS; missing[0]?.length <= room; room -= batch.at(-1).length) batch.push(missing.shift());
+    const parsed = await call("inspector.markdown", { session, texts: batch }).catch(() => []);
+    parsed.forEach((tree, index) => trees.set(batch[index], tree));
+  }
 }
 
 export function markdown(text) {

@@ -1,14 +1,16 @@
 // One open session: which of its lanes is shown, and all that frames do not carry.
 
-import { call } from "./api.js";
+import { call, sleep } from "./api.js";
 import { composeFor } from "./composer.js";
 import { clearControls, showPolicy } from "./controls.js";
 import { showMetadata } from "./details.js";
-import { $, el, fill, inTurn, set } from "./dom.js";
+import { $, el, inTurn, reconcile, set } from "./dom.js";
 import { OpenLane, showStatus } from "./lane.js";
 import { linkTo } from "./route.js";
 import { Tree } from "./tree.js";
 
+// A busy lane commits many times a second, and each look at the session costs the server several reads.
+const BETWEEN_LOOKS_MS = 250;
 const REFUSALS = { session_not_found: "not found", not_found: "not found", forbidden: "forbidden", invalid_params: "not found", storage_error: "unreadable" };
 
 export class OpenSession {
@@ -19,6 +21,7 @@ export class OpenSession {
   #lanes = [];
   #labels = {};
   #shownVersion = null;
+  #created = null;
   #isLost = false;
   #closed = false;
 
@@ -47,6 +50,7 @@ export class OpenSession {
       const [name, branch] = place.entry ? this.#find(place) : [place.lane ?? usualLane(lanes)];
       if (place.lane && !lanes.includes(name)) throw missing(`This session has no lane "${name}".`);
       const lane = this.#openLane(name);
+      if (lanes.includes(name)) lane.watch();
       this.refresh().catch(() => {});
       if (!place.entry) return await lane.transcript.showLatest();
       await lane.ready;
@@ -82,14 +86,15 @@ export class OpenSession {
     return this.#lane;
   }
 
-  /** Called every little while, and after each commit that the frames tell of. */
+  /** Called every little while, and when the tab is hidden or shown. */
   async poll() {
     // A hidden tab lets its stream go, since a browser allows only six connections to one server.
     if (document.hidden) this.#lane?.unwatch();
-    else if (this.#isLost) await this.go(this.#place);
+    else if (this.#isLost) this.go(this.#place);
     else await this.refresh();
   }
 
+  /** Fetch what frames do not carry. */
   refresh = inTurn(async () => {
     const lane = this.#lane;
     if (!lane || this.#closed) return;
@@ -99,21 +104,25 @@ export class OpenSession {
       if (error.type !== "session_not_found" || lane !== this.#lane || this.#closed) throw error;
       this.#lose(error);
     }
+    await sleep(BETWEEN_LOOKS_MS);
   });
 
   async #showNews(lane) {
     const info = await this.#call("session.info");
     const isCurrent = () => lane === this.#lane && !this.#closed;
     if (!isCurrent()) return;
+    this.#created ??= info.created;
+    if (info.created !== this.#created) throw set(new Error("The session was deleted."), { type: "session_not_found" });
     // Looking at a session makes no lane. The first message does.
     const exists = info.lanes.includes(lane.name);
     if (!exists) showStatus("idle");
-    else if (!document.hidden) lane.watch();
+    else lane.watch();
     const version = JSON.stringify([info.last_event, info.lanes, this.#place.entry]);
     if (version === this.#shownVersion) return;
     this.#setTitle(info.name ?? info.id);
     showMetadata(info.metadata);
-    fill($("lanes"), (exists ? info.lanes : [lane.name]).map((name) => set(el("option", name), { value: name })));
+    const names = exists ? info.lanes : [lane.name];
+    reconcile($("lanes"), names.map((name) => [name, 0, () => set(el("option", name), { value: name })]));
     $("lanes").value = lane.name;
     $("lanes").onchange = () => (location.hash = linkTo({ session: this.id, lane: $("lanes").value }));
     const policy = await this.#call("session.approval_policy");
@@ -139,7 +148,10 @@ export class OpenSession {
     this.#lane?.close();
     this.#lane = null;
     // Another session may be made under the same id.
-    if (error.type === "session_not_found") this.#tree = new Tree(this.id);
+    if (error.type === "session_not_found") {
+      this.#tree = new Tree(this.id);
+      this.#created = null;
+    }
     const gone = error.type === "session_not_found" && `There is no session "${this.id}". It may have been deleted.`;
     this.#showRefusal(gone || error.message, REFUSALS[error.type] ?? "reconnecting");
   }

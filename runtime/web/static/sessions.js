@@ -20,7 +20,9 @@ const STANDINGS = [
 ];
 
 let limit = PAGE;
-let found = { query: null, hits: [] };
+let sessions = [];
+let isNarrowed = false;
+let found = { question: null, hits: [], note: "" };
 
 fill($("standing"), STANDINGS.map(([text]) => el("option", text)));
 
@@ -29,19 +31,41 @@ export const showSessions = inTurn(async () => {
   const text = $("search").value.trim();
   const metadata = wantedMetadata();
   const standing = $("standing").selectedIndex;
-  const sessions = await call("runtime.sessions", { ...STANDINGS[standing][1], metadata, named: text, limit });
-  const query = JSON.stringify([text, metadata, limit]);
-  if (found.query !== query) found = { query, hits: text ? await call("runtime.search", { text, metadata, limit }) : [] };
-  const isNarrowed = text || standing || Object.keys(metadata).length;
+  sessions = await call("runtime.sessions", { ...STANDINGS[standing][1], metadata, named: text, limit });
+  isNarrowed = Boolean(text || standing || Object.keys(metadata).length);
+  const question = { text, metadata, limit };
+  if (JSON.stringify(question) !== JSON.stringify(found.question)) {
+    // While only the limit grows, the hits so far stay where they are.
+    found = { question, hits: text === found.question?.text ? found.hits : [], note: text && "Searching the messages…" };
+    if (text) search();
+  }
+  draw();
+});
+
+/** The first search of a large database builds its index, so nothing else waits for this. */
+const search = inTurn(async () => {
+  const asked = found;
+  if (!asked.question.text) return;
+  try {
+    Object.assign(asked, { hits: await call("runtime.search", asked.question), note: "" });
+  } catch (error) {
+    asked.note = error.message;
+  }
+  draw();
+});
+
+function draw() {
   const open = route().session;
   const items = [
     ...sessions.map((info) => [`session ${info.id}`, JSON.stringify([info, info.id === open]), () => sessionLink(info, open)]),
     ...found.hits.map((hit) => [`hit ${hit.entry_id}`, hit.snippet, () => hitLink(hit)]),
   ];
   if ([found.hits.length, sessions.length].includes(limit)) items.push(["more", 0, () => button(".more", "Show more", showMore)]);
-  if (!items.length) items.push(["none", isNarrowed, () => el("p.empty", isNarrowed ? "Nothing matches." : "No sessions yet.")]);
+  let note = found.note;
+  if (!note && !items.length) note = isNarrowed ? "Nothing matches." : "No sessions yet.";
+  if (note) items.push(["note", note, () => el("p.empty", note)]);
   reconcile($("sessions"), items);
-});
+}
 
 function showMore() {
   limit += PAGE;

@@ -100,7 +100,8 @@ export class Transcript {
     const writing = branch ? [] : view.partial;
     // Parsing comes first, so that no text is shown plain and then jumps.
     const settled = writing.filter((block) => block.type === "text").map((block) => settledPart(block.text));
-    await parseMarkdown(this.#lane.session, [...entries.flatMap(markdownIn), ...settled]);
+    const unseen = entries.filter((entry) => !$("transcript").made.has(entry.id));
+    await parseMarkdown(this.#lane.session, [...unseen.flatMap(markdownIn), ...settled]);
     if (this.#closed) return;
     keepingPlace(() => {
       this.#drawEntries(entries, view, branch);

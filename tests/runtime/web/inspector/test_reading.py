@@ -112,6 +112,7 @@ def test_markdown_is_shown_and_loads_and_runs_nothing(page, runtime):
     lane = lane_in(runtime)
     lane.append_message("**As I typed it**")
     lane.append_message(AssistantMessage(MARKDOWN))
+    lane.append_message(AssistantMessage(f"[a]: https://shop.example/{'x' * 500}\n\n" + "[a] " * 500))
     lane.append_message(AssistantMessage(">" * 500 + " The bottom."))
     visit(page, "session=s")
     shown = page.locator("#transcript .markdown")
@@ -129,6 +130,7 @@ def test_markdown_is_shown_and_loads_and_runs_nothing(page, runtime):
     ]
     assert shown.locator("img, script, b").count() == 0
     expect(page.locator("article.user")).to_contain_text("**As I typed it**")
+    expect(shown).to_have_count(1)
     expect(page.locator("article").last).to_contain_text("> The bottom.")
     keep_picture(page, "markdown")
 
