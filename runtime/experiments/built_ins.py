@@ -112,6 +112,11 @@ def record_options(record: Any) -> dict[str, Any]:
             held[field.name] = value
     if isinstance(record, Tool):
         held |= _released_wording(record)
+        # The released file tools had neither, and they change nothing that a model does.
+        for name in ("recover", "undo"):
+            function = getattr(held.get(name), "function", held.get(name))
+            if is_lanework(getattr(function, "__module__", None)):
+                del held[name]
     return held
 
 

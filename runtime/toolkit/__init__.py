@@ -2,11 +2,11 @@
 
 Each is an ordinary `tool`, made by a function that checks its options at once. The engine gives them nothing
 that a host's own tool lacks. What only reads is marked safe to run again after a crash. What changes the
-world is not, so the model is told "outcome unknown", and for files and the shell it needs approval by
-default.
+world is not, so the model is told "outcome unknown", unless a file's bytes tell whether it was changed. For
+files and the shell it needs approval by default.
 
 The file tools reach paths only through `root`, which keeps them inside one folder and replaces a file whole.
-`shell` runs each command in a process group that dies with the host. An MCP server's tools share one
+`processes` runs each command in a process group that dies with the host. An MCP server's tools share one
 connection, which is made again if it is lost. The runtime holds it, and asks for the tools at each step.
 
 A tool function's docstring is what the model reads, so changing one changes prompts. Recordings made before
@@ -14,6 +14,7 @@ the change still match only if `replay/wording.py` lists it.
 """
 
 from lanework.runtime.toolkit.background import background_tools
+from lanework.runtime.toolkit.code_mode import code_tool
 from lanework.runtime.toolkit.coding import coding_agent
 from lanework.runtime.toolkit.diffs import FileDiff, pending_diff, result_diff
 from lanework.runtime.toolkit.files import file_tools
@@ -33,6 +34,7 @@ __all__ = [
     "Sandbox",
     "background_tools",
     "bash_tool",
+    "code_tool",
     "coding_agent",
     "file_tools",
     "load_mcp_servers",

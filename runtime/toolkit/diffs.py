@@ -1,13 +1,14 @@
 """The diff of a `write` or an `edit`, for a front end to show before the call runs and after."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import anyio
 from attrs import frozen
 
-from lanework.lanes import Pending
+from lanework.lanes import Pending, Tool
 from lanework.providers import LaneworkError, ToolResultMessage
 from lanework.runtime import Runtime
 from lanework.runtime.toolkit.files import FileTools
@@ -75,20 +76,31 @@ async def pending_diff(runtime: Runtime, session: str, request: Pending) -> File
         return None
     lane = await (await runtime.session(session, create=False)).lane(request.lane, create=False)
     state = await lane.state()
-    agent = runtime.agents.get(state.agent)
-    if agent is None:
+    if state.agent not in runtime.agents:
         return None
-    called = next((each for each in agent.tools if each.name == request.tool), None)
-    files = getattr(called and called.function, "__self__", None)
-    if called is None or not isinstance(files, FileTools) or called.function not in (files.write, files.edit):
+    named = [each for each in _with_inner(await lane.tools()) if each.name == request.tool]
+    # A script's tool may have the name of one of the agent's own, and another root.
+    owners = [_files_changed_by(each) for each in named]
+    if not owners or (files := owners[0]) is None or any(each != files for each in owners):
         return None
     try:
-        called.validate(request.args)
+        named[0].validate(request.args)
         cwd = Path(state.cwd or ".")
         found = await anyio.to_thread.run_sync(files.preview, cwd, request.args, abandon_on_cancel=True)
     except (OSError, LaneworkError):
         return None
     return FileDiff(*found)
+
+
+def _with_inner(tools: Iterable[Tool]) -> Iterator[Tool]:
+    for each in tools:
+        yield each
+        yield from _with_inner(each.uses)
+
+
+def _files_changed_by(tool: Tool) -> FileTools | None:
+    files = getattr(tool.function, "__self__", None)
+    return files if isinstance(files, FileTools) and tool.function in (files.write, files.edit) else None
 
 
 def result_diff(result: ToolResultMessage | dict[str, Any]) -> FileDiff | None:

@@ -6,24 +6,29 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import anyio
 from attrs import frozen
 
-from lanework.lanes import Tool, ToolContext, ToolResult, tool
+from lanework.lanes import Done, NotDone, Tool, ToolContext, ToolResult, tool
+from lanework.providers import ToolResultMessage
 from lanework.runtime.toolkit.changes import Change, bytes_at, edited, written
 from lanework.runtime.toolkit.options import Approval, Folder, checked_root, folder_of
 from lanework.runtime.toolkit.pages import PAGE_LINES, page, view_file
-from lanework.runtime.toolkit.root import Place, act_at, find, inside
+from lanework.runtime.toolkit.reversal import digest, restored, reversal_of
+from lanework.runtime.toolkit.root import Place, act_at, find, inside, remove_empty_folders
 from lanework.runtime.toolkit.unified import unified_diff
 
 _STORED_DIFF_CHARACTERS = 100_000
+# The memo that is committed before a file is touched. It holds the result to be.
+_PLAN = "plan"
 
 
 def file_tools(root: Folder | None = None, *, approval: Approval = True) -> list[Tool]:
     """Return the tools `read`, `write` and `edit`, which reach only what is inside `root`.
 
     A link is followed only if it ends inside the root. If a crash interrupts `read`, it runs again. If it
-    interrupts a change, the file is wholly old or wholly new, and the model is told that the outcome is
-    unknown.
+    interrupts a change, the file is wholly old or wholly new, and its bytes tell which. `Lane.undo` takes a
+    change back, unless the file has changed since.
 
     Example:
         agent = Agent(model=model, tools=file_tools("project", approval=False))
@@ -37,11 +42,14 @@ def file_tools(root: Folder | None = None, *, approval: Approval = True) -> list
         UsageError: `root` is not a folder that exists.
     """
     files = FileTools(checked_root(root, "root"))
-    # Neither change is replayed: somebody may have changed the file between the crash and the restart.
+    # An undo looks at the file first, so one that a crash cut off can simply run again.
+    undo = tool(files.undo, parameters={"type": "object"}, replay="safe")
+    # Neither change is replayed blindly: somebody may have changed the file since the crash.
+    changing: dict[str, Any] = {"sequential": True, "recover": files.recover, "undo": undo}
     return [
         tool(files.read, replay="safe", read_only=True, label="Read"),
-        tool(files.write, approval=approval, sequential=True, label="Write"),
-        tool(files.edit, approval=approval, sequential=True, label="Edit"),
+        tool(files.write, approval=approval, label="Write", **changing),
+        tool(files.edit, approval=approval, label="Edit", **changing),
     ]
 
 
@@ -127,20 +135,68 @@ class FileTools:
                 change = edited(old, str(path), args["old_text"], args["new_text"], everywhere)
         return str(root / path), unified_diff(str(path), change)
 
-    def _apply(self, context: ToolContext[Any], place: Place, plan: Callable[[], Change]) -> ToolResult:
+    async def recover(self, context: ToolContext[Any], path: str) -> Done | NotDone | None:
+        """Tell from the file's bytes whether a change that was cut off took place."""
+        # With no plan it did not, unless version 0.1 began it, which stored none. So that stays unknown.
+        plan: Any = await context.memo(_PLAN, dict)
+        if not plan:
+            return None
+        root, reversal = folder_of(self.root, context), plan["details"]["undo"]
+        now = await anyio.to_thread.run_sync(_digest_at, root, plan["details"]["path"])
+        if now == reversal["after"]:
+            context.note_changed(inside(root, path))
+            return Done(ToolResult(plan["report"], details=plan["details"]))
+        return NotDone() if now == reversal["before"] else None
+
+    async def undo(self, context: ToolContext[Any], result: ToolResultMessage) -> ToolResult:
+        """Put back the bytes that a change replaced, unless the file has changed since."""
+        if not isinstance(result.details, dict) or "undo" not in result.details:
+            return ToolResult("What the file held before was not kept with this result.", is_error=True)
+        root, path, reversal = folder_of(self.root, context), result.details["path"], result.details["undo"]
+
+        def restore(place: Place) -> ToolResult:
+            with place.locked():
+                now = _bytes_if_any(place)
+                if digest(now) == reversal["before"]:
+                    return ToolResult(f"{place.path} is already as it was.")
+                if (old := restored(reversal, now)) is not None:
+                    place.replace(old)
+                    return ToolResult(f"Restored {place.path}.")
+                place.remove()
+            remove_empty_folders(root, place.path.parents[: reversal["new_folders"]])
+            return ToolResult(f"Removed {place.path}.")
+
+        return await act_at(root, path, "restore", restore, changes=True)
+
+    def _apply(self, context: ToolContext[Any], place: Place, work_out: Callable[[], Change]) -> ToolResult:
+        async def plan() -> Any:
+            return {"report": change.report, "details": details}
+
         with place.locked():
-            change = plan()
+            change = work_out()
+            details = {
+                "path": str(folder_of(self.root, context) / place.path),
+                "diff": _cut(unified_diff(str(place.path), change)),
+                "undo": reversal_of(change, place.new_folders),
+            }
+            context.blocking(context.memo(_PLAN, plan))
             place.replace(change.new)
         context.note_changed(place.path)
-        diff = unified_diff(str(place.path), change)
-        if len(diff) > _STORED_DIFF_CHARACTERS:
-            diff = (
-                diff[: diff.rindex("\n", 0, _STORED_DIFF_CHARACTERS)]
-                + "\n[The rest of the diff is left out.]\n"
-            )
-        return ToolResult(
-            change.report, details={"path": str(folder_of(self.root, context) / place.path), "diff": diff}
-        )
+        return ToolResult(change.report, details=details)
+
+
+def _cut(diff: str) -> str:
+    if len(diff) <= _STORED_DIFF_CHARACTERS:
+        return diff
+    return diff[: diff.rindex("\n", 0, _STORED_DIFF_CHARACTERS)] + "\n[The rest of the diff is left out.]\n"
+
+
+def _digest_at(root: Path, path: str) -> str | None:
+    try:
+        with find(root, path) as place:
+            return digest(bytes_at(place))
+    except FileNotFoundError:
+        return None
 
 
 def _bytes_if_any(place: Place) -> bytes | None:

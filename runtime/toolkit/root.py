@@ -8,7 +8,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,6 +29,8 @@ class Place:
 
     folder: int
     path: Path
+    # How many of the folders that lead here were made on the way.
+    new_folders: int = 0
 
     def open(self) -> BinaryIO:
         self._status()
@@ -83,6 +85,9 @@ class Place:
         with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
             os.fsync(folder)
 
+    def remove(self) -> None:
+        os.unlink(self.path.name, dir_fd=self.folder)
+
     def _status(self) -> os.stat_result:
         status = os.lstat(self.path.name or ".", dir_fd=self.folder)
         if not stat.S_ISREG(status.st_mode):
@@ -130,14 +135,16 @@ def find(root: Path, path: str, *, create_folders: bool = False) -> Iterator[Pla
     relative = inside(root, path, is_new_file=create_folders)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(_opened_folder(str(root), None))
+        new_folders = 0
         for part in relative.parts[:-1]:
             if create_folders:
                 _refuse_database_file(folder, part)
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
+                    new_folders += 1
             folder = stack.enter_context(_opened_folder(part, folder))
         _refuse_database_file(folder, relative.name)
-        yield Place(folder, relative)
+        yield Place(folder, relative, new_folders)
 
 
 async def act_at(
@@ -155,6 +162,14 @@ async def act_at(
     except (OSError, UsageError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         return ToolResult(f"Cannot {verb} {path!r:.300}. {cause}", is_error=True)
+
+
+def remove_empty_folders(root: Path, folders: Iterable[Path]) -> None:
+    """Stop at the first that has something in it."""
+    with contextlib.suppress(OSError, UsageError):
+        for each in folders:
+            with find(root, str(each)) as place:
+                os.rmdir(place.path.name, dir_fd=place.folder)
 
 
 def _refuse_database_file(folder: int, name: str) -> None:

@@ -16,8 +16,6 @@ from lanework.runtime.cli.options import model_prefixes
 from lanework.runtime.cli.output import Line
 from lanework.runtime.toolkit import Sandbox, coding_agent
 
-_SANDBOXES: dict[str, bool | Sandbox] = {"none": False, "offline": True, "online": Sandbox(network=True)}
-
 
 @command()
 @click.argument("words", metavar="[MESSAGE]...", nargs=-1)
@@ -28,6 +26,9 @@ _SANDBOXES: dict[str, bool | Sandbox] = {"none": False, "offline": True, "online
 @click.option("--sandbox", is_flag=True, help="Keep commands in the project and off the network.")
 @click.option("--network", is_flag=True, help="The same sandbox, with the network.")
 @click.option(
+    "--readable", metavar="PATH", multiple=True, help="The same, showing this too. May be repeated."
+)
+@click.option(
     "--db", metavar="FILE|URL", help="The database. [default: LANEWORK_DB, or one in your data folder]"
 )
 async def code(
@@ -37,6 +38,7 @@ async def code(
     session_id: str | None,
     sandbox: bool,
     network: bool,
+    readable: tuple[str, ...],
 ) -> int:
     """Work on this folder's project with the coding agent. Changes and commands wait for your approval.
 
@@ -65,10 +67,10 @@ async def code(
     if model is None:
         hint = f"Give --model PROVIDER/ID with one of {model_prefixes()}. The project then remembers it."
         raise CommandError("This command needs a model.", hint, status=WRONG_USAGE)
-    confinement = chosen.metadata.get("sandbox", "none") if chosen else "none"
-    if sandbox or network:
-        confinement = "online" if network else "offline"
-    call.use_agents((coding_agent(root, model, sandbox=_SANDBOXES.get(confinement, True)),))
+    confinement = chosen.metadata.get("sandbox") if chosen else None
+    if sandbox or network or readable:
+        confinement = {"network": network, "readable": [os.path.realpath(each) for each in readable]}
+    call.use_agents((coding_agent(root, model, sandbox=Sandbox(**confinement) if confinement else False),))
 
     def again(lane: Lane) -> str:
         flags = ("--session", lane.session_id, "--cwd", str(root))
@@ -76,9 +78,10 @@ async def code(
         return shown.hint("code", flags=flags)
 
     async with call.open() as runtime:
-        metadata = {"project": str(root), "sandbox": confinement}
+        # The conversation moves only among sessions with this metadata, so none loses its sandbox that way.
+        metadata = {"project": str(root), "sandbox": confinement or False}
         session = await runtime.session(session_id, metadata=metadata)
-        if chosen and chosen.metadata.get("sandbox") != confinement:
+        if chosen and (sandbox or network or readable):
             await session.set_metadata(chosen.metadata | metadata)
         lane = await session.lane()
         if (await lane.state()).overrides.get("model") != model:

@@ -78,8 +78,9 @@ def test_a_session_is_not_taken_to_another_project(serve, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="The sandbox needs bubblewrap.")
 def test_a_session_that_began_in_a_sandbox_goes_on_in_it(serve, tmp_path):
-    server, model = serve([Call("bash", {"command": "touch ../out; echo $HOME"}), "Done."])
-    lanework("code", *model, "--sandbox", "Go.", status=3)
+    server, model = serve([Call("bash", {"command": "touch ../out; echo $HOME; cat ../tool"}), "Done."])
+    (tmp_path / "tool").write_text("shown")
+    lanework("code", *model, "--sandbox", "--readable", "../tool", "Go.", status=3)
     lanework("code", "-c", input="y\n")
-    assert server.requests[-1].results == ["/tmp\n"]
+    assert server.requests[-1].results == ["/tmp\nshown"]
     assert not (tmp_path / "out").exists()

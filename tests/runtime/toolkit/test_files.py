@@ -259,16 +259,26 @@ async def die_in_a_call(db, root, name, before_the_rename):
         await lane.prompt("Go.")
 
 
-@pytest.mark.parametrize(("before_the_rename", "left"), [(True, "a"), (False, "a+")])
-async def test_a_killed_edit_leaves_a_whole_file_and_is_not_repeated(
-    db, root, tools, before_the_rename, left
-):
+@pytest.mark.parametrize("before_the_rename", [True, False])
+async def test_a_killed_edit_is_made_exactly_once_and_can_be_undone(db, root, before_the_rename):
     (root / "f").write_text("a")
     await run_until_killed(die_in_a_call, db, root, "edit", before_the_rename)
+    assert (root / "f").read_text() == ("a" if before_the_rename else "a+")
     [result] = await resume(db, editing(root))
-    assert "outcome unknown" in result.text and (root / "f").read_text() == left
-    await call(tools, "write", path="f", content="again")
+    assert result.text == "Edited f at line 1." and (root / "f").read_text() == "a+"
     assert os.listdir(root) == ["f"]
+    async with open_lane(db, editing(root)) as lane:
+        await lane.undo()
+    assert (root / "f").read_text() == "a"
+
+
+@pytest.mark.parametrize("before_the_rename", [True, False])
+async def test_a_killed_edit_stays_unknown_if_the_file_has_changed_since(db, root, before_the_rename):
+    (root / "f").write_text("a")
+    await run_until_killed(die_in_a_call, db, root, "edit", before_the_rename)
+    (root / "f").write_text("a by hand")
+    [result] = await resume(db, editing(root))
+    assert "outcome unknown" in result.text and (root / "f").read_text() == "a by hand"
 
 
 async def test_a_killed_read_runs_again(db, root):
