@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from attrs import evolve, field, frozen
@@ -13,6 +14,7 @@ from lanework.providers import Model, UsageError
 from lanework.runtime.experiments.case_files import read_cases
 from lanework.runtime.experiments.cases import Case, with_ids
 from lanework.runtime.experiments.dialogues import user_agent
+from lanework.runtime.experiments.folders import as_folder
 from lanework.runtime.experiments.scorers import Check, Judge, Scorer
 
 
@@ -90,6 +92,8 @@ class Experiment:
         run_unsafe_tools: Let forked cells run all their tools for real.
         user_model: The model that plays the user in the cases that have a `user_brief`.
         max_user_replies: How often that model may reply in one cell, before the cell is scored as it stands.
+        folder: A project, of which each cell gets a copy as its lane's `cwd`. Scorers find what the agent
+            made of it in `Answer.folder`.
 
     Raises:
         UsageError: An option is wrong, the case file cannot be read, or a ready-made scorer has nothing to
@@ -107,6 +111,7 @@ class Experiment:
     run_unsafe_tools: bool = False
     user_model: Model | str | None = None
     max_user_replies: int = 10
+    folder: Path | None = field(default=None, converter=as_folder)
 
     def __attrs_post_init__(self) -> None:
         _checked_name(self.name, "An experiment")

@@ -1,5 +1,6 @@
 """The cells of an experiment. A cell's session id is a digest of all that decides what happens in it."""
 
+import anyio
 from attrs import frozen
 
 from lanework.runtime import Runtime, SessionInfo
@@ -7,6 +8,7 @@ from lanework.runtime.experiments.cases import Case, digest, later_turns
 from lanework.runtime.experiments.definition import Experiment
 from lanework.runtime.experiments.dialogues import user_agent
 from lanework.runtime.experiments.fingerprint import fingerprint
+from lanework.runtime.experiments.folders import digest_of
 from lanework.runtime.experiments.forks import ForkPoint, find_fork_point
 
 
@@ -40,6 +42,9 @@ async def plan_cells(runtime: Runtime, experiment: Experiment) -> list[PlannedCe
     user = None
     if experiment.user_model is not None:
         user = fingerprint(user_agent(experiment.user_model), experiment.max_user_replies)
+    project = []
+    if experiment.folder is not None:
+        project = [await anyio.to_thread.run_sync(digest_of, experiment.folder)]
     cells = []
     for repeat in range(1, experiment.repeats + 1):
         for case in experiment.cases:
@@ -49,6 +54,7 @@ async def plan_cells(runtime: Runtime, experiment: Experiment) -> list[PlannedCe
             asked += later_turns(case)
             if case.user_brief:
                 asked.append(user)
+            asked += project
             for variant, mark in marks.items():
                 session = f"cell-{digest(experiment.name, variant, mark, asked, repeat)}"
                 cells.append(

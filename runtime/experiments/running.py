@@ -14,6 +14,7 @@ from lanework.runtime import Agent, Runtime, open_runtime
 from lanework.runtime.experiments.definition import Experiment
 from lanework.runtime.experiments.dialogues import user_agent
 from lanework.runtime.experiments.fingerprint import fingerprint
+from lanework.runtime.experiments.folders import place_for_copies
 from lanework.runtime.experiments.forks import disarmed
 from lanework.runtime.experiments.planning import PlannedCell, plan_cells, stored_sessions
 from lanework.runtime.experiments.replays import scratch_database
@@ -84,6 +85,7 @@ async def run_experiment(
     async with AsyncExitStack() as stack:
         if replay is not None:
             path, durability = await stack.enter_async_context(scratch_database(experiment, path)), "process"
+        copies = experiment.folder and place_for_copies(experiment.folder, path)
         async with open_runtime(path, durability=durability) as reader:
             plans = await plan_cells(reader, experiment)
             stored = await stored_sessions(reader, experiment, {plan.session for plan in plans})
@@ -94,6 +96,7 @@ async def run_experiment(
             warm_cache=warm_cache,
             retry_failed=retry_failed,
             cell_timeout=cell_timeout,
+            copies=copies,
         )
 
         async def open_for(agents: Sequence[Agent]) -> Runtime:

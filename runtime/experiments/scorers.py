@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from attrs import Factory, frozen
@@ -36,6 +37,7 @@ class Answer:
         output: The structured output, if the agent has one.
         messages: The cell's own, without the history that a fork shares.
         documents: By name and as JSON, those that were updated, as the cell left them.
+        folder: The cell's copy of the experiment's `folder`, as the agent left it.
     """
 
     case: Case
@@ -44,6 +46,7 @@ class Answer:
     output: Any = None
     messages: tuple[Message, ...] = ()
     documents: dict[str, Any] = Factory(dict)
+    folder: Path | None = None
 
     def read(self, document: Document[_T]) -> _T:
         """Return a document's value as the cell left it."""

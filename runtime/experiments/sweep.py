@@ -5,6 +5,7 @@ import inspect
 import json
 import math
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import anyio
@@ -17,6 +18,7 @@ from lanework.runtime import InputRefused, Runtime, Session, SessionInfo
 from lanework.runtime.experiments import dialogues
 from lanework.runtime.experiments.cases import digest
 from lanework.runtime.experiments.definition import Experiment
+from lanework.runtime.experiments.folders import copy_afresh
 from lanework.runtime.experiments.planning import PlannedCell
 from lanework.runtime.experiments.results import Cell
 from lanework.runtime.experiments.scorers import Answer, Check, Judge, read_verdict
@@ -37,6 +39,8 @@ class Sweep:
     warm_cache: bool
     retry_failed: bool
     cell_timeout: float | None
+    # Where the cells' copies of the experiment's folder are kept.
+    copies: Path | None
     runtimes: dict[tuple[str, bool], Runtime] = Factory(dict)
     judges: dict[str, tuple[Runtime, str]] = Factory(dict)
     user: Runtime | None = None
@@ -55,6 +59,7 @@ class Sweep:
         case, fork = plan.case, plan.fork
         labels = {"experiment": self.experiment.name, "variant": plan.variant, "case": case.id}
         metadata = case.metadata | labels | {"repeat": plan.repeat}
+        copy = self.copies and self.copies / plan.session
 
         async def create() -> Session:
             if fork is None:
@@ -65,6 +70,9 @@ class Sweep:
             )
 
         async def start(session: Session, lane: Lane) -> None:
+            if self.experiment.folder is not None and copy is not None:
+                await anyio.to_thread.run_sync(copy_afresh, self.experiment.folder, copy)
+                await lane.configure(cwd=copy)
             if plan.disarmed or self.experiment.approve_all:
                 await session.set_approval_policy(
                     read_only=plan.disarmed or None, approve_all=self.experiment.approve_all
@@ -113,6 +121,7 @@ class Sweep:
             output=output,
             messages=cell.messages,
             documents=await lane.documents(),
+            folder=copy,
         )
         return await self._scored(cell, answer)
 
