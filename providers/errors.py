@@ -14,6 +14,7 @@ FailureKind = Literal[
     "invalid_request",
     "refusal",
     "reply_limit",
+    "outcome_unknown",
     "unknown",
 ]
 
@@ -37,6 +38,7 @@ class ModelError(LaneworkError):
     Args:
         kind: What went wrong: "auth", "quota", "rate_limit", "overloaded", "network", "timeout",
             "context_overflow", "model_not_found", "invalid_request", "refusal", "reply_limit" or "unknown".
+            "outcome_unknown" says that the request may have had effects, so no fallback is sent it.
         message: The cause, for a person. By default, the kind in words.
         retryable: Whether the same request may succeed later. By default that is so for "rate_limit",
             "overloaded", "network" and "timeout".

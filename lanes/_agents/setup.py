@@ -121,7 +121,7 @@ class Setup:
 
     def next_model(self, error: ModelError) -> Model | None:
         """The fallback that should take over, now that retries cannot cure `error`."""
-        curable = error.kind not in ("context_overflow", "invalid_request", "refusal")
+        curable = error.kind not in ("context_overflow", "invalid_request", "refusal", "outcome_unknown")
         remaining = self._chain[self.fallback :]
         return remaining[0] if curable and remaining else None
 
