@@ -14,7 +14,7 @@ from lanework.runtime.cli.invocation import Invocation
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.text import counted, one_line
 from lanework.runtime.cli.transcript import healing_line, source_lines
-from lanework.runtime.cli.waiting import pending_lines
+from lanework.runtime.cli.waiting import FOR_PEOPLE, pending_lines
 
 
 async def drive(
@@ -95,7 +95,7 @@ async def _see_out(
 async def settle(lane: Lane) -> None:
     """Wait until the lane can do no more, but never sit out a timer while a person could be asked."""
     kinds = {request.kind for request in await lane.pending()}
-    if "timer" not in kinds or not kinds & {"approval", "question"}:
+    if "timer" not in kinds or kinds.isdisjoint(FOR_PEOPLE):
         await lane.wait()
 
 

@@ -1,8 +1,9 @@
 """Entries and frames as lines for a person. Both come as the library's plain JSON."""
 
 import json
+import textwrap
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
@@ -16,6 +17,7 @@ Json = dict[str, Any]
 _RESULT_LINES = 4
 _PREVIEW = 160
 _QUEUE_LINES = 5
+_INNER_CALLS = 20
 # Any other omission is a sampling option, which goes by its own name.
 _OMISSIONS = {
     "images": "some images",
@@ -161,6 +163,11 @@ def streamed_lines(block: Json) -> Iterator[Line]:
         yield Line(block["text"][-20_000:], "plain" if block["type"] == "text" else "faint")
 
 
+class InnerCall(NamedTuple):
+    args: Json
+    result: Json
+
+
 class Narrator:
     """Folds frames into lines that are final, and lines that are redrawn while the lane works.
 
@@ -173,6 +180,8 @@ class Narrator:
     def __init__(self, *, after: int = 0, echo: bool = True) -> None:
         """`after` is the `seq` of the last entry to leave out. Without `echo`, the first prompt is too."""
         self.view: Json = {}
+        # By the id of a model's call, the calls that its tool made. They are shown ahead of its result.
+        self.inner_calls: dict[str, list[InnerCall]] = {}
         self._seq = after
         self._echo = echo
         self._speaker: str | None = None
@@ -185,7 +194,8 @@ class Narrator:
             if entry["seq"] > self._seq:
                 self._seq = entry["seq"]
                 if self._echo or entry.get("message", {}).get("role") != "user":
-                    lines += handoff_lines(self._speaker, entry) + self._entry_lines(entry)
+                    lines += handoff_lines(self._speaker, entry)
+                    lines += self._inner_lines(entry) + self._entry_lines(entry)
                 self._echo = True
             self._speaker = entry.get("agent") or self._speaker
         return lines
@@ -201,6 +211,15 @@ class Narrator:
                 rows += [Line(row, line.style) for row in chop_cells(text, max(width, 2)) or [""]]
         return rows[-height:]
 
+    def _inner_lines(self, entry: Json) -> list[Line]:
+        calls = self.inner_calls.pop(entry.get("message", {}).get("call_id"), [])
+        hidden = len(calls) - _INNER_CALLS
+        lines = [Line(f"… {counted(hidden, 'earlier call')}", "faint")] if hidden > 0 else []
+        for args, result in calls[-_INNER_CALLS:]:
+            lines.append(Line(one_line(f"* {call_text(result['name'], args)}", _PREVIEW), "tool"))
+            lines += self._entry_lines({"type": "message", "message": result})
+        return [Line(textwrap.indent(line.text, "  "), line.style) for line in lines]
+
     def _entry_lines(self, entry: Json) -> list[Line]:
         return entry_lines(entry)
 
@@ -214,15 +233,16 @@ class Narrator:
         yield from self._partial_lines(width, height)
         cards = [card for card in self.view["tools"] if card["status"] != "waiting"]
         for card in cards:
+            doing = f"… {'undo of ' * bool(card['undoes'])}{card['label']} {card['status']}"
             progress = card["progress"]
             if not isinstance(progress, str):
                 progress = "" if progress is None else json.dumps(progress, ensure_ascii=False)
             *earlier, latest = progress.strip().rsplit("\n", self._PROGRESS_LINES)[-self._PROGRESS_LINES :]
             if earlier:
-                yield Line(one_line(f"… {card['label']} {card['status']}", _PREVIEW), "notice")
+                yield Line(one_line(doing, _PREVIEW), "notice")
                 yield Line(_indented("\n".join([*earlier, latest]), False), "faint")
             else:
-                yield Line(one_line(f"… {card['label']} {card['status']} {latest}", _PREVIEW), "notice")
+                yield Line(one_line(f"{doing} {latest}", _PREVIEW), "notice")
         status = self.view["status"]
         if status not in ("idle", "waiting") and not (
             status == "running" and (cards or self.view["partial"])

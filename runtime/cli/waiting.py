@@ -8,6 +8,9 @@ from lanework.runtime.cli.invocation import Invocation
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.transcript import call_text
 
+# The kinds of request that a person at the terminal can end.
+FOR_PEOPLE = ("approval", "question", "tool", "outcome")
+
 
 def local_time(when: float) -> str:
     return datetime.fromtimestamp(min(when, 2**37)).strftime("%Y-%m-%d %H:%M:%S")
@@ -22,6 +25,9 @@ def request_lines(request: Pending) -> list[Line]:
     if request.kind == "question":
         options = [Line(f"  {number}. {option}") for number, option in enumerate(request.options, 1)]
         return [Line(f"Waiting for an answer{until}: {request.text}", "notice"), *options]
+    if request.kind == "outcome":
+        called = call_text(request.tool, request.args)
+        return [Line(f"Waiting for an outcome{until}: {called}", "notice"), Line(f"  {request.text}")]
     if request.kind == "tool":
         return [
             Line(f"Waiting for a client's result{until}: {call_text(request.tool, request.args)}", "notice")

@@ -6,16 +6,15 @@ import re
 from attrs import evolve
 
 from lanework.lanes import Pending
-from lanework.runtime import Lane
+from lanework.runtime import Done, Lane, NotDone
 from lanework.runtime.cli.chat.diffs import diff_lines
 from lanework.runtime.cli.inputs import login_name
 from lanework.runtime.cli.output import Line, Printer
 from lanework.runtime.cli.text import one_line
 from lanework.runtime.cli.waiting import request_lines
 
-FOR_PEOPLE = ("approval", "question", "tool")
-
 _FAILURE = re.compile(r"error:\s*(.+)", re.DOTALL | re.IGNORECASE)
+_DONE = re.compile(r"y(?:es)?(?::\s*(.+))?", re.DOTALL | re.IGNORECASE)
 _DENIAL = re.compile(r"no?(?:[\s,.:]+(.*))?", re.DOTALL | re.IGNORECASE)
 
 
@@ -24,6 +23,8 @@ def prompt_for(request: Pending | None) -> str:
         return "> "
     if request.kind == "approval":
         return "Allow it? [y]es, [a]lways, [n]o [reason]: "
+    if request.kind == "outcome":
+        return "[y]es[: its result], [n]o and run it again, [u]nknown: "
     if request.kind == "tool":
         return "Result (or 'error: CAUSE'): "
     return "Answers, with commas between: " if request.multiple else "Answer: "
@@ -54,6 +55,8 @@ async def decide(lane: Lane, request: Pending, text: str, out: Printer) -> bool:
         several = request.multiple and text not in request.options
         choices = [_option(request, part.strip()) for part in (text.split(",") if several else [text])]
         await lane.answer(request.id, choices if request.multiple else choices[0], by=by)
+    elif request.kind == "outcome":
+        return await _settle(lane, request, text, out)
     elif request.kind == "tool":
         failure = _FAILURE.fullmatch(text)
         await lane.provide(request.id, failure[1] if failure else text, is_error=bool(failure), by=by)
@@ -64,6 +67,22 @@ async def decide(lane: Lane, request: Pending, text: str, out: Printer) -> bool:
     else:
         out.note(Line("That is queued as a message. The call still needs y, a or n.", "notice"))
         return False
+    return True
+
+
+async def _settle(lane: Lane, request: Pending, text: str, out: Printer) -> bool:
+    """Only the bare word counts as a no, since "no idea" must not repeat a payment."""
+    verdict: Done | NotDone | None
+    if done := _DONE.fullmatch(text):
+        verdict = Done(done[1]) if done[1] else Done()
+    elif text.lower() in ("n", "no"):
+        verdict = NotDone()
+    elif text.lower() in ("u", "unknown"):
+        verdict = None
+    else:
+        out.note(Line("That is queued as a message. The call still needs y, n or u.", "notice"))
+        return False
+    await lane.settle(request.id, verdict, by=login_name())
     return True
 
 

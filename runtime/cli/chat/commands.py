@@ -9,7 +9,7 @@ from lanework.hooks.host_code import describe_error
 from lanework.lanes import NotFound
 from lanework.providers import to_json
 from lanework.runtime import LaneworkError
-from lanework.runtime.cli.chat import moving, settings
+from lanework.runtime.cli.chat import moving, settings, undoing
 from lanework.runtime.cli.chat.diffs import diff_lines
 from lanework.runtime.cli.chat.seat import Choice, Seat
 from lanework.runtime.cli.text import counted, one_line
@@ -132,6 +132,7 @@ _COMMANDS = {
     "name": _Command("Name this session.", moving.rename),
     "sessions": _Command("List the recent sessions, or go to one.", moving.sessions, moving.session_choices),
     "tree": _Command("Show this session's branches, or go to a message.", moving.tree, moving.tree_choices),
+    "undo": _Command("Take back the last run's changes, and then those of the one before.", undoing.undo),
     "compact": _Command(
         "Summarise the older conversation. Any text after it guides the summary.", _compact, yields=False
     ),

@@ -11,6 +11,7 @@ from lanework.runtime.cli.chat.asking import prompt_for, readable_request
 from lanework.runtime.cli.chat.commands import COMMAND, is_slow, show_results
 from lanework.runtime.cli.chat.completion import Offer, Suggester
 from lanework.runtime.cli.chat.editor import Completing, KeyPress, Typed
+from lanework.runtime.cli.chat.inner_calls import InnerCalls
 from lanework.runtime.cli.chat.moving import earlier_inputs
 from lanework.runtime.cli.chat.painter import Painter
 from lanework.runtime.cli.chat.screen import Screen, open_screen
@@ -92,10 +93,11 @@ class _TerminalChat:
     ) -> None:
         earlier = await lane.entries(limit=_EARLIER_ENTRIES + 1)
         painter = Painter(self._screen.size, after=earlier[0].seq if len(earlier) > _EARLIER_ENTRIES else 0)
+        inner_calls = InnerCalls(session, (await session.info()).last_event)
         self._out.note(Line(f"[Session {session.id}. /help lists the commands.]", "faint"))
         with scope:
             async with session.events() as events, anyio.create_task_group() as tasks:
-                tasks.start_soon(self._draw, lane, painter)
+                tasks.start_soon(self._draw, lane, painter, inner_calls)
                 tasks.start_soon(self._keep_footer, lane)
                 tasks.start_soon(self._talk.guarded, lane.wait)
                 task_status.started()
@@ -105,10 +107,11 @@ class _TerminalChat:
                     if event.lane == lane.name and (line := retry_line(event)):
                         self._out.note(line)
 
-    async def _draw(self, lane: Lane, painter: Painter) -> None:
+    async def _draw(self, lane: Lane, painter: Painter, inner_calls: InnerCalls) -> None:
         talk = self._talk
         async with lane.frames(window=WINDOW, interval=_FRAME_PAUSE) as frames:
             async for frame in frames:
+                await inner_calls.tell(painter, frame)
                 lines = painter.fold(frame) + talk.ending(painter.view)
                 if request := talk.next_request(painter.view):
                     lines += await self._request_lines(request, painter)

@@ -7,13 +7,14 @@ import anyio
 
 from lanework.lanes import OperationAborted, Pending
 from lanework.runtime import LaneBusy, LaneworkError, StorageError
-from lanework.runtime.cli.chat.asking import FOR_PEOPLE, decide
+from lanework.runtime.cli.chat.asking import decide
 from lanework.runtime.cli.chat.commands import COMMAND, Leave, run_command
 from lanework.runtime.cli.chat.seat import Seat
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.running import describe
 from lanework.runtime.cli.text import one_line
 from lanework.runtime.cli.transcript import Json, ending_line
+from lanework.runtime.cli.waiting import FOR_PEOPLE
 
 
 class Talk:

@@ -5,7 +5,9 @@ exists, and a gate named "failing" fails the first try. "settings" tells what th
 """
 
 import json
+import os
 import re
+import signal
 from pathlib import Path
 
 import anyio
@@ -48,6 +50,11 @@ class Model(ScriptedModel):
         return AssistantMessage("".join(parts[::2]), model=self.name)
 
 
+def effect(name):
+    with open("effects", "a") as file:
+        print(name, file=file)
+
+
 @attrs.define
 class Cart:
     items: int = 0
@@ -60,11 +67,42 @@ def buy(context: ToolContext) -> str:
     return "bought"
 
 
+def unbook(room: str) -> None:
+    if Path("closed").exists():
+        raise RuntimeError("The hotel is closed.")
+    effect(f"unbooked {room}")
+
+
+@tool(undo=unbook)
+def book(room: str) -> str:
+    """Do something that can be undone."""
+    effect(f"booked {room}")
+    return f"booked {room}"
+
+
+@tool(replay="safe", uses=[book])
+async def trip(context: ToolContext, rooms: list[str]) -> str:
+    """Make inner calls."""
+    for room in rooms:
+        await context.call(book, {"room": room})
+    return "planned"
+
+
+@tool(recover="ask")
+def pay() -> str:
+    """Die in the first call."""
+    effect("paid")
+    if not Path("died").exists():
+        Path("died").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "paid again"
+
+
 billing = Agent(name="billing", model=Model(reply, name="big"))
 agent = Agent(
     model=Model(reply, name="big", context_window=100_000),
     models=[Model(reply, name="small", context_window=50_000)],
-    tools=[*file_tools("."), bash_tool("."), buy, client_tool("locate")],
+    tools=[*file_tools("."), bash_tool("."), buy, book, trip, pay, client_tool("locate")],
     handoffs=[billing],
 )
 with_own_commands = agent.replace(

@@ -1,11 +1,13 @@
 """The chat's slash commands, through a pipe. `test_chat_screen` has what only a terminal shows."""
 
+import json
+import signal
 from pathlib import Path
 
 import pytest
 
 from lanework.runtime.blocking import open_runtime
-from tests.runtime.cli.conftest import DESK, lanework, read
+from tests.runtime.cli.conftest import DESK, effects, lanework, read
 from tests.strict_server import StrictServer
 
 STUDIO = str(Path(__file__).with_name("studio.py"))
@@ -136,3 +138,50 @@ def test_code_does_not_go_to_a_session_of_another_project(monkeypatch):
         shown = lanework(*code, input="/new ours\n/sessions\n/sessions theirs", status=1)
     assert "ours" in shown.stdout and "theirs" not in shown.stdout
     assert "That session has another project than this one" in shown.stderr
+
+
+def book(room):
+    return f'call book {{"room": "{room}"}}'
+
+
+def test_undo_goes_back_one_run_at_a_time_and_passes_over_those_that_changed_nothing():
+    shown = chat(book("a"), book("b"), 'call read {"path": "."}', "thanks", "/undo").stdout
+    assert effects() == ["booked a", "booked b", "unbooked b"]
+    assert "have been undone" in shown
+    assert chat("/undo", "/undo").stdout.endswith("There is nothing left to undo.\n")
+    assert effects()[3:] == ["unbooked a"]
+
+
+def test_undo_stops_at_a_run_that_it_cannot_take_back_and_retries_only_when_told():
+    assert "cannot be undone" in chat(book("a"), "call buy {}", "/undo").stdout
+    Path("closed").touch()
+    shown = chat("/undo").stdout
+    assert "The hotel is closed." in shown and "/undo retry" in shown
+    Path("closed").unlink()
+    assert "only the word retry" in chat("/undo", "/undo 3", status=1).stderr
+    assert effects() == ["booked a"]
+    assert chat("/undo retry", "/undo retry").stdout.endswith("No undo has failed.\n")
+    assert effects() == ["booked a", "unbooked a"]
+
+
+def test_inner_calls_are_shown_under_their_tool():
+    rooms = [f"r{number}" for number in range(22)]
+    shown = chat(f"call trip {json.dumps({'rooms': rooms})}").stdout
+    assert ')\n  … 2 earlier calls\n  * book(room="r2")\n    book: booked r2\n' in shown
+    assert "    book: booked r21\n  trip: planned\n" in shown
+
+
+def test_the_person_settles_a_call_that_a_kill_cut_off(spawn):
+    Path("input").write_text("call pay {}")
+    with open("input") as typed:
+        assert spawn("chat", "--session", "s", "--agent", STUDIO, stdin=typed).wait() == -signal.SIGKILL
+    waiting = chat("no idea", "/drop", status=3)
+    assert "Waiting for an outcome: pay()" in waiting.stdout
+    assert "still needs y, n or u" in waiting.stderr
+    verdicts = {"y: receipt 7": "  pay: receipt 7\n", "u": "unknown", "n": "  pay: paid again\n"}
+    for number, (typed, result) in enumerate(verdicts.items()):
+        assert effects() == ["paid"]
+        lanework("backup", f"{number}.db")
+        options = "--db", f"{number}.db", "--session", "s", "--agent", STUDIO
+        assert result in lanework("chat", *options, input=typed).stdout
+    assert effects() == ["paid", "paid"]

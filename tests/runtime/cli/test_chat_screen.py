@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.cli.conftest import offered, read
+from tests.runtime.cli.conftest import effects, offered, read
 from tests.runtime.cli.test_chat_commands import STUDIO, chat
 
 UP, DOWN, ESC = "\x1b[A", "\x1b[B", "\x1b"
@@ -170,3 +170,16 @@ def test_the_footer_follows_the_lane_and_the_chat_follows_the_person(start):
     [again] = offered(terminal.text().replace("\n", ""), "chat")
     assert again[:3] + again[-2:] == ["chat", "--session", "s", "--model", "small"]
     assert termios.tcgetattr(terminal.device) == terminal.settings
+
+
+def test_after_a_kill_the_outcome_is_asked_for_and_inner_calls_can_be_undone(start):
+    terminal = start()
+    terminal.type("call pay {}\r")
+    assert terminal.exit_status() == -signal.SIGKILL
+    terminal = start()
+    terminal.shows("Did it take effect?\n[y]es")
+    terminal.enter("y", "  pay: Done.\nGot: Done.\n")
+    inner = '  * book(room="a")\n    book: booked a\n  trip: planned\nGot: planned\n>\ncontext'
+    terminal.enter(call("trip", rooms=["a"]), inner)
+    terminal.enter("/undo", "have been undone")
+    assert effects() == ["paid", "booked a", "unbooked a"]
