@@ -1,8 +1,12 @@
 """`lanework code` in a scratch repository, with a model that a loopback server plays."""
 
 import contextlib
+import os
+import shlex
 import shutil
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,3 +88,39 @@ def test_a_session_that_began_in_a_sandbox_goes_on_in_it(serve, tmp_path):
     lanework("code", "-c", input="y\n")
     assert server.requests[-1].results == ["/tmp\nshown"]
     assert not (tmp_path / "out").exists()
+
+
+def test_it_fixes_a_failing_test_behind_a_diff_is_killed_goes_on_and_undoes(serve, on_terminal, tmp_path):
+    run_test = f"{shlex.quote(sys.executable)} -B test_prices.py"
+    script = [
+        Call("bash", {"command": run_test}),
+        Call("grep", {"pattern": "def total", "context": 1}),
+        FIX,
+        Call("bash", {"command": f"echo once >> ../starts; {run_test}; sleep 60"}),
+        Call("bash", {"command": f"{run_test} && echo passed"}),
+        "The discount was added. The test passes now.",
+    ]
+    server, model = serve(script)
+    terminal = on_terminal("code", *model, "Make the tests pass.")
+    terminal.shows("Allow it?")
+    terminal.enter("a", "+    return price - discount")
+    assert "-    return price + discount" in terminal.text()
+    assert Path("prices.py").read_text() == BROKEN
+    terminal.type("y\r")
+    terminal.until((tmp_path / "starts").exists)
+    terminal.child.kill()
+    assert terminal.exit_status() == -signal.SIGKILL
+
+    on_terminal("code", "--continue").shows("The test passes now.")
+    failing, found, edited, cut_off, passing = [request.results[-1] for request in server.requests[1:]]
+    assert "AssertionError: wrong total" in failing
+    assert found == "prices.py:1:def total(price, discount):\nprices.py-2-    return price + discount"
+    assert edited == "Edited prices.py at line 2."
+    assert "outcome unknown" in cut_off and (tmp_path / "starts").read_text() == "once\n"
+    assert passing == "passed\n"
+
+    terminal.type("/undo\r")
+    terminal.until(lambda: Path("prices.py").read_text() == BROKEN)
+    terminal.type("/quit\r")
+    assert terminal.exit_status() == 0
+    assert sorted(os.listdir()) == [".git", "AGENTS.md", "prices.py", "test_prices.py"]
