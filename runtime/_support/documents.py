@@ -1,10 +1,9 @@
 """What doors need to know of how documents are stored."""
 
 from lanework.lanes import CustomEntry, Entry
-from lanework.lanes._records.entries import DOCUMENT_PREFIX
-from lanework.lanes._tools.documents import checked_document, load
-
-__all__ = ["DOCUMENT_PREFIX", "checked_document", "holds_document", "load"]
+from lanework.lanes._records.entries import DOCUMENT_PREFIX as DOCUMENT_PREFIX
+from lanework.lanes._tools.documents import checked_document as checked_document
+from lanework.lanes._tools.documents import load as load
 
 
 def holds_document(entry: Entry) -> bool:
