@@ -46,8 +46,8 @@ class ModelError(LaneworkError):
         context_window: The window that an overflow error named, if it named one.
         refused: What in the request the server objects to, so that the engine may try without it: "images",
             "files", "reasoning", "roles", "schema", "schema:" and a tool's name, "thinking",
-            "provider_tools", "output_schema", a sampling option's name, or "unknown". None means that leaving
-            something out cannot help.
+            "provider_tools", "output_schema", "late_tools", a sampling option's name, or "unknown". None
+            means that leaving something out cannot help.
     """
 
     def __init__(

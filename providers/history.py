@@ -17,6 +17,7 @@ from lanework.providers.documents import as_text, legal_file, weight_of
 from lanework.providers.encoding import clean_json, utf8_size, without_surrogates
 from lanework.providers.images import image_note, legal_image
 from lanework.providers.legal_replies import LegalCalls, legal_reply_content
+from lanework.providers.loaded_tools import DETAILS_KEY, names_loaded_by, without_loaded
 from lanework.providers.messages import (
     AssistantMessage,
     File,
@@ -68,7 +69,9 @@ class History:
         if info.context_window is not None:
             round_bytes = min(round_bytes, info.context_window * BYTES_PER_TOKEN // 3)
         self._limits = min(result_bytes, round_bytes), round_bytes
-        self._settled = Settled(info, self.system_prompt, self.tools, self._limits)
+        # A tool that is sent within the conversation changes nothing that came before it.
+        at_the_start = tuple(without_loaded(self.tools)) if info.profile.late_tools else self.tools
+        self._settled = Settled(info, self.system_prompt, at_the_start, self._limits)
         self._calls = LegalCalls(info.profile)
         self._signed_replies: dict[str, list[AssistantMessage]] = {}  # by their prefix
         self._round: _Round | None = None
@@ -150,7 +153,9 @@ class History:
         content = content or [Text("(failed with no output)" if message.is_error else "(no output)")]
         renamed = (message.call_id, message.name) != (call.id, call.name)
         if renamed or message.details is not None or not _same(content, message.content):
-            message = evolve(message, call_id=call.id, name=call.name, content=content, details=None)
+            # Of all details, an adapter needs only to know where tools were loaded.
+            details = {DETAILS_KEY: loaded} if (loaded := names_loaded_by(message)) else None
+            message = evolve(message, call_id=call.id, name=call.name, content=content, details=details)
         self._round.answers[index] = message, utf8_size(message.text)
         self._view = None
         if len(self._round.answers) == len(self._round.calls):

@@ -88,7 +88,8 @@ class Request:
 
     `turn` counts the replies already on the branch, from 0. `attempt` counts the tries of this turn,
     from 1. A `thinking` of None leaves the choice to the provider. `cache_key` is the same for
-    requests that share a prefix. With `output_schema`, the reply's text must be JSON for it.
+    requests that share a prefix. With `output_schema`, the reply's text must be JSON for it. With
+    `late_tools`, the tools that the model has loaded may be sent where it loaded them, to keep the prefix.
     """
 
     messages: Sequence[Message]
@@ -103,6 +104,7 @@ class Request:
     cache_key: str = ""
     provider_tools: tuple[ProviderTool, ...] = field(default=(), metadata=SPARSE)
     output_schema: dict[str, Any] | None = field(default=None, metadata=SPARSE)
+    late_tools: bool = field(default=False, metadata=SPARSE)
 
 
 @frozen

@@ -62,6 +62,7 @@ class Profile:
         missing_reasoning: The `reasoning_content` of a reply that has none, if every reply must have some.
         missing_signature: The thought signature of a call that has none, if every round must have one.
         server_tools: The forms in which it takes provider tools. docs/vendors.md lists them.
+        late_tools: It takes a deferred tool at the point where the model loaded it, on Messages or Responses.
     """
 
     prefix: str = ""
@@ -102,6 +103,7 @@ class Profile:
     missing_reasoning: str | None = None
     missing_signature: str = ""
     server_tools: tuple[str, ...] = ()
+    late_tools: bool = False
 
     def __attrs_post_init__(self) -> None:
         # Profiles are keys of caches, so a list is kept as a tuple.

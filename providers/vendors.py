@@ -300,6 +300,8 @@ _MODELS: tuple[tuple[str, str, dict[str, Any]], ...] = (
         {"files": (), "native_output": False, "server_tools": ()},
     ),
     ("openai|azure", r"^o3-mini|gpt-oss", {"files": ()}),
+    ("^openai$", r"^gpt-(5\.([4-9]|\d\d)|[6-9])(?!.*-chat)", {"late_tools": True}),
+    ("^anthropic$", r"^claude-[a-z]+-(4-[5-9]|[5-9])(?!\d)", {"late_tools": True}),
     (
         "openai",
         r"-search-(preview|api)",

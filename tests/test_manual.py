@@ -38,6 +38,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         "documents",
         "events",
         "hooks",
+        "many-tools",
         "resources",
         "scripting",
         "toolkit",

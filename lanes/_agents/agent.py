@@ -28,6 +28,7 @@ from lanework.lanes._tools.validation import InvalidArguments
 from lanework.providers import Message, Model, RequestOptions, RetryPolicy, ThinkingLevel, UsageError
 from lanework.providers.catalog import resolve_model
 from lanework.providers.encoding import is_number
+from lanework.providers.loaded_tools import LOADER
 from lanework.providers.model_checks import checked_string
 from lanework.providers.provider_tools import ProviderTool
 
@@ -219,6 +220,8 @@ class Agent:
         names = [each.name for each in all_tools(self)]
         if twice := sorted(name for name, count in Counter(names).items() if count > 1):
             raise UsageError(f"Two tools are named {twice[0]!r}. Give one another name with tool(name=...).")
+        if LOADER in names and any(each.deferred for each in self.tools):
+            raise UsageError(f"Deferred tools need the name {LOADER!r}. Give that tool another.")
         check_settings(default_settings(self))
         object.__setattr__(self, "_pipeline", Pipeline(self.hooks))
         object.__setattr__(self, "_output_type", None if self.output is None else OutputType(self.output))

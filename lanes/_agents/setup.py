@@ -17,12 +17,14 @@ from lanework.lanes._agents.sourced_tools import SourcedTools, current
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Settings
 from lanework.lanes._tools.client_tools import declared
+from lanework.lanes._tools.deferred import DeferredTools
 from lanework.lanes._tools.lookup import named
 from lanework.lanes._tools.signatures import routine_of
 from lanework.lanes._tools.sources import Holder
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.turns import Rules
 from lanework.providers import LaneworkError, Model, ModelError, RequestOptions, UsageError
+from lanework.providers.loaded_tools import LOADER
 
 
 class OperationFailed(LaneworkError):
@@ -82,12 +84,18 @@ class Setup:
             for each in all_tools(agent)
             if each.name in active or active.intersection(each.aliases)
         }
+        # A tool whose call is forced has to be in the request.
+        forced = self.options.tool_choice
+        deferred = [each for each in self.tools.values() if each.deferred and each.name != forced]
+        self.deferred = DeferredTools(deferred) if deferred else None
         for spec in settings.client_tools or ():
             # A client must not stand in for a tool of the agent, not even for one that is switched off.
             if all(each.name != spec.name for each in all_tools(agent)):
                 self.tools[spec.name] = declared(spec)
         self.cwd = settings.cwd
-        self.specs = tuple([each.spec for each in self.tools.values()])
+        if self.deferred is not None:
+            self.tools[LOADER] = self.deferred.loader
+        self.specs = tuple([each.spec for each in self.tools.values() if not self._comes_later(each)])
         self.rules = Rules(
             steering_mode=settings.steering_mode or agent.steering_mode,
             follow_up_mode=settings.follow_up_mode or agent.follow_up_mode,
@@ -101,6 +109,9 @@ class Setup:
             reviews_answers=self.output_type is not None,
             undo_on=agent.undo_on,
         )
+
+    def _comes_later(self, tool: Tool) -> bool:
+        return self.deferred is not None and (tool.name == LOADER or tool.name in self.deferred.by_name)
 
     @property
     def model(self) -> Model:
@@ -117,7 +128,10 @@ class Setup:
         return self.tools.get(name) or named(self.tools.values(), name)
 
     def no_such_tool(self, name: str) -> str:
-        return f"There is no tool named {name!r:.100}. The tools are: {', '.join(self.tools) or 'none'}."
+        known = [spec.name for spec in self.specs]
+        if self.deferred is not None:
+            known.append(f"{LOADER} and those that it loads")
+        return f"There is no tool named {name!r:.100}. The tools are: {', '.join(known) or 'none'}."
 
     def next_model(self, error: ModelError) -> Model | None:
         """The fallback that should take over, now that retries cannot cure `error`."""

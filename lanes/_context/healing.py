@@ -39,7 +39,7 @@ from lanework.providers.documents import as_text
 from lanework.providers.encoding import dumps
 
 SAMPLING_OPTIONS = ("temperature", "top_p", "stop", "seed", "tool_choice")
-_REQUEST_FIELDS = ("thinking", "provider_tools", "output_schema")
+_REQUEST_FIELDS = ("thinking", "provider_tools", "output_schema", "late_tools")
 _ATTACHMENTS = ("images", "files")
 _MOST_TRIES = 20
 # A server names one bad schema at a time. After this many, all go at once.
@@ -104,7 +104,7 @@ def _named_setting(refused: str, sent: RefusedRequest, settled: Sequence[Omissio
     request = sent.request
     if what in SAMPLING_OPTIONS or what in _REQUEST_FIELDS:
         value = getattr(request.options if what in SAMPLING_OPTIONS else request, what)
-        if value is not None and value != ():
+        if value is not None and value is not False and value != ():
             return Omission(model=sent.model, what=what, version=_version_of(value))
     elif what == "schema" and any(tool in ("", spec.name) for spec in request.tools):
         if sum(omission.what == "schema" for omission in settled) >= _MOST_SCHEMAS_BY_NAME:
@@ -148,6 +148,9 @@ def _guesses(refused: str, sent: RefusedRequest) -> list[_Guess]:
     ]
     if len(schemas) > _MOST_SCHEMAS_BY_NAME:
         schemas = [Omission(model=model, what="schema", version=_version_of_tools(tools, ""))]
+    if sent.request.late_tools:
+        others.append(Omission(model=model, what="late_tools", version=_version_of(True)))
+        singles.append(others[-1])
     guesses = [*[(omission,) for omission in singles], tuple(schemas), (*others, *whole, *schemas)]
     return [guess for guess in dict.fromkeys(guesses) if guess]
 

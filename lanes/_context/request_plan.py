@@ -15,9 +15,15 @@ class RequestPlan:
     """A lane's setup as one model gets it: with its way to a typed answer, and less what it refused."""
 
     def __init__(
-        self, setup: Setup, info: ModelInfo, system_prompt: str, omissions: tuple[Omission, ...]
+        self,
+        setup: Setup,
+        info: ModelInfo,
+        system_prompt: str,
+        omissions: tuple[Omission, ...],
+        loaded: tuple[str, ...] | None = None,
     ) -> None:
-        self.key = setup, info, system_prompt, omissions
+        """`loaded` names the deferred tools to send. None is for a request that can load none: it has all."""
+        self.key = setup, info, system_prompt, omissions, loaded
         self.setup = setup
         self.omissions = tuple([omission for omission in omissions if omission.model == info.name])
         self.info = with_learned_rules(info, self.omissions)
@@ -27,6 +33,12 @@ class RequestPlan:
         self.whole_tools = setup.specs
         if setup.output_type is not None:
             self._ask_for_output()
+        self.late_tools = False
+        if setup.deferred is not None and loaded is not None:
+            self.whole_tools += setup.deferred.specs(loaded)
+            self.late_tools = info.profile.late_tools and bool(self._unless_refused("late_tools", True))
+        elif setup.deferred is not None:
+            self.whole_tools += tuple([each.spec for each in setup.deferred.by_name.values()])
         self.tools = tools_without(self.whole_tools, self.omissions)
         self.thinking = self._unless_refused("thinking", setup.thinking)
         self.options = options_without(setup.options, self.omissions)
@@ -37,7 +49,7 @@ class RequestPlan:
         if output.mode == "tool":
             self.whole_tools += (output.tool,)
             return
-        has_tools = bool(self.whole_tools or self.provider_tools)
+        has_tools = bool(self.setup.tools or self.provider_tools)
         can_enforce = self.info.native_output and (self.info.profile.output_with_tools or not has_tools)
         if output.mode == "native" and can_enforce:
             self.output_schema = self._unless_refused("output_schema", output.schema)

@@ -18,9 +18,12 @@ from lanework.lanes._context.sight import Sight
 from lanework.lanes._engine.bell import Bell
 from lanework.lanes._engine.requests import Try
 from lanework.lanes._engine.services import Services
+from lanework.lanes._queries.reading import read_document
 from lanework.lanes._records import events
 from lanework.lanes._records.journal import Commit, View
 from lanework.lanes._records.state import LaneState, OpenCall, Settings
+from lanework.lanes._tools.deferred import LOADED
+from lanework.lanes._tools.documents import load
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.step import lane_state
 from lanework.providers.history import History
@@ -63,6 +66,8 @@ class DrivenLane:
         # By a run's id and an agent whose tools vary: that agent as it is for that run.
         self._agents_of_runs: dict[tuple[str, Agent], Agent] = {}
         self._plan: RequestPlan | None = None
+        # The names of the deferred tools that the model has loaded, after the entry that holds them.
+        self._loaded: tuple[str | None, tuple[str, ...]] = None, ()
         self._branch: Branch | None = None
         self._runs: dict[str, RunInfo] = {}
         self._building_run = anyio.Lock(fast_acquire=True)
@@ -185,8 +190,9 @@ class DrivenLane:
         info = await self.engine.describe(setup.model)
         if self._system_prompt is None or self._system_prompt[:2] != (setup, run_id):
             self._system_prompt = setup, run_id, await setup.system_prompt(run)
+        loaded = await self._loaded_tools() if setup.deferred else ()
         branch = await self.branch()
-        key = setup, info, self._system_prompt[2], self.state.all_omissions
+        key = setup, info, self._system_prompt[2], self.state.all_omissions, loaded
         if self._plan is None or self._plan.key != key:
             self._plan = RequestPlan(*key)
         plan = self._plan
@@ -197,6 +203,14 @@ class DrivenLane:
             await anyio.to_thread.run_sync(twin.history, *made_of, abandon_on_cancel=True)
             branch.take_back(twin)
         return plan, branch, branch.history(*made_of)
+
+    async def _loaded_tools(self) -> tuple[str, ...]:
+        if self._loaded[0] != self.state.documents.get(LOADED.name):
+            entry_id, stored = await self.engine.journal.read(
+                self.session, lambda view: read_document(view, self.name, LOADED.name)
+            )
+            self._loaded = entry_id, tuple(load(LOADED, stored))
+        return self._loaded[1]
 
     def cut(self, branch: Branch, room: Room) -> int | None:
         messages = branch.project(self.sight, self.report)

@@ -141,6 +141,7 @@ async def _stream(
             options=plan.options_for(has_made_forced_call=state.has_made_forced_call),
             thinking=plan.thinking,
             provider_tools=plan.provider_tools,
+            late_tools=plan.late_tools,
             output_schema=plan.output_schema,
             turn=state.replies,
             attempt=state.failed_tries + 1,

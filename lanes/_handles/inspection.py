@@ -18,7 +18,7 @@ from lanework.lanes._agents.agent import (
     for_run,
     varies_by_run,
 )
-from lanework.lanes._agents.setup import OperationFailed, Setup
+from lanework.lanes._agents.setup import OperationFailed, Setup, with_current_tools
 from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.request_plan import with_learned_rules
 from lanework.lanes._context.sight import Sight
@@ -182,6 +182,7 @@ async def tools(engine: Engine, session: str, lane: str) -> list[Tool]:
     agent = engine.agent(state.agent)
     if varies_by_run(agent):
         agent = await for_run(agent, await engine.run_info(session, lane, state.last_run))
+        agent = await with_current_tools(agent, engine.sources)
     return list(Setup(agent, state.settings).tools.values())
 
 

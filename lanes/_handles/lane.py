@@ -655,7 +655,7 @@ class Lane:
         return inspection.lane_info(self._engine, self.name, state)
 
     async def tools(self) -> list[Tool]:
-        """Return the tools that the model is offered, those that a function of the run gives included."""
+        """Return the tools that the model can call: deferred ones too, and a function's or a server's."""
         return await inspection.tools(*self._at)
 
     async def models(self) -> list[ModelInfo]:

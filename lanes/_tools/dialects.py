@@ -34,17 +34,24 @@ def _is_pattern(value: object) -> bool:
 
 
 def validator_of(schema: _Schema, *, from_python: bool) -> Any:
-    draft = _NEWEST if from_python else _draft_of(schema)
+    draft = _NEWEST if from_python else _named_draft(schema) or draft_and_fault(schema)[0]
     # The default registry would download what it lacks. This one has only the drafts' own schemas.
     return _extended(draft, from_python)(schema, registry=REGISTRY)
 
 
-def first_fault(schema: _Schema) -> Any:
-    """Return the first error in the schema itself, or None."""
-    return _fault_under(_draft_of(schema), schema)
+def draft_and_fault(schema: _Schema) -> tuple[Any, Any]:
+    """Return the schema's draft, and the first error in the schema itself or None. It takes milliseconds."""
+    if draft := _named_draft(schema):
+        return draft, _fault_under(draft, schema)
+    fault = _fault_under(_NEWEST, schema)
+    if fault is not None and fault.path:
+        older = _OLDER_FORMS.get(fault.path[-1])
+        if older is not None and _fault_under(older, schema) is None:
+            return older, None
+    return _NEWEST, fault
 
 
-def follow_references(schema: _Schema) -> None:
+def follow_references(schema: _Schema, draft: Any) -> None:
     """Raise `Unresolvable` for a `$ref` that points at nothing."""
 
     def follow(resource: Any, resolver: Any) -> None:
@@ -54,23 +61,18 @@ def follow_references(schema: _Schema) -> None:
             if isinstance(inner.contents, dict):
                 follow(inner, resolver.in_subresource(inner))
 
-    root = specification_with(_draft_of(schema).META_SCHEMA["$schema"]).create_resource(schema)
+    root = specification_with(draft.META_SCHEMA["$schema"]).create_resource(schema)
     follow(root, REGISTRY.resolver_with_root(root))
 
 
-def _draft_of(schema: _Schema) -> Any:
+def _named_draft(schema: _Schema) -> Any:
     if isinstance(address := schema.get("$schema"), str):
         # The older drafts' addresses have http and the newer ones' https, and people mix them up.
         for scheme in ("http", "https"):
             named = {"$schema": f"{scheme}://{address.partition('://')[2]}"}
             if draft := validators.validator_for(named, default=None):  # type: ignore[arg-type]
                 return draft
-    fault = _fault_under(_NEWEST, schema)
-    if fault is not None and fault.path:
-        older = _OLDER_FORMS.get(fault.path[-1])
-        if older is not None and _fault_under(older, schema) is None:
-            return older
-    return _NEWEST
+    return None
 
 
 def _fault_under(draft: Any, schema: _Schema) -> Any:

@@ -67,6 +67,7 @@ class Tool:
     undo: Callable[..., Any] | None = field(default=None, kw_only=True, repr=False)
     aliases: tuple[str, ...] = field(default=(), kw_only=True, repr=False, converter=_as_aliases)
     uses: tuple["Tool", ...] = field(default=(), kw_only=True, repr=False, converter=_as_uses)
+    deferred: bool = field(default=False, kw_only=True, repr=False)
     _signature: Signature = field(default=None, kw_only=True, repr=False)
     spec: ToolSpec = field(init=False, repr=False)
     is_async: bool = field(init=False, repr=False)
@@ -189,6 +190,7 @@ class Tool:
             ),
             "aliases": (all(isinstance(each, str) for each in self.aliases), "a list of names"),
             "uses": (all(isinstance(each, Tool) for each in self.uses), "a list of tools"),
+            "deferred": (isinstance(self.deferred, bool), "a bool"),
         }
         for option, (holds, expected) in checks.items():
             if not holds:
@@ -212,6 +214,7 @@ class _Options(TypedDict, total=False):
     undo: Callable[..., Any] | None
     aliases: Iterable[str]
     uses: Iterable[Tool]
+    deferred: bool
 
 
 @overload
@@ -237,6 +240,7 @@ def tool(
     undo: Callable[..., Any] | None = None,
     aliases: Iterable[str] = (),
     uses: Iterable[Tool] = (),
+    deferred: bool = False,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a function, as `@tool`, `@tool(...)` or `tool(function, ...)`.
 
@@ -274,6 +278,7 @@ def tool(
         aliases: The tool's former names, by which stored calls still find it.
         uses: The tools that it calls with `ToolContext.call`, so that an undo finds them. Those that the
             agent has, or that the function names itself, need not be listed.
+        deferred: Keep it out of requests until the model has found it with the tool `load_tools`.
 
     Raises:
         UsageError: An option is wrong, a parameter's type has no JSON Schema, or a bound on a parameter
@@ -320,6 +325,7 @@ def tool(
             undo=undo,
             aliases=aliases,
             uses=uses,
+            deferred=deferred,
             signature=signature,
         )
 

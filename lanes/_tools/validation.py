@@ -69,10 +69,11 @@ class Validator:
 
         from lanework.lanes._tools import dialects
 
-        if (fault := dialects.first_fault(self._schema)) is not None:
+        draft, fault = dialects.draft_and_fault(self._schema)
+        if fault is not None:
             raise UsageError(at_path(fault.absolute_path, fault.message))
         try:
-            dialects.follow_references(self._schema)
+            dialects.follow_references(self._schema, draft)
         except Unresolvable as error:
             raise UsageError(f"the $ref {error.ref!r} does not point into the schema") from None
 

@@ -3,6 +3,7 @@
 import base64
 
 from lanework.providers.adapters.body import Json, Part
+from lanework.providers.loaded_tools import LateTools
 from lanework.providers.messages import (
     AssistantMessage,
     File,
@@ -20,13 +21,13 @@ from lanework.providers.messages import (
 _LONGEST_TITLE = 500
 
 
-def encode(part: Part) -> list[Json]:
+def encode(part: Part, late: LateTools) -> list[Json]:
     if isinstance(part, UserMessage):
         return [{"role": "user", "content": [_content(block) for block in part.content]}]
     if isinstance(part, AssistantMessage):
         blocks = [wire for block in part.content for wire in said(block)]
         return [{"role": "assistant", "content": blocks}] if blocks else []
-    return [{"role": "user", "content": _results(part)}]
+    return [{"role": "user", "content": _results(part, late)}]
 
 
 def said(block: ReplyBlock) -> list[Json]:
@@ -66,7 +67,7 @@ def _content(block: InputBlock) -> Json:
     return document
 
 
-def _results(results: list[ToolResultMessage]) -> list[Json]:
+def _results(results: list[ToolResultMessage], late: LateTools) -> list[Json]:
     blocks: list[Json] = []
     after: list[Json] = []
     for result in results:
@@ -74,6 +75,8 @@ def _results(results: list[ToolResultMessage]) -> list[Json]:
         if result.is_error:  # may hold only text
             block |= {"is_error": True, "content": [_text(result.text or "The call failed.")]}
             after += [_content(item) for item in result.content if isinstance(item, Image | File)]
+        elif loaded := late.loaded_by(result):  # may hold nothing but references
+            block["content"] = [{"type": "tool_reference", "tool_name": tool.name} for tool in loaded]
         else:
             block["content"] = [_content(item) for item in result.content]
         blocks.append(block)

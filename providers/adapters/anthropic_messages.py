@@ -13,7 +13,7 @@ from lanework.providers.adapters.anthropic_reader import MessagesReader
 from lanework.providers.adapters.anthropic_replay import Replay, head_of
 from lanework.providers.adapters.anthropic_server_tools import definition
 from lanework.providers.adapters.base import HttpModel
-from lanework.providers.adapters.body import EncodedHistory, Json, Part, assemble
+from lanework.providers.adapters.body import Json, Part, assemble
 from lanework.providers.adapters.levels import Levels, claude_levels, claude_version, nearest_level
 from lanework.providers.adapters.loading import load_in_thread
 from lanework.providers.adapters.notices import warn_once
@@ -21,6 +21,7 @@ from lanework.providers.adapters.reply import ReplyReader
 from lanework.providers.adapters.transport import Sdk
 from lanework.providers.encoding import dumps
 from lanework.providers.errors import ModelError
+from lanework.providers.loaded_tools import LateTools
 from lanework.providers.messages import AssistantMessage, ProviderToolCall, ToolResultMessage
 from lanework.providers.model import Exchange, ModelInfo, Request
 from lanework.providers.price import Price
@@ -33,6 +34,8 @@ _MIN_BUDGET = 1024
 _BUDGETS = {"minimal": _MIN_BUDGET, "low": 2048, "medium": 8192, "high": 16384}
 # A request whose history holds calls has to define some tool.
 _STAND_IN_TOOL = {"name": "no_tools", "description": "Never call this.", "input_schema": {"type": "object"}}
+# The server words its prompt otherwise once any tool is deferred, so one is deferred from the first request.
+_DEFERRED_STAND_IN = _STAND_IN_TOOL | {"name": "no_deferred_tool", "defer_loading": True}
 
 
 class _Body(bytes):
@@ -147,7 +150,8 @@ class AnthropicModel(HttpModel):
                 {"type": "text", "text": request.system_prompt, "cache_control": _CACHE_MARKER}
             ]
         elif request.tools:
-            fields["tools"][-1]["cache_control"] = _CACHE_MARKER
+            at_the_start = [tool for tool in fields["tools"] if not tool.get("defer_loading")]
+            at_the_start[-1]["cache_control"] = _CACHE_MARKER
         if request.purpose != "summary":  # never sent twice, so not worth the price of a cache write
             fields["cache_control"] = _CACHE_MARKER
         if request.fast:
@@ -175,10 +179,13 @@ class AnthropicModel(HttpModel):
     def _tools(self, request: Request, thinking: str) -> Json:
         # Otherwise the server holds long arguments back, which looks like a stall.
         eager = {"eager_input_streaming": True} if self._version >= (4, 0) else {}
-        tools = self._provider_tools(request) + [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters, **eager}
-            for tool in request.tools
-        ]
+        tools, late = self._provider_tools(request), LateTools.of(request).names
+        for spec in request.tools:
+            wire = {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
+            deferring = {"defer_loading": True} if spec.name in late else {}
+            tools.append({**wire, **eager, **deferring})
+        if request.late_tools:
+            tools.append(_DEFERRED_STAND_IN)
         if not tools:
             has_calls = any(isinstance(message, ToolResultMessage) for message in request.messages)
             return {"tools": [_STAND_IN_TOOL], "tool_choice": {"type": "none"}} if has_calls else {}
@@ -212,13 +219,15 @@ class AnthropicModel(HttpModel):
             )
         return headers
 
+    def _variant(self, fields: Json, request: Request) -> Hashable:
+        return LateTools.of(request)
+
     def _encode(self, part: Part, variant: Hashable) -> list[Json]:
-        return encode(part)
+        return encode(part, variant if isinstance(variant, LateTools) else LateTools())
 
     async def _body(self, fields: Json, request: Request, exchange: Exchange) -> bytes:
         if exchange.edit_payload is None:
-            history = exchange.cache.setdefault(AnthropicModel, EncodedHistory())
-            return _checked_body(fields, history.update(request.messages, encode), request, exchange.cache)
+            return _checked_body(fields, self._chunks(fields, request, exchange), request, exchange.cache)
         edited = await super()._body(fields, request, exchange)
         try:
             fields = json.loads(edited)
@@ -242,7 +251,7 @@ def _checked_body(fields: Json, chunks: list[bytes], request: Request, cache: di
     head = head_of(fields)
     replay = cache.get(Replay)
     if replay is None or replay.head != head or replay.source is not chunks:
-        replay = cache[Replay] = Replay(head, chunks, has_tools="tools" in fields)
+        replay = cache[Replay] = Replay(head, chunks, fields.get("tools"))
     replay.catch_up(request)
     body = _Body(assemble(fields, "messages", replay.chunks))
     body.prefix, body.open_uses = replay.prefix, list(replay.open_uses.values())

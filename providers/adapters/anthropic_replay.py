@@ -27,8 +27,9 @@ _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 def head_of(fields: Json) -> bytes:
-    """Return what a signature covers besides the messages."""
-    return _canonical([fields.get("model"), _bare(fields.get("tools")), _bare(fields.get("system"))]).encode()
+    """Return what a signature covers besides the messages. A deferred tool counts from its reference on."""
+    tools = [tool for tool in _bare(fields.get("tools")) if not tool.get("defer_loading")]
+    return _canonical([fields.get("model"), tools, _bare(fields.get("system"))]).encode()
 
 
 class Replay:
@@ -37,10 +38,11 @@ class Replay:
     Each message is looked at once, for as long as `source` only grows.
     """
 
-    def __init__(self, head: bytes, source: list[bytes], *, has_tools: bool) -> None:
+    def __init__(self, head: bytes, source: list[bytes], tools: list[Json] | None) -> None:
         self.head = head
         self.source = source
-        self._has_tools = has_tools
+        self._has_tools = tools is not None
+        self._deferred = {tool["name"]: tool for tool in tools or () if tool.get("defer_loading")}
         # Each signed block with the digest that it was made under, which is None if that was not stored.
         self._signed: set[tuple[str, str | None]] = set()
         self._messages_seen = 0
@@ -91,7 +93,10 @@ class Replay:
                 message["content"] = kept
                 chunk = dumps(message).encode()
         self.chunks.append(chunk)
-        self._digest.update(_canonical([message["role"], _bare(message["content"])]).encode())
+        blocks = _bare(message["content"])
+        self._digest.update(_canonical([message["role"], blocks]).encode())
+        for name in _referenced(blocks) if self._deferred else ():
+            self._digest.update(_canonical(self._deferred.get(name)).encode())
 
     def _kept(self, blocks: Sequence[Json]) -> list[Json]:
         kept: list[Json] = []
@@ -119,6 +124,11 @@ def _identity(block: Json) -> str:
     """A hook that edits the text of thinking breaks its signature, so the text is part of this."""
     parts = [block.get("signature"), block.get("thinking"), block.get("data")]
     return hashlib.sha256(_canonical(parts).encode()).hexdigest()
+
+
+def _referenced(blocks: list[Json]) -> list[str]:
+    parts = [part for block in blocks if block["type"] == "tool_result" for part in block["content"]]
+    return [part["tool_name"] for part in parts if part["type"] == "tool_reference"]
 
 
 def _ends_turn(message: Json) -> bool:

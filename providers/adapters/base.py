@@ -98,7 +98,7 @@ class HttpModel(Model):
     def _reader(self, fields: Json) -> ReplyReader:
         """Return a reader for the reply to a request with these fields."""
 
-    def _variant(self, fields: Json) -> Hashable:
+    def _variant(self, fields: Json, request: Request) -> Hashable:
         """Return whatever, beside a message itself, decides how it is encoded."""
         return None
 
@@ -197,11 +197,13 @@ class HttpModel(Model):
             advice += " If the server needs none, any value will do."
         raise ModelError("auth", f"No API key for {self.name}. {advice}")
 
+    def _chunks(self, fields: Json, request: Request, exchange: Exchange) -> list[bytes]:
+        variant = self._variant(fields, request)
+        history: EncodedHistory = exchange.cache.setdefault((type(self), variant), EncodedHistory())
+        return history.update(request.messages, lambda part: self._encode(part, variant))
+
     async def _body(self, fields: Json, request: Request, exchange: Exchange) -> bytes:
-        variant = self._variant(fields)
-        history = exchange.cache.setdefault((type(self), variant), EncodedHistory())
-        chunks = history.update(request.messages, lambda part: self._encode(part, variant))
-        body = assemble(fields, self._history_field, chunks)
+        body = assemble(fields, self._history_field, self._chunks(fields, request, exchange))
         if exchange.edit_payload is None:
             return body
         edited = await exchange.edit_payload(json.loads(body))

@@ -42,6 +42,7 @@ _PROVIDER_TOOLS = (
     r"web[_ ]?(search|fetch)|code[_ ]?(execution|interpreter)|google_?search|url[_ ]?context|grounding"
     r"|(built-?in|hosted|server|search)[_ -]tool|tool type|tool use with function calling"
 )
+_LATE_TOOLS = r"defer_?loading|deferred|tool[_ ]reference|additional_tools|namespace"
 # Stored reasoning cannot be brought back, so only a request that does not think gets round these.
 _REASONING_IS_MISSING = (
     r"must start with a thinking block|reasoning_content.{0,60}missing|must be passed back"
@@ -94,6 +95,8 @@ def _oversized_attachments(request: Request, conversation_bytes: int) -> str | N
 
 def _named_part(words: str, request: Request, fields: Json) -> str | None:
     """`words` are the server's, in lower case."""
+    if request.late_tools and re.search(_LATE_TOOLS, words):
+        return "late_tools"
     if request.output_schema and _OUTPUT_FIELD.search(words):
         return "output_schema"
     # This comes before the options, because a schema's error quotes properties such as "temperature".

@@ -146,7 +146,7 @@ class GeminiModel(HttpModel):
         warn_once(f"{self.name} is not given {tool.type}: {reason}.")
         return False
 
-    def _variant(self, fields: Json) -> Hashable:
+    def _variant(self, fields: Json, request: Request) -> Hashable:
         return Rules(
             signed_calls=not self._is_before_3,
             media_in_results=not self._is_before_3,

@@ -113,7 +113,7 @@ class OpenAIChatModel(OpenAIStyleModel):
             fields["response_format"] = {"type": "json_schema", "json_schema": output}
         return shared.without(fields, self._refused(request))
 
-    def _variant(self, fields: Json) -> Hashable:
+    def _variant(self, fields: Json, request: Request) -> Hashable:
         return self._profile()
 
     def _encode(self, part: Part, variant: Hashable) -> list[Json]:

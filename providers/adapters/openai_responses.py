@@ -11,6 +11,7 @@ from lanework.providers.adapters.openai_base import OpenAIStyleModel
 from lanework.providers.adapters.openai_responses_reply import ResponsesReader
 from lanework.providers.adapters.reply import ReplyReader
 from lanework.providers.encoding import dumps
+from lanework.providers.loaded_tools import LateTools
 from lanework.providers.messages import (
     AssistantMessage,
     File,
@@ -21,7 +22,7 @@ from lanework.providers.messages import (
     ToolResultMessage,
     UserMessage,
 )
-from lanework.providers.model import Request
+from lanework.providers.model import Request, ToolSpec
 
 _MIN_OUTPUT_TOKENS = 16
 
@@ -58,7 +59,8 @@ class OpenAIResponsesModel(OpenAIStyleModel):
         options = request.options
         limit = options.max_output_tokens
         fields = openai_tools.responses_fields(self._offered_tools(request))
-        tools = [{"type": "function", **shared.function(tool), "strict": False} for tool in request.tools]
+        late = LateTools.of(request).names
+        tools = [_function(tool) for tool in request.tools if tool.name not in late]
         tools += fields.pop("tools")
         include = fields.pop("include")
         named = {"type": "function", "name": options.tool_choice}
@@ -84,19 +86,30 @@ class OpenAIResponsesModel(OpenAIStyleModel):
             fields["text"] = {"format": {"type": "json_schema", **output}}
         return shared.without(fields, self._refused(request))
 
+    def _variant(self, fields: Json, request: Request) -> Hashable:
+        return LateTools.of(request)
+
     def _encode(self, part: Part, variant: Hashable) -> list[Json]:
+        late = variant if isinstance(variant, LateTools) else LateTools()
         if isinstance(part, UserMessage):
             return [{"type": "message", "role": "user", "content": [_input(block) for block in part.content]}]
         if isinstance(part, AssistantMessage):
-            return _output_items(part)
-        return [
+            return _output_items(part, late)
+        items: list[Json] = [
             {"type": "function_call_output", "call_id": result.call_id, "output": _result(result)}
             for result in part
         ]
+        if added := [_function(tool) for result in part for tool in late.loaded_by(result)]:
+            items.append({"type": "additional_tools", "role": "developer", "tools": added})
+        return items
 
     def _reader(self, fields: Json) -> ReplyReader:
         keeps_call_ids = self._profile().call_ids != "portable"
         return ResponsesReader(fields.get("max_output_tokens"), keeps_call_ids=keeps_call_ids)
+
+
+def _function(tool: ToolSpec) -> Json:
+    return {"type": "function", **shared.function(tool), "strict": False}
 
 
 def _input(block: InputBlock) -> Json:
@@ -114,7 +127,7 @@ def _result(result: ToolResultMessage) -> str | list[Json]:
     return [_input(block) for block in (*label, *result.content)]
 
 
-def _output_items(message: AssistantMessage) -> list[Json]:
+def _output_items(message: AssistantMessage, late: LateTools) -> list[Json]:
     items: list[Json] = []
     reasoned = False
     for block in message.content:
@@ -133,6 +146,9 @@ def _output_items(message: AssistantMessage) -> list[Json]:
         else:
             arguments = dumps(block.args)
             item |= {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": arguments}
+            # The server puts each added tool in a namespace of its own name, and refuses a call without that.
+            if block.name in late.names:
+                item["namespace"] = block.name
         items.append(item)
     while items and items[-1].get("type") == "reasoning":  # refused without the item that it led to
         items.pop()

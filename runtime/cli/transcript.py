@@ -28,6 +28,7 @@ _OMISSIONS = {
     "thinking": "the thinking level",
     "provider_tools": "the provider's tools",
     "output_schema": "an enforced output schema",
+    "late_tools": "the form of loaded tools that keeps the cache",
 }
 
 

@@ -59,6 +59,7 @@ class HeldServer:
         self._users: weakref.WeakSet[McpOptions] = weakref.WeakSet()
         self._used_at = 0.0
         self._stopped = anyio.Event()
+        self._taking = anyio.Lock(fast_acquire=True)
         self._listed: list[types.Tool] | None = None
         self._tools: tuple[Tool, ...] = ()
         self._failed_at: float | None = None
@@ -87,7 +88,7 @@ class HeldServer:
         if may_go_without and (link.client is None or link.dropped):
             return self._tools
         try:
-            self._take(await connection.listed_tools())
+            await self._take(await connection.listed_tools())
         except McpError as error:
             self._failed_at = anyio.current_time()
             link.drop()
@@ -96,12 +97,13 @@ class HeldServer:
                 raise McpError(str(error).partition("\n")[0]) from error
         return self._tools
 
-    def _take(self, listed: list[types.Tool]) -> None:
-        if self._listed is None:
-            check_names(self._connection, listed)
-        if listed is not self._listed and listed != self._listed:
-            self._tools = tuple(as_tools(self._connection, listed))
-        self._listed = listed
+    async def _take(self, listed: list[types.Tool]) -> None:
+        async with self._taking:
+            if self._listed is None:
+                check_names(self._connection, listed)
+            if listed is not self._listed and listed != self._listed:
+                self._tools = tuple(await as_tools(self._connection, listed))
+            self._listed = listed
 
     async def _stop_when_unused(self) -> None:
         while not self._stopped.is_set():

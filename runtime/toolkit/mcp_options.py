@@ -14,7 +14,7 @@ from lanework.runtime.toolkit.options import checked_folder, checked_seconds, ch
 # No "__" inside and no "_" at the end, so that two servers' tools can never get the same name.
 _NAME = re.compile(r"(?=.{1,32}\Z)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*")
 _Choice = bool | Collection[str]
-CHOICES = ("tools", "approval", "read_only", "replay_safe")
+CHOICES = ("tools", "approval", "read_only", "replay_safe", "deferred")
 
 
 class McpError(LaneworkError):
@@ -35,6 +35,7 @@ class McpOptions:
     approval: _Choice = field(default=False, kw_only=True)
     read_only: _Choice = field(default=False, kw_only=True)
     replay_safe: _Choice = field(default=False, kw_only=True)
+    deferred: _Choice = field(default=False, kw_only=True)
     timeout: float = field(default=120, kw_only=True)
     start_timeout: float = field(default=30, kw_only=True)
     optional: bool = field(default=False, kw_only=True)

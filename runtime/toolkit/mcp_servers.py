@@ -24,9 +24,9 @@ class McpServer(McpOptions):
     connects when a run first needs it, connects again if it is lost, and ends it on closing. Equal servers
     share one connection. Changes to its list of tools are followed, and what it asks becomes a question.
 
-    `tools`, `approval`, `read_only` and `replay_safe` are each True for all of the server's tools, False
-    for none, or a list of the server's own names for them. What a server claims about its tools counts for
-    nothing.
+    `tools`, `approval`, `read_only`, `replay_safe` and `deferred` are each True for all of the server's
+    tools, False for none, or a list of the server's own names for them. What a server claims about its tools
+    counts for nothing.
 
     Example:
         stock = McpServer("stock", command=[sys.executable, "stock.py"], replay_safe=["count"])
@@ -43,6 +43,7 @@ class McpServer(McpOptions):
         approval: Those that wait for a person.
         read_only: Those that may run in a read-only session.
         replay_safe: Those that may run again after a crash.
+        deferred: Those that the model is sent only once it has loaded them, as with `tool(deferred=True)`.
         timeout: Seconds for one call, not counting the wait for a person.
         start_timeout: Seconds for connecting and listing the tools.
         optional: If it cannot be started or reached, warn and go on without its tools. Otherwise the run

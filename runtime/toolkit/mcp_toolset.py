@@ -5,6 +5,7 @@ import logging
 import re
 from typing import Any
 
+import anyio
 from mcp import types
 
 from lanework.lanes import Tool, ToolContext, ToolResult, tool
@@ -26,7 +27,7 @@ async def first_tools(connection: McpConnection) -> list[Tool]:
         if not connection.server.optional:
             raise
         return []
-    return as_tools(connection, listed)
+    return await as_tools(connection, listed)
 
 
 def check_names(connection: McpConnection, listed: list[types.Tool]) -> None:
@@ -44,7 +45,12 @@ def check_names(connection: McpConnection, listed: list[types.Tool]) -> None:
             raise McpError(problem)
 
 
-def as_tools(connection: McpConnection, listed: list[types.Tool]) -> list[Tool]:
+async def as_tools(connection: McpConnection, listed: list[types.Tool]) -> list[Tool]:
+    """Checking a schema takes milliseconds, so hundreds would hold up every other lane's stream."""
+    return await anyio.to_thread.run_sync(_as_tools, connection, listed, abandon_on_cancel=True)
+
+
+def _as_tools(connection: McpConnection, listed: list[types.Tool]) -> list[Tool]:
     server, by_name = connection.server, {each.name: each for each in reversed(listed)}
     tools = []
     # Sorted, because a server's order may differ after a restart, and a request must not.
@@ -71,6 +77,7 @@ def _as_tool(connection: McpConnection, listed: types.Tool) -> Tool:
         replay="safe" if chooses(server.replay_safe, name) else "unsafe",
         approval=chooses(server.approval, name),
         read_only=chooses(server.read_only, name),
+        deferred=chooses(server.deferred, name),
         label=f"{server.name}: {listed.title or name}",
     )
 

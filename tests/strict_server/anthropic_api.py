@@ -11,6 +11,7 @@ FIELDS = (
     "model messages max_tokens stream system tools tool_choice thinking output_config cache_control "
     "speed service_tier metadata stop_sequences"
 )
+TOOL_FIELDS = "name description input_schema cache_control eager_input_streaming strict defer_loading"
 ERRORS = {
     "auth": (401, "authentication_error", "invalid x-api-key"),
     "quota": (429, "rate_limit_error", "You have reached your spend limit."),
@@ -56,10 +57,15 @@ def read(received):
     require(all(block["text"].strip() for block in system), "system text must not be blank")
     received.system = "\n".join(block["text"] for block in system)
     for tool in body.get("tools", []):
-        only_fields(tool, "name description input_schema cache_control eager_input_streaming strict", "tool")
-        received.add_tool(tool["name"], tool["input_schema"])
+        only_fields(tool, TOOL_FIELDS, "tool")
+        if tool.get("defer_loading"):
+            require("cache_control" not in tool, "a tool with defer_loading cannot have cache_control")
+        else:
+            received.add_tool(tool["name"], tool["input_schema"])
+    require(received.tools or not body.get("tools"), "at least one tool must have defer_loading=false")
     require(received.tools or "tool_choice" not in body, "tool_choice needs tools")
-    received.bind(body["model"], system, unmarked(body.get("tools", [])))
+    at_the_start = [tool for tool in unmarked(body.get("tools", [])) if not tool.get("defer_loading")]
+    received.bind(body["model"], system, at_the_start)
 
     for message in body["messages"]:
         only_fields(message, "role content", "message")
@@ -105,6 +111,9 @@ def read_user(received, blocks):
         elif block["type"] == "tool_result":
             only_fields(block, "type tool_use_id content is_error", "tool_result")
             parts = unmarked(block["content"])
+            if any(part["type"] == "tool_reference" for part in parts):
+                read_references(received, block["tool_use_id"], parts)
+                continue
             texts = [part["text"] for part in parts if part["type"] == "text"]
             images = [read_attachment(part) for part in parts if part["type"] != "text"]
             require(parts and all(text.strip() for text in texts), "result text must not be blank")
@@ -113,6 +122,18 @@ def read_user(received, blocks):
             received.items += [evolve(image, id=block["tool_use_id"]) for image in images]
         else:
             received.items.append(read_attachment(block))
+
+
+def read_references(received, call_id, parts):
+    """A deferred tool is seen, and signed, from its reference on."""
+    require(all(part["type"] == "tool_reference" for part in parts), "a tool_reference must stand alone")
+    deferred = {tool["name"]: tool for tool in received.body["tools"] if tool.get("defer_loading")}
+    for part in parts:
+        only_fields(part, "type tool_name", "tool_reference")
+        require(tool := deferred.get(part["tool_name"]), "tool reference not found in available tools")
+        received.add_tool(tool["name"], tool["input_schema"])
+        received.bind(tool)
+    received.items.append(Item("result", " ".join(part["tool_name"] for part in parts), call_id))
 
 
 def read_assistant(received, blocks):

@@ -40,10 +40,7 @@ def read(received):
     shared.check_settings(body, body.get("reasoning", {}).get("effort"))
     require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens must be at least 16")
     received.system = body.get("instructions", "")
-    for tool in body.get("tools", []):
-        only_fields(tool, "type name description parameters strict", "tool")
-        require(tool.get("strict") is False, "this schema is not valid in strict mode")
-        shared.read_function(received, tool)
+    read_tools(received, body.get("tools", []))
     # Encrypted reasoning is tied to its model, but not to the conversation before it.
     received.bind(body["model"])
 
@@ -66,6 +63,13 @@ def read(received):
     check_rounds(received.items, 64)
 
 
+def read_tools(received, tools):
+    for tool in tools:
+        only_fields(tool, "type name description parameters strict", "tool")
+        require(tool.get("strict") is False, "this schema is not valid in strict mode")
+        shared.read_function(received, tool)
+
+
 def read_reasoning(received, item, ordinal):
     """The item is the next of its reply, or the first of another. Return the number of the one after it."""
     only_fields(item, "type id summary content encrypted_content status", "reasoning")
@@ -77,8 +81,14 @@ def read_reasoning(received, item, ordinal):
 
 
 def read_item(received, kind, item):
-    if kind == "function_call":
-        only_fields(item, "type id call_id name arguments status", kind)
+    if kind == "additional_tools":
+        only_fields(item, "type role tools", kind)
+        require(item["role"] == "developer", "only the developer adds tools")
+        read_tools(received, item["tools"])
+    elif kind == "function_call":
+        only_fields(item, "type id call_id name namespace arguments status", kind)
+        if item["name"] in received.tools[len(received.body.get("tools", [])) :]:
+            require(item.get("namespace") == item["name"], "missing namespace for function_call")
         require(item.get("id", "fc").startswith("fc"), "a call's item id must start with fc")
         received.add_call(item["call_id"], item["name"], parse_arguments(item["arguments"]))
     elif kind == "function_call_output":

@@ -178,7 +178,7 @@ async def die_after_the_call(db, folder, safe):
         await lane.prompt("Go.")
 
 
-@pytest.mark.parametrize("safe", [False])
+@pytest.mark.parametrize("safe", [False, True])
 async def test_a_killed_host_leaves_no_process_and_repeats_only_a_safe_call(db, tmp_path, log, safe):
     await run_until_killed(die_after_the_call, db, tmp_path, safe)
     [result] = await resume(db, agent_calling([odd(tmp_path, replay_safe=safe)], ToolCall("odd__pid")))
@@ -186,3 +186,13 @@ async def test_a_killed_host_leaves_no_process_and_repeats_only_a_safe_call(db, 
     assert log.lines.count("pid") == 1 + safe
     pids = (tmp_path / "pids").read_text().split()
     await until(lambda: not any(map(is_running, pids)))
+
+
+async def test_a_servers_tools_can_be_deferred_listed_and_called_by_the_host(tmp_path):
+    calls = ToolCall("load_tools", {"query": "pid"}), ToolCall("odd__pid")
+    agent, offered = watching([odd(tmp_path, "live", tools=["pid", "grow"], deferred=True)], *calls)
+    async with open_lane(":memory:", agent) as lane:
+        assert [each.name for each in await lane.tools()] == ["odd__grow", "odd__pid", "load_tools"]
+        await lane.prompt("Go.")
+        assert (await lane.call("odd__pid", {})).text == (await tool_results(lane))[1].text
+    assert offered[:2] == [["load_tools"], ["load_tools", "odd__pid"]]
