@@ -1,10 +1,10 @@
 """ACP's content blocks and ours, each as the other."""
 
-import base64
 from urllib.parse import quote, unquote, urlsplit
 
 from lanework.providers import File, Image, Text, UsageError
 from lanework.providers.decoding import find_encoding
+from lanework.providers.encoding import base64_bytes
 from lanework.runtime._protocol.messages import Json
 
 Block = Text | Image | File
@@ -20,7 +20,7 @@ def from_acp(block: Json) -> Block:
         case {"type": "resource_link", "uri": str(uri)}:
             return Text(f"@{_name_of(uri)}")
         case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)}}:
-            return File(base64.b64encode(text.encode()).decode(), "text/plain", _name_of(uri))
+            return File(text.encode(), "text/plain", _name_of(uri))
         case {"type": "resource", "resource": {"uri": str(uri), "blob": str(data)} as resource}:
             media_type = str(resource.get("mimeType") or "application/octet-stream")
             if media_type.startswith("image/"):
@@ -37,7 +37,7 @@ def to_acp(block: Block) -> Json:
     scheme = "file://" if block.name.startswith("/") else "attachment:"
     resource = {"uri": scheme + quote(block.name or "file"), "mimeType": block.media_type}
     if block.media_type.startswith("text/"):
-        data = base64.b64decode(block.data)
+        data = base64_bytes(block.data)
         resource["text"] = data.decode(find_encoding(data, otherwise="cp1252"), errors="replace")
     else:
         resource["blob"] = block.data
@@ -49,10 +49,10 @@ def text_block(text: str) -> Json:
 
 
 def _decoded(data: str) -> bytes:
-    try:
-        return base64.b64decode(data)
-    except ValueError:
-        raise UsageError("The data of a content block is not base64.") from None
+    decoded = base64_bytes(data)
+    if data and not decoded:
+        raise UsageError("The data of a content block is not base64.")
+    return decoded
 
 
 def _name_of(uri: str) -> str:

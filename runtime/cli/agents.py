@@ -106,9 +106,8 @@ def _with_tools(agent: Agent, names: list[str]) -> Agent:
             "Leave it out of --tools.",
             status=WRONG_USAGE,
         )
-    folder = agent.cwd or os.getcwd()
-    added = [each for each in file_tools(folder, approval=True) if each.name in names]
-    added += [bash_tool(folder, approval=True)] if "bash" in names else []
+    added = [each for each in file_tools(approval=True) if each.name in names]
+    added += [bash_tool(approval=True)] if "bash" in names else []
     return _adding(agent, added)
 
 

@@ -37,6 +37,7 @@ COMMANDS = {
     "delete": ("delete:delete", "Delete sessions and give their space back."),
     "experiment": ("experiment:experiment", "Compare variants of an agent over a set of cases."),
     "rpc": ("rpc:rpc", "Speak JSON-RPC on stdio, for hosts in other languages."),
+    "acp": ("acp:acp", "Serve an agent to an editor, such as Zed."),
     "serve": ("serve:serve", "Serve the inspector and the HTTP API."),
     "devices": ("devices:devices", "List or revoke the devices paired for remote access."),
 }

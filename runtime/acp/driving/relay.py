@@ -40,7 +40,7 @@ class Relay(Model):
             raise ModelError("invalid_request", f"{self.name} is an outside agent, which takes only prompts.")
         site = await Site.here()
         child = Children.of(site.job).get(site.job, site.record)
-        if child is None or not _goes_on(child.turn, site.job.run_id):
+        if child is None or child.name != self.name or not _goes_on(child.turn, site.job.run_id):
             launch = Launch(self._command, self._env, os.path.abspath(site.job.cwd or "."))
             child = await send_prompt(site, self.name, launch, request)
         turn, piece = child.turn, _Piece(exchange)

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 import click
-from platformdirs import user_data_path
 
 from lanework.runtime import Lane, Runtime, SessionInfo, SessionNotFound
 from lanework.runtime.cli.conversation import converse
+from lanework.runtime.cli.data_folder import data_folder
 from lanework.runtime.cli.errors import WAITING, WRONG_USAGE, CommandError
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import model_prefixes
@@ -96,12 +96,7 @@ async def code(
 
 
 def _database_for(root: Path) -> Path:
-    folder = user_data_path("lanework") / "projects"
-    try:
-        # Sessions hold the projects' code and what their commands printed.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise CommandError(f"Cannot make {folder}: {error.strerror}.", "Name a database with --db.") from None
+    folder = data_folder("projects")
     name = re.sub(r"[^\w-]", "_", root.name)[:40]
     return folder / f"{name}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}.db"
 

@@ -1,13 +1,10 @@
-import contextlib
 import json
-from collections.abc import Awaitable, Callable
 
-import anyio
 import click
 
-from lanework.runtime import LaneworkError
 from lanework.runtime._protocol.messages import MAX_BYTES
 from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.cli.stdio_doors import serve_until_unheard
 from lanework.runtime.rpc.connection import HostConnection
 from lanework.runtime.rpc.schema import protocol_schema
 from lanework.runtime.rpc.stdio import Stdio
@@ -38,15 +35,4 @@ async def rpc(call: Invocation, schema: bool, max_line_bytes: int) -> None:
     async with call.open(create=True, grace=grace) as runtime:
         call.farewell = "Stopped. Unfinished runs can be resumed."
         connection = HostConnection(runtime, stdio, max_line_bytes=max_line_bytes)
-
-        async def stop_after(ending: Callable[[], Awaitable[None]]) -> None:
-            with contextlib.suppress(LaneworkError):
-                await ending()
-            connection.stop()
-
-        async with anyio.create_task_group() as watchers:
-            watchers.start_soon(stop_after, stdio.wait_unread)
-            watchers.start_soon(stop_after, runtime.wait_closed)
-            await connection.serve()
-            watchers.cancel_scope.cancel()
-        await runtime.wait_closed()
+        await serve_until_unheard(connection, stdio, runtime)

@@ -9,6 +9,7 @@ from lanework.hooks import Block, before_tool
 from lanework.providers import File, Image, RequestOptions, ScriptedModel, ToolCall, Usage
 from lanework.runtime import Agent, RunFailed, UsageError, open_runtime
 from lanework.runtime.acp import AcpAgent
+from lanework.runtime.testing import crash_sweep
 from lanework.runtime.toolkit import result_diff
 from tests.runtime.acp.outside import until
 from tests.support import Child, both_loops, next_event, open_lane, say_hello, tool_results
@@ -190,6 +191,26 @@ async def test_a_kill_ends_every_process_and_the_prompt_is_not_sent_again(db, ou
         assert (await (await lane.continue_run()).result()).status == "completed"
     assert outside.prompts[1].startswith("The last turn was cut off.")
     assert len(outside.heard("session/load")) == 1
+
+
+async def test_no_crash_point_repeats_the_prompt_or_its_effect(outside):
+    async def script(runtime):
+        lane = await (await runtime.session("s")).lane()
+        try:
+            for request in (await lane.prompt("pay", request_id="1")).pending:
+                await (await lane.approve(request.id)).result()
+        except RunFailed as error:
+            assert error.kind == "outcome_unknown"
+
+    def effects():
+        return [prompt for prompt in outside.prompts if prompt == "pay"] + outside.effects
+
+    def reset():
+        for name in ("heard.jsonl", "effects"):
+            (outside.folder / name).unlink(missing_ok=True)
+
+    report = await crash_sweep(outside.agent(), script, effects=effects, reset=reset, sample=10, timeout=60)
+    assert report.ok and report.effects == 2, str(report)
 
 
 @both_loops
