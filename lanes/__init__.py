@@ -1,9 +1,13 @@
 """The engine: agents, tools, entries, lanes and what they return. Event types are in `events`."""
 
 from lanework.lanes import events
-from lanework.lanes._agents.agent import Agent, CompactionPolicy
+from lanework.lanes._agents.accounts import Account
+from lanework.lanes._agents.agent import Agent
+from lanework.lanes._agents.compaction_policy import CompactionPolicy
 from lanework.lanes._agents.handoff import Handoff
+from lanework.lanes._agents.memory import Memory
 from lanework.lanes._agents.output import Output
+from lanework.lanes._agents.profiles import ContextProfile
 from lanework.lanes._agents.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes._handles.frames import fold_frame
 from lanework.lanes._handles.inspection import LaneInfo
@@ -34,6 +38,8 @@ from lanework.lanes._records.errors import (
     WaitExpired,
 )
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._records.memory import MemoryPage
+from lanework.lanes._records.quotas import Quota, QuotaUsage
 from lanework.lanes._records.records import (
     ApprovalPolicy,
     Failure,
@@ -47,6 +53,7 @@ from lanework.lanes._records.records import (
     UndoneCall,
     UndoReport,
 )
+from lanework.lanes._records.schedules import Schedule
 from lanework.lanes._tools.client_tools import client_tool
 from lanework.lanes._tools.companions import Done, NotDone
 from lanework.lanes._tools.documents import Document
@@ -56,6 +63,7 @@ from lanework.lanes._tools.tools import Tool, tool
 from lanework.lanes.events import AnyEvent, Event
 
 __all__ = [
+    "Account",
     "Agent",
     "AnyEvent",
     "ApprovalPolicy",
@@ -63,6 +71,7 @@ __all__ = [
     "CommandInfo",
     "CompactionEntry",
     "CompactionPolicy",
+    "ContextProfile",
     "CustomEntry",
     "Dispatched",
     "Document",
@@ -81,18 +90,23 @@ __all__ = [
     "Lifecycle",
     "LimitExceeded",
     "Limits",
+    "Memory",
+    "MemoryPage",
     "MessageEntry",
     "NotDone",
     "NotFound",
     "OperationAborted",
     "Output",
     "Pending",
+    "Quota",
+    "QuotaUsage",
     "RequestConflict",
     "Resources",
     "RunFailed",
     "RunRecord",
     "RunResult",
     "RuntimeClosed",
+    "Schedule",
     "SessionBusy",
     "SessionNotFound",
     "Stats",

@@ -8,6 +8,7 @@ from attrs import Factory, define, field, frozen
 
 from lanework.providers.errors import UsageError
 from lanework.providers.messages import SPARSE, AssistantMessage, Message, Usage
+from lanework.providers.price import Price
 from lanework.providers.profiles import Profile
 from lanework.providers.provider_tools import ProviderTool
 
@@ -24,6 +25,9 @@ class ModelInfo:
             text of any other `File`.
         native_output: Whether it can be held to `Request.output_schema`.
         profile: The rules by which its history and its tools' schemas are made legal.
+        price: The most that its tokens can cost, which a quota reserves by.
+        fast_price: The same on the priority tier, if that differs.
+        added_tokens: The most that the server adds to a request, such as its own instructions for tools.
     """
 
     name: str
@@ -33,6 +37,9 @@ class ModelInfo:
     files: tuple[str, ...] = field(default=(), kw_only=True, metadata=SPARSE)
     native_output: bool = field(default=False, kw_only=True, metadata=SPARSE)
     profile: Profile = field(default=Profile(), kw_only=True, repr=False, metadata=SPARSE)
+    price: Price | None = field(default=None, kw_only=True, eq=False, repr=False, metadata=SPARSE)
+    fast_price: Price | None = field(default=None, kw_only=True, eq=False, repr=False, metadata=SPARSE)
+    added_tokens: int = field(default=0, kw_only=True, eq=False, repr=False, metadata=SPARSE)
 
 
 @frozen

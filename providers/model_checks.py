@@ -23,6 +23,7 @@ from lanework.providers.messages import (
     Usage,
 )
 from lanework.providers.model import Delta, ModelInfo
+from lanework.providers.price import Price
 from lanework.providers.profiles import Profile
 
 _STOP_REASONS = get_args(StopReason)
@@ -48,6 +49,9 @@ def checked_info(info: object) -> ModelInfo:
         files=tuple([checked_string(kind, "A file's media type") for kind in info.files]),
         native_output=bool(info.native_output),
         profile=_instance(info.profile, Profile, "The profile in a ModelInfo"),
+        price=info.price and _instance(info.price, Price, "The price in a ModelInfo"),
+        fast_price=info.fast_price and _instance(info.fast_price, Price, "The fast_price in a ModelInfo"),
+        added_tokens=max(0, int(info.added_tokens)),
     )
 
 

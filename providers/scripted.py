@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, get_args
 
 import anyio
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from attrs import evolve
 
 from lanework.providers.encoding import checked_json, dumps, to_json
 from lanework.providers.errors import FailureKind, ModelError, UsageError
@@ -21,6 +22,7 @@ from lanework.providers.messages import (
     Usage,
 )
 from lanework.providers.model import Delta, Exchange, Model, ModelInfo, Request, ThinkingLevel
+from lanework.providers.price import Price, cost_at
 from lanework.providers.scripted_reply import ScriptedReply
 from lanework.providers.token_estimates import estimate_tokens
 
@@ -70,6 +72,7 @@ class ScriptedModel(Model):
         name: The model's name, which is stored with each reply.
         context_window: A request whose estimated tokens exceed this fails as "context_overflow".
         summary: The reply to a request for a summary, or a function that returns it.
+        price: What its tokens cost, where a reply names no cost of its own. A quota on cost needs one.
 
     Raises:
         UsageError: An option is wrong, or an item of the list is no reply.
@@ -82,12 +85,16 @@ class ScriptedModel(Model):
         name: str = "scripted",
         context_window: int | None = None,
         summary: "_Reply | _Replier | None" = None,
+        price: Price | None = None,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise UsageError(f"A scripted model's name must be a non-empty string, not {name!r}.")
         if context_window is not None and (type(context_window) is not int or context_window < 1):
             raise UsageError(f"context_window must be a positive number of tokens, not {context_window!r}.")
+        if not isinstance(price, Price | None):
+            raise UsageError(f"price must be a Price, such as Price(input=1, output=5), not {price!r:.80}.")
         self.name = name
+        self._price = price
         self._context_window = context_window
         self._function = script if callable(script) else None
         self._turns = [] if callable(script) else _group(script)
@@ -96,7 +103,11 @@ class ScriptedModel(Model):
     async def describe(self) -> ModelInfo:
         levels = get_args(ThinkingLevel)
         return ModelInfo(
-            self.name, context_window=self._context_window, thinking_levels=levels, files=("*/*",)
+            self.name,
+            context_window=self._context_window,
+            thinking_levels=levels,
+            files=("*/*",),
+            price=self._price,
         )
 
     async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
@@ -121,6 +132,8 @@ class ScriptedModel(Model):
         return self._finished(reply, usage)
 
     def _finished(self, reply: AssistantMessage, usage: Usage) -> AssistantMessage:
+        if self._price is not None and usage.cost == 0:
+            usage = evolve(usage, cost=cost_at(self._price, usage))
         return AssistantMessage(
             reply.content,
             model=reply.model or self.name,

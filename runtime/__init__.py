@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lanework.lanes import (
+        Account,
         Agent,
+        ContextProfile,
         Document,
         Done,
         Handoff,
@@ -16,14 +18,19 @@ if TYPE_CHECKING:
         LaneLocked,
         LimitExceeded,
         Limits,
+        Memory,
+        MemoryPage,
         NotDone,
         NotFound,
         OperationAborted,
         Output,
+        Quota,
+        QuotaUsage,
         RequestConflict,
         RunFailed,
         RunResult,
         RuntimeClosed,
+        Schedule,
         SessionBusy,
         SessionNotFound,
         StorageError,
@@ -50,6 +57,7 @@ if TYPE_CHECKING:
         WebSearch,
     )
     from lanework.runtime._core.lifetime import open_runtime
+    from lanework.runtime._core.memory_scope import MemoryScope
     from lanework.runtime._core.recovery import FoundWork, ResumeReport
     from lanework.runtime._core.run_handle import RunHandle
     from lanework.runtime._core.runtime import Runtime
@@ -64,9 +72,11 @@ if TYPE_CHECKING:
     __version__: str
 
 __all__ = [
+    "Account",
     "Agent",
     "Citation",
     "CodeExecution",
+    "ContextProfile",
     "CopyReport",
     "Document",
     "Done",
@@ -84,6 +94,9 @@ __all__ = [
     "LaneworkError",
     "LimitExceeded",
     "Limits",
+    "Memory",
+    "MemoryPage",
+    "MemoryScope",
     "ModelError",
     "NotDone",
     "NotFound",
@@ -91,6 +104,8 @@ __all__ = [
     "Output",
     "Price",
     "Profile",
+    "Quota",
+    "QuotaUsage",
     "RequestConflict",
     "RequestOptions",
     "ResumeReport",
@@ -99,6 +114,7 @@ __all__ = [
     "RunResult",
     "Runtime",
     "RuntimeClosed",
+    "Schedule",
     "SearchHit",
     "Session",
     "SessionBusy",
@@ -139,6 +155,7 @@ _HOMES = {
     "WebSearch": "providers",
     "ResumeReport": "runtime._core.recovery",
     "RunHandle": "runtime._core.run_handle",
+    "MemoryScope": "runtime._core.memory_scope",
     "Runtime": "runtime._core.runtime",
     "SearchHit": "runtime._store.search",
     "Session": "runtime._core.session",

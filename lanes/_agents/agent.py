@@ -10,9 +10,13 @@ from attrs import Factory, asdict, evolve, field, frozen
 from lanework.hooks import Hook, RunInfo
 from lanework.hooks.host_code import call_host
 from lanework.hooks.pipeline import Pipeline
+from lanework.lanes._agents.accounts import Account
+from lanework.lanes._agents.compaction_policy import CompactionPolicy
 from lanework.lanes._agents.handoff import Handoff, transfer_tool
+from lanework.lanes._agents.memory import Memory, tools_of
 from lanework.lanes._agents.output import ANSWER_TOOL, OutputType
 from lanework.lanes._agents.per_run import ToolsOfRun
+from lanework.lanes._agents.profiles import ContextProfile
 from lanework.lanes._agents.resources import Resources
 from lanework.lanes._agents.sourced_tools import SourcedTools, as_tools, mapped, without_stand_ins
 from lanework.lanes._records.entries import CustomEntry
@@ -33,27 +37,6 @@ from lanework.providers.model_checks import checked_string
 from lanework.providers.provider_tools import ProviderTool
 
 Projector = Callable[[CustomEntry], str | Message | None]
-
-
-@frozen(kw_only=True)
-class CompactionPolicy:
-    """When a lane summarises its older context, and how much it keeps.
-
-    Sizes are estimates, and each counts for at most a quarter of the model's window.
-
-    Args:
-        automatic: If false, only `Lane.compact` compacts, and a request that is too long fails its run.
-        reserve_tokens: Compact ahead of a request when less than this much of the window is free.
-        keep_tokens: About how much of the recent context stays as it is.
-    """
-
-    automatic: bool = True
-    reserve_tokens: int = 16_384
-    keep_tokens: int = 20_000
-
-    def __attrs_post_init__(self) -> None:
-        checked_count(self.reserve_tokens, "reserve_tokens")
-        checked_count(self.keep_tokens, "keep_tokens")
 
 
 def _as_model(model: Model | str) -> Model:
@@ -112,6 +95,15 @@ def _as_endings(given: Iterable[str]) -> tuple[str, ...]:
     return endings
 
 
+def _as_accounts(given: Iterable[Account]) -> tuple[Account, ...]:
+    accounts = tuple(checked_list(given, "accounts"))
+    if not all(isinstance(each, Account) for each in accounts):
+        raise UsageError("accounts must be a list of Account.")
+    if len({each.name for each in accounts}) < len(accounts):
+        raise UsageError("Two accounts have the same name.")
+    return accounts
+
+
 def _as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
     return tuple(checked_list(hooks, "hooks"))
 
@@ -146,6 +138,9 @@ class Agent:
             `Agent`, the name of one, or a `Handoff`.
         documents: The documents that its tools use, so that `Runtime.preflight` can try their types.
         resources: Skills, prompt templates and host commands, or a function of the `RunInfo` that gives them.
+        memory: What it remembers beyond a session.
+        profiles: By name, choices of what goes into the prompt, of which a lane picks one.
+        accounts: Several keys for its providers, which take over from each other. They come before `api_key`.
         output: A type that every answer must be JSON for, or an `Output`. `RunResult.output` has the value.
         models: Further models that a lane may switch to with `Lane.configure`.
         fallbacks: Models that take over in turn, for the rest of a run, when one keeps failing in a way
@@ -181,6 +176,9 @@ class Agent:
     handoffs: tuple[Handoff, ...] = field(default=(), converter=_as_handoffs)
     documents: tuple[Document[Any], ...] = field(default=(), converter=_as_documents)
     resources: Resources | Callable[[RunInfo], Resources | Awaitable[Resources | None] | None] | None = None
+    memory: Memory | None = None
+    profiles: Mapping[str, ContextProfile] = Factory(dict)
+    accounts: tuple[Account, ...] = field(default=(), converter=_as_accounts)
     output: Any = None
     models: tuple[Model, ...] = field(default=(), converter=_as_models)
     fallbacks: tuple[Model, ...] = field(default=(), converter=_as_models)
@@ -199,7 +197,7 @@ class Agent:
     cwd: str | os.PathLike[str] | None = None
     _pipeline: Pipeline = field(init=False, repr=False)
     _output_type: OutputType | None = field(init=False, repr=False)
-    _transfer_tools: tuple[Tool, ...] = field(init=False, repr=False)
+    _own_tools: tuple[Tool, ...] = field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         checked_name(self.name, "An agent's name")
@@ -210,13 +208,20 @@ class Agent:
         kinds: dict[str, type] = {"retry": RetryPolicy, "compaction": CompactionPolicy, "projectors": Mapping}
         if not (self.resources is None or callable(self.resources)):
             kinds["resources"] = Resources
+        if self.memory is not None:
+            kinds["memory"] = Memory
+        if not isinstance(self.profiles, Mapping) or not all(
+            isinstance(each, ContextProfile) for each in self.profiles.values()
+        ):
+            raise UsageError("profiles must be a dict of names and ContextProfile.")
         for option, kind in kinds.items():
             if not isinstance(value := getattr(self, option), kind):
                 raise UsageError(f"{option} must be a {kind.__name__}, not {value!r:.80}.")
         if self.name in [each.target for each in self.handoffs]:
             raise UsageError(f"The agent {self.name!r} cannot hand off to itself. Give each its own name=.")
         # The class is frozen, so the fields that follow from the others are set past its guard.
-        object.__setattr__(self, "_transfer_tools", tuple(map(transfer_tool, self.handoffs)))
+        memory_tools = tools_of(self.memory, self.name) if self.memory else ()
+        object.__setattr__(self, "_own_tools", (*map(transfer_tool, self.handoffs), *memory_tools))
         names = [each.name for each in all_tools(self)]
         if twice := sorted(name for name, count in Counter(names).items() if count > 1):
             raise UsageError(f"Two tools are named {twice[0]!r}. Give one another name with tool(name=...).")
@@ -302,7 +307,7 @@ def resources_of(agent: Agent) -> Resources | None:
 
 def all_tools(agent: Agent) -> tuple[Tool, ...]:
     resources = resources_of(agent)
-    return without_stand_ins(agent.tools) + (resources.tools if resources else ()) + agent._transfer_tools
+    return without_stand_ins(agent.tools) + (resources.tools if resources else ()) + agent._own_tools
 
 
 def varies_by_run(agent: Agent) -> bool:

@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol, Unpack
 
@@ -146,6 +146,13 @@ class Resources:
         for name, template in self._templates.items():
             for doubt in dict.fromkeys(template.body.doubts):
                 _log.warning("In the template /%s, %s", name, doubt)
+
+    def _listing(self, names: Collection[str]) -> str:
+        """Return `system_prompt` with only these skills."""
+        chosen = {
+            name: skill for name, skill in sorted(self._skills.items()) if skill.for_model and name in names
+        }
+        return skill_listing(chosen) if chosen else ""
 
     async def dispatch(self, lane: _Lane, text: str, **options: Unpack[InputOptions]) -> Dispatched | None:
         """Run `/name arguments` on a lane, or return None for any other text.

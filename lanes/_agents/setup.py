@@ -13,7 +13,10 @@ from lanework.lanes._agents.agent import (
     for_run,
     resources_of,
 )
+from lanework.lanes._agents.memory import Mounts, mounts_of, read_blocks
+from lanework.lanes._agents.profiles import ContextProfile, shows_block
 from lanework.lanes._agents.sourced_tools import SourcedTools, current
+from lanework.lanes._records.journal import View
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Settings
 from lanework.lanes._tools.client_tools import declared
@@ -25,6 +28,8 @@ from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.turns import Rules
 from lanework.providers import LaneworkError, Model, ModelError, RequestOptions, UsageError
 from lanework.providers.loaded_tools import LOADER
+
+_NO_PROFILE = ContextProfile()
 
 
 class OperationFailed(LaneworkError):
@@ -148,12 +153,31 @@ class Setup:
                     raise TypeError(f"it returned a {type(prompt).__name__}, not a string")
             except Exception as error:
                 raise OperationFailed("hook", f"The system_prompt failed: {describe_error(error)}") from error
-        resources = resources_of(self.agent)
+        resources, profile = resources_of(self.agent), self.profile
         # The skills are listed only while the tool that loads them is active.
         skills = ""
         if resources is not None and all(each.name in self.tools for each in resources.tools):
-            skills = resources.system_prompt
-        return "\n\n".join(filter(None, [prompt, skills]))
+            skills = resources.system_prompt if profile.skills is None else resources._listing(profile.skills)
+        return "\n\n".join(filter(None, [prompt, *profile.rules, skills]))
+
+    @property
+    def profile(self) -> ContextProfile:
+        name = self.overrides.profile
+        if name is not None and name not in self.agent.profiles:
+            problem = f"The lane is set to the profile {name!r}, which its agent does not have."
+            raise OperationFailed("unknown", f"{problem} Use configure(profile=...).")
+        return self.agent.profiles.get(name or "default", _NO_PROFILE)
+
+    async def memory_mounts(self, run: RunInfo) -> Mounts:
+        try:
+            return await mounts_of(self.agent.memory, run) if self.agent.memory else {}
+        except Exception as error:
+            raise OperationFailed("hook", f"The memory's scope failed: {describe_error(error)}") from error
+
+    def memory_blocks(self, view: View, mounts: Mounts) -> dict[str, str]:
+        return {
+            path: text for path, text in read_blocks(view, mounts).items() if shows_block(self.profile, path)
+        }
 
 
 def _argument_for(prompt: Callable[..., object], run: RunInfo) -> Any:

@@ -6,8 +6,17 @@ from collections.abc import Sequence
 
 from lanework.hooks.pipeline import Report
 from lanework.lanes._context.healing import message_without
+from lanework.lanes._context.pruning import pruned
 from lanework.lanes._context.sight import Sight
-from lanework.lanes._records.entries import CompactionEntry, Entry, MessageEntry
+from lanework.lanes._records.entries import (
+    MEMORY_CHANGE,
+    MEMORY_SNAPSHOT,
+    PRUNED,
+    CompactionEntry,
+    CustomEntry,
+    Entry,
+    MessageEntry,
+)
 from lanework.lanes._records.entry_sizes import size_of
 from lanework.lanes._records.keys import StoredSetup
 from lanework.lanes._records.limits import Limits
@@ -71,6 +80,10 @@ class Branch:
         self._measured = 0
         self._limits = limits
         self._sight: Sight | None = None
+        # What the engine's marks say: the memory's last snapshot and the changes since, and how far results
+        # are pruned. `_counts_from` is the last entry that made the server's count of tokens too high.
+        self.memory_notes: list[CustomEntry] = []
+        self._pruned_until = self._counts_from = self._marks_read = 0
         self._projected: list[Message | None] = []
         self._messages: list[Message] = []
         # The number of the entry that each of those messages comes from.
@@ -97,11 +110,15 @@ class Branch:
 
     def project(self, sight: Sight, report: Report) -> list[Message | None]:
         """Bring the messages up to date, and return each entry's."""
-        if self._sight is None or (sight is not self._sight and sight != self._sight):
+        if self._read_marks() or self._sight is None or (sight is not self._sight and sight != self._sight):
             self._sight, self._plain = sight, None
             self._projected, self._messages, self._seqs = [], [], []
         for entry in self.entries[len(self._projected) :]:
             message = self._sight.message(entry, report)
+            if entry.seq <= self._pruned_until:
+                message = pruned(message)
+            if self.memory_notes and entry.seq < self.memory_notes[0].seq and _is_memory_change(entry):
+                message = None
             self._projected.append(message)
             # The model never sees a fragment, but a history is given it all the same, because it marks a
             # point at which a request was sent.
@@ -113,6 +130,25 @@ class Branch:
                 self._messages.append(message)
                 self._seqs.append(entry.seq)
         return self._projected
+
+    def _read_marks(self) -> bool:
+        """Take in the new marks, and return whether one changes what is seen of older entries."""
+        has_changed = False
+        for entry in self.entries[self._marks_read :]:
+            if not isinstance(entry, CustomEntry):
+                continue
+            if entry.kind == MEMORY_SNAPSHOT:
+                self.memory_notes, has_changed = [entry], True
+            elif entry.kind == MEMORY_CHANGE and self.memory_notes:
+                self.memory_notes.append(entry)
+            elif entry.kind == PRUNED and isinstance(entry.data, int):
+                self._pruned_until, self._counts_from, has_changed = (
+                    min(entry.data, entry.seq),
+                    entry.seq,
+                    True,
+                )
+        self._marks_read = len(self.entries)
+        return has_changed
 
     def messages(self, omissions: Sequence[Omission] = ()) -> list[Message]:
         projected = zip(self._projected, self.entries, strict=False)
@@ -204,7 +240,7 @@ class Branch:
         if self.entries and isinstance(self.entries[0], CompactionEntry):
             compacted_at = self.entries[0].seq
         for entry in reversed(self.entries):
-            if entry.seq <= compacted_at:
+            if entry.seq <= max(compacted_at, self._counts_from):
                 break
             if isinstance(entry, MessageEntry) and isinstance(entry.message, AssistantMessage):
                 reply = entry.message
@@ -214,6 +250,10 @@ class Branch:
                     return max(history.tokens, reply.usage.total + _tokens_since_reply(history))
                 break
         return history.tokens
+
+
+def _is_memory_change(entry: Entry) -> bool:
+    return isinstance(entry, CustomEntry) and entry.kind == MEMORY_CHANGE
 
 
 def _tokens_since_reply(history: History) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
-from lanework.lanes._agents.agent import CompactionPolicy
+from lanework.lanes._agents.compaction_policy import CompactionPolicy
 from lanework.lanes._records.entries import CompactionEntry, CustomEntry, Entry
 from lanework.lanes._records.state import LaneState
 from lanework.providers import (

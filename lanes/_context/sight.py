@@ -7,7 +7,9 @@ from attrs import Factory, evolve, field, frozen
 from lanework.hooks.pipeline import Report
 from lanework.lanes._agents.agent import Agent, Projector
 from lanework.lanes._agents.handoff import MessageFilter
+from lanework.lanes._context import memory_notes
 from lanework.lanes._records.entries import (
+    MEMORY_CHANGE,
     BranchSummaryEntry,
     CompactionEntry,
     CustomEntry,
@@ -26,6 +28,7 @@ class Sight:
     projectors: Mapping[str, Projector]
     # Each filter, after the `seq` of the last entry that it covers.
     filters: tuple[tuple[int, MessageFilter], ...] = ()
+    has_memory: bool = False
     _hidden_calls: set[str] = field(default=Factory(set), init=False, eq=False)
 
     @classmethod
@@ -34,7 +37,11 @@ class Sight:
         if agent is None:
             return cls({})
         handoffs = [each for each in state.filtered_handoffs if each.target == state.agent]
-        return cls(agent.projectors, tuple([(each.until, _filter_of(each, agents)) for each in handoffs]))
+        return cls(
+            agent.projectors,
+            tuple([(each.until, _filter_of(each, agents)) for each in handoffs]),
+            agent.memory is not None,
+        )
 
     def message(self, entry: Entry, report: Report) -> Message | None:
         """Return what the model sees of an entry."""
@@ -59,6 +66,8 @@ class Sight:
         return message
 
     def _projected(self, entry: CustomEntry, report: Report) -> Message | None:
+        if entry.kind == MEMORY_CHANGE:
+            return memory_notes.as_message(entry) if self.has_memory else None
         if (projector := self.projectors.get(entry.kind)) is None:
             return None
         try:

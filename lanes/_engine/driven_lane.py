@@ -1,6 +1,7 @@
 """A lane as the runtime that drives it knows it. Jobs work on this, and never see the driver."""
 
 import hashlib
+from functools import partial
 from typing import Any
 
 import anyio
@@ -13,18 +14,23 @@ from lanework.lanes._agents.agent import Agent, varies_by_run
 from lanework.lanes._agents.setup import OperationFailed, Setup, agent_for, with_current_tools
 from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.compaction import Room, choose_cut
+from lanework.lanes._context.memory_notes import from_snapshot
 from lanework.lanes._context.request_plan import RequestPlan
 from lanework.lanes._context.sight import Sight
 from lanework.lanes._engine.bell import Bell
 from lanework.lanes._engine.requests import Try
+from lanework.lanes._engine.reserving import caps_spending, need_of, reserve_when_possible
 from lanework.lanes._engine.services import Services
 from lanework.lanes._queries.reading import read_document
 from lanework.lanes._records import events
 from lanework.lanes._records.journal import Commit, View
-from lanework.lanes._records.state import LaneState, OpenCall, Settings
+from lanework.lanes._records.state import LaneState, OpenCall, Reservation, Settings
 from lanework.lanes._tools.deferred import LOADED
 from lanework.lanes._tools.documents import load
 from lanework.lanes._tools.tools import Tool
+from lanework.lanes._transitions import admission
+from lanework.lanes._transitions.admission import Forecast
+from lanework.lanes._transitions.quotas import Need
 from lanework.lanes._transitions.step import lane_state
 from lanework.providers.history import History
 from lanework.providers.model import Purpose
@@ -61,6 +67,8 @@ class DrivenLane:
         self.cache_key = hashlib.sha256(f"{session}\0{name}".encode()).hexdigest()[:32]
         # Calls that end at once take turns to update documents, so that none has to try again and again.
         self.updating_documents = anyio.Lock(fast_acquire=True)
+        self.forecast: Forecast | None = None
+        self.memory_read_for: object = None
         self._setup: Setup | None = None
         self._sight: tuple[object, Sight] | None = None
         # By a run's id and an agent whose tools vary: that agent as it is for that run.
@@ -162,8 +170,38 @@ class DrivenLane:
                 guards.append((agent._pipeline, above))
             return guards
 
-        above = await self.engine.journal.read(self.session, guards_above) if self.state.parent else []
-        return Try(self.engine, setup, run, purpose, above, self.confirm_ownership)
+        above = (
+            await self.engine.journal.read(self.session, guards_above)
+            if self.state.parent and not self.state.is_summarising_ahead
+            else []
+        )
+        reserve = (
+            partial(self._reserve, run_id) if self.engine.quotas and caps_spending(self.engine) else None
+        )
+        return Try(self.engine, setup, run, purpose, above, self.confirm_ownership, reserve)
+
+    async def _reserve(self, operation_id: str, need: Need) -> Reservation:
+        operation = self.state.operation
+        if (
+            operation is not None
+            and operation.reserved is not None
+            and need.is_covered_by(operation.reserved)
+        ):
+            return operation.reserved
+        transition = partial(admission.reserve_now, operation_id=operation_id, need=need)
+        return await reserve_when_possible(
+            self.engine,
+            self.session,
+            operation_id,
+            need,
+            lambda: self.engine.apply(self.session, self.name, transition, epoch=self.epoch),
+        )
+
+    def foresee(self, run_id: str, plan: RequestPlan, branch: Branch, history: History) -> None:
+        """Note what a request needs now, from which a commit can tell what the next one will."""
+        if caps_spending(self.engine):
+            need = need_of(plan.info, history, plan.options, fast=plan.setup.fast)
+            self.forecast = Forecast(run_id, branch.last.seq if branch.last else 0, need)
 
     async def branch(self) -> Branch:
         while self._branch is None or self._branch.tip != self.state.tip:
@@ -192,11 +230,14 @@ class DrivenLane:
             self._system_prompt = setup, run_id, await setup.system_prompt(run)
         loaded = await self._loaded_tools() if setup.deferred else ()
         branch = await self.branch()
-        key = setup, info, self._system_prompt[2], self.state.all_omissions, loaded
+        branch.project(self.sight, self.report)
+        system_prompt = self._system_prompt[2]
+        if branch.memory_notes and setup.agent.memory is not None:
+            system_prompt = "\n\n".join(filter(None, [system_prompt, from_snapshot(branch.memory_notes[0])]))
+        key = setup, info, system_prompt, self.state.all_omissions, loaded
         if self._plan is None or self._plan.key != key:
             self._plan = RequestPlan(*key)
         plan = self._plan
-        branch.project(self.sight, self.report)
         made_of = plan.info, plan.system_prompt, plan.tools, plan.omissions
         if twin := branch.split_off_slow_work(*made_of):
             # Scaling an image or reading a PDF would hold up every other lane's stream.

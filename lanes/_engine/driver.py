@@ -18,6 +18,7 @@ from lanework.lanes._agents.setup import OperationFailed
 from lanework.lanes._engine.call_jobs import run_call
 from lanework.lanes._engine.driven_lane import DrivenLane
 from lanework.lanes._engine.jobs import Job, Stale, current_job
+from lanework.lanes._engine.reserving import caps_spending
 from lanework.lanes._engine.services import Supervisor
 from lanework.lanes._engine.summary_jobs import compact, navigate
 from lanework.lanes._engine.suspects import MOST_TRIES_GIVEN_BACK, TURN_SECONDS
@@ -229,6 +230,16 @@ async def _take_up(driver: Driver, job: Job) -> None:
     def take_up(step: Step) -> None:
         operations.take_up(step, lane.epoch, replays)
 
+    operation = lane.state.operation
+    if (
+        caps_spending(driver.engine)
+        and deaths == 0
+        and operation is not None
+        and next_step(lane.state) == "request"
+    ):
+        # The request's own job meets any failure again, and reports it.
+        with contextlib.suppress(Exception):
+            lane.foresee(operation.id, *await lane.next_request(operation.id))
     if deaths == 0 or tries_left <= 0:
         await job.commit(take_up)
         return

@@ -31,6 +31,7 @@ from lanework.lanes._records import events
 from lanework.lanes._records.errors import RuntimeClosed, SessionFault, StorageError
 from lanework.lanes._records.journal import Commit, Edit, Journal, T, Then, View
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._records.quotas import Quota
 from lanework.lanes._tools.sources import Holder
 from lanework.lanes._transitions import calls, endings, operations
 from lanework.lanes._transitions.step import Step, Transition, lane_state
@@ -76,12 +77,14 @@ class Engine:
         context: Callable[[RunInfo], Any] | None,
         listeners: Iterable[Listener],
         limits: Limits,
+        quotas: tuple[Quota, ...] = (),
     ) -> None:
         """`post` runs a function on the event loop, from any thread."""
         self.journal = journal
         self.post = post
         self.agents = agents
         self.limits = limits
+        self.quotas = quotas
         self.clients: dict[object, Closable] = {}
         self.sources = Holder(self.spawn)
         self.tool_threads = anyio.CapacityLimiter(limits.tool_threads)
@@ -93,6 +96,12 @@ class Engine:
         self.on_stop: Callable[[LaneworkError], None] = lambda reason: None
         # Makes the `RunInfo.handle` for a session and a lane.
         self.handle_for: Callable[[str, str], object] = lambda session, lane: None
+        # The runtime sets these too, since they concern all sessions. The first is the clock of schedules.
+        self.now: Callable[[], float] = time.time
+        self.opened = 0.0
+        self.on_schedule: Callable[[float | None], None] = lambda due: None
+        self.on_line_change: Callable[[bool], None] = lambda has_joined: None
+        self._until_close: set[TaskHandle[None]] = set()
         self._tasks = tasks
         self._variables = contextvars.copy_context()
         self._context = context
@@ -132,6 +141,22 @@ class Engine:
         """Start a task with the runtime's own context variables, never those of whoever caused it."""
         return self._tasks.create_task(function(*args), name="lanework", context=self._variables.copy())
 
+    def spawn_until_close(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Start a task that is cancelled as soon as the runtime begins to close."""
+
+        async def run() -> None:
+            try:
+                await function()
+            finally:
+                self._until_close.discard(handle)
+
+        self._until_close.add(handle := self.spawn(run))
+
+    def _stop_timers(self) -> None:
+        self.deadlines.stop()
+        for handle in self._until_close:
+            handle.cancel()
+
     def apply(
         self,
         session: str,
@@ -169,6 +194,8 @@ class Engine:
                 branch.follow(commit.entries)
             if state.agent in self.agents:
                 self.deadlines.set(session, lane, state.wake_at)
+        if self.quotas and commit.lanes:
+            self._note_line(commit)
         if self._listeners and not commit.owned_elsewhere:
             for event in (*commit.missed, *commit.events):
                 self._tell_listeners(event)
@@ -183,6 +210,12 @@ class Engine:
             for watcher in live.watchers_of(concerned):
                 watcher.on_commit(commit)
         self._drop_if_unused(session)
+
+    def _note_line(self, commit: Commit) -> None:
+        if any(state.is_in_line for state in commit.lanes.values()):
+            self.on_line_change(True)
+        elif any(parts[0] in (events.RunEnd, events.RunSuspend) for parts in commit.event_parts):
+            self.on_line_change(False)
 
     def _update_drivers(self, live: _LiveSession, commit: Commit) -> None:
         if commit.epoch != live.epoch:
@@ -383,7 +416,7 @@ class Engine:
     async def suspend(self, grace: float) -> None:
         """Start nothing more, give running tools `grace` seconds, and leave every lane ready to resume."""
         self.closing = True
-        self.deadlines.stop()
+        self._stop_timers()
         for driver in self._drivers():
             driver.reconcile()
             # No inner call starts from now on, so a tool that waits for one has to park.
@@ -413,7 +446,7 @@ class Engine:
             return
         self.closing, self.stopped = True, reason or RuntimeClosed("The runtime is closed.")
         self.on_stop(self.stopped)
-        self.deadlines.stop()
+        self._stop_timers()
         self._branches.clear()
         self.partials.stop()
         self.sources.stop()

@@ -12,7 +12,7 @@ from lanework.lanes._records.journal import T, Then
 from lanework.lanes._records.partial_reply import PartialReply
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import OpenCall
-from lanework.lanes._transitions import turns
+from lanework.lanes._transitions import admission, turns
 from lanework.lanes._transitions.step import Step, Transition
 from lanework.providers import LaneworkError, ModelError
 
@@ -68,7 +68,10 @@ class Job:
                 is_open = self.kind == "take_up" or (operation is not None and operation.id == self.subject)
             if not is_open:
                 raise Stale(f"{self.subject} is over.")
-            return transition(step)
+            result = transition(step)
+            if step.edit.quotas:
+                admission.prepare(step, self.lane.epoch, self.lane.forecast)
+            return result
 
         return apply
 
@@ -95,6 +98,8 @@ class Job:
         operation, setup = self.lane.state.operation, self.lane.setup
         spent, failure = attempt.spent(), Failure(error.kind, str(error))
         if operation is not None:
+            if attempt.has_next_account and operation.accounts_tried < len(setup.agent.accounts):
+                return lambda step: turns.switch_account(step, spent, failure)
             delay = setup.agent.retry.delay(operation.retries + 1, error)
             if delay is not None:
                 return lambda step: turns.schedule_retry(step, spent, failure, delay)

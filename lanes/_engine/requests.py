@@ -10,10 +10,14 @@ from attrs import evolve
 from lanework.hooks import PlannedPayload, PlannedRequest, RunInfo
 from lanework.hooks.host_code import call_host, describe_error
 from lanework.hooks.pipeline import Pipeline
+from lanework.lanes._agents.accounts import key_of
 from lanework.lanes._agents.setup import OperationFailed, Setup
+from lanework.lanes._engine.account_choice import Choice, choose
 from lanework.lanes._engine.reply_guard import ReplyGuard
+from lanework.lanes._engine.reserving import Reserve, need_of
 from lanework.lanes._engine.services import Services
 from lanework.lanes._records.journal import CANNOT_ACT
+from lanework.lanes._records.state import Reservation
 from lanework.lanes._transitions.turns import Spent
 from lanework.providers import (
     AssistantMessage,
@@ -41,6 +45,7 @@ class Try:
         purpose: Purpose,
         guards_above: Sequence[tuple[Pipeline, RunInfo]] = (),
         before_sending: Callable[[], Awaitable[None]] = checkpoint_if_cancelled,
+        reserve: Reserve | None = None,
     ) -> None:
         self._guards = [
             (each, whose)
@@ -48,6 +53,9 @@ class Try:
             if each.has("before_request")
         ]
         self._before_sending = before_sending
+        self._reserve = reserve
+        self._choice: Choice | None = None
+        self.reservation: Reservation | None = None
         self._engine = engine
         self._setup = setup
         self._run = run
@@ -90,6 +98,11 @@ class Try:
         Raises `ModelError`, or `OperationFailed` or `HookFailed` if nothing was sent.
         """
         setup, model = self._setup, self._setup.model
+        if self._reserve is not None:
+            options, info = fields["options"], await self._engine.describe(model)
+            self.reservation = await self._reserve(need_of(info, history, options, fast=setup.fast))
+            limit = options.max_output_tokens or self.reservation.output_tokens
+            fields["options"] = evolve(options, max_output_tokens=limit)
         request = self.request = Request(
             messages=history.messages(),
             system_prompt=history.system_prompt,
@@ -102,7 +115,7 @@ class Try:
         reply_guard = ReplyGuard(name, self._engine.limits.reply_bytes, on_delta, self._engine.post)
         exchange = Exchange(
             on_delta=reply_guard.on_delta,
-            api_key=await self._api_key() if setup.agent.api_key else None,
+            api_key=await self._api_key() if setup.agent.api_key or setup.agent.accounts else None,
             edit_payload=self._edit_payload if setup.pipeline.has("before_payload") else None,
             clients=self._engine.clients,
             cache=history.cache,
@@ -116,6 +129,7 @@ class Try:
             if self._forbidden is not None:
                 raise self._forbidden from None
             self._error = error.kind
+            self._choice = self._choice and self._choice.after(error, self._engine.now())
             raise
         self._error, self.filled_window = None, exchange.window_is_full is True
         if any(block.opaque for block in reply.content):
@@ -125,6 +139,11 @@ class Try:
     @property
     def was_sent(self) -> bool:
         return self._reply_guard is not None
+
+    @property
+    def has_next_account(self) -> bool:
+        """Whether the try's account was limited, and another can take over."""
+        return self._choice is not None and self._choice.use.until is not None and self._choice.has_next
 
     def spent(self, reply: AssistantMessage | None = None) -> Spent:
         assert self._reply_guard is not None
@@ -136,10 +155,20 @@ class Try:
             duration=round(time.perf_counter() - self._began, 3),
             first_token=None if first_token is None else round(first_token - self._began, 3),
             error=self._error,
+            account=None if self._choice is None else self._choice.use,
+            reservation=None if self.reservation is None else self.reservation.id,
         )
 
     async def _api_key(self) -> str | None:
-        assert self._setup.agent.api_key is not None
+        if accounts := self._setup.agent.accounts:
+            self._choice = await choose(self._engine, accounts, self._model_name, self._run)
+        if self._choice is not None:
+            try:
+                return await key_of(self._choice.account, self._run.context)
+            except UsageError as error:
+                raise OperationFailed("auth", str(error)) from error
+        if self._setup.agent.api_key is None:
+            return None
         try:
             key = await call_host(self._setup.agent.api_key, self._run.context, self._setup.model.name)
         except Exception as error:

@@ -14,6 +14,7 @@ from lanework.lanes._engine.suspects import Suspects
 from lanework.lanes._records.events import Event
 from lanework.lanes._records.journal import Journal, T, Then
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._records.quotas import Quota
 from lanework.lanes._tools.sources import Holder
 from lanework.lanes._transitions.step import Step, Transition
 from lanework.providers import LaneworkError, Model, ModelInfo
@@ -25,12 +26,14 @@ class Services(Protocol):
 
     journal: Journal
     limits: Limits
+    quotas: tuple[Quota, ...]
     agents: dict[str, Agent]
     clients: dict[object, Closable]
     sources: Holder
     tool_threads: anyio.CapacityLimiter
     partials: PartialSaver
     post: Callable[[Callable[[], None]], None]
+    now: Callable[[], float]
     closing: bool
     stopped: LaneworkError | None
 
@@ -42,7 +45,7 @@ class Services(Protocol):
     def report(self, session: str, lane: str | None, handler: str, error: BaseException) -> None: ...
 
     def apply(
-        self, session: str, lane: str, transition: Callable[[Step], T], *, epoch: int
+        self, session: str, lane: str, transition: Callable[[Step], T], *, epoch: int | None = None
     ) -> Awaitable[T]: ...
 
     def apply_soon(

@@ -17,9 +17,15 @@ from lanework.lanes._context.healing import SAMPLING_OPTIONS
 from lanework.lanes._context.sight import Sight
 from lanework.lanes._engine.jobs import Job
 from lanework.lanes._engine.requests import Try
-from lanework.lanes._records.entries import BranchSummaryEntry, CompactionEntry, CompactionReason, Entry
+from lanework.lanes._records.entries import (
+    BranchSummaryEntry,
+    CompactionEntry,
+    CompactionReason,
+    Entry,
+    MessageEntry,
+)
 from lanework.lanes._records.journal import View
-from lanework.lanes._records.state import Navigating, Run, Summarising
+from lanework.lanes._records.state import Compacting, Navigating, Run, Summarising
 from lanework.lanes._transitions import operations, turns
 from lanework.providers import Message, ModelError, ModelInfo, UserMessage
 from lanework.providers.history import in_call_order
@@ -57,9 +63,14 @@ async def compact(job: Job) -> None:
     operation = lane.state.operation
     if operation is None or (progress := operation.summarising) is None:
         return
-    reason: CompactionReason = (operation.compacting if isinstance(operation, Run) else None) or "manual"
+    reason: CompactionReason = operation.reason if isinstance(operation, Compacting) else "manual"
+    if isinstance(operation, Run) and operation.compacting:
+        reason = operation.compacting
     room = Room.of(setup.agent.compaction, info, lane.state, history, overflowed=reason == "overflow")
-    entries, messages = list(branch.entries), list(branch.project(lane.sight, lane.report))
+    entries, messages = (
+        list(branch.entries),
+        _as_people_saw(branch.entries, branch.project(lane.sight, lane.report)),
+    )
     cut, summary = progress.cut or lane.cut(branch, room), None
     if cut is not None and progress.cut is None and setup.pipeline.has("before_compaction"):
         cut, summary = await _consult_hooks(job, reason, entries, messages, cut)
@@ -88,6 +99,15 @@ async def compact(job: Job) -> None:
         files_changed=files_changed,
     )
     await job.commit(lambda step: operations.accept_summary(step, entry, max(each.seq for each in entries)))
+
+
+def _as_people_saw(entries: Sequence[Entry], messages: Sequence[Message | None]) -> list[Message | None]:
+    """People read summaries too, so a reply that a hook has withheld must not get into one."""
+    shown = list(messages)
+    for position, entry in enumerate(entries):
+        if isinstance(entry, MessageEntry) and entry.withheld is not None and shown[position] is not None:
+            shown[position] = entry.message
+    return shown
 
 
 async def _consult_hooks(
@@ -127,7 +147,7 @@ async def navigate(job: Job) -> None:
         lane.session, lambda view: _left_behind(view, tip, operation.target)
     )
     sight = Sight.of(lane.state, lane.engine.agents)
-    messages = [sight.message(entry, lane.report) for entry in left]
+    messages = _as_people_saw(left, [sight.message(entry, lane.report) for entry in left])
     entry = None
     if any(messages):
         room = Room.of(setup.agent.compaction, info, lane.state, history)

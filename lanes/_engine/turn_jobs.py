@@ -17,13 +17,14 @@ from lanework.lanes._engine.answer_stream import AnswerStream
 from lanework.lanes._engine.clearing import clear_unguarded
 from lanework.lanes._engine.jobs import Job
 from lanework.lanes._engine.requests import Try
+from lanework.lanes._engine.upkeep import due_before_request
 from lanework.lanes._records import events
 from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.partial_reply import PartialReply
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import AnswerForm, Run
 from lanework.lanes._tools.validation import InvalidArguments
-from lanework.lanes._transitions import endings, operations, partials, turns
+from lanework.lanes._transitions import admission, endings, operations, partials, turns
 from lanework.lanes._transitions.step import Step, Transition
 from lanework.providers import AssistantMessage, Delta, ModelError, ModelInfo, Text, ToolResultMessage
 from lanework.providers.history import History, in_call_order
@@ -31,15 +32,19 @@ from lanework.providers.history import History, in_call_order
 
 async def request_reply(job: Job) -> Transition | None:
     lane = job.lane
+    if admission.needs_turn(lane.state, lane.engine.quotas, lane.epoch):
+        return lambda step: admission.prepare(step, lane.epoch, None)
     await job.wait_for_retry()
     plan, branch, history = await lane.next_request(job.subject)
     setup, info, state, run = plan.setup, plan.info, lane.state, lane.state.operation
     if not isinstance(run, Run):
         return None
     room = Room.of(setup.agent.compaction, info, state, history)
-    if not run.compacted and room.is_crowded(branch.tokens(history, info.name)) and lane.cut(branch, room):
-        return lambda step: operations.begin_run_compaction(step, "threshold")
+    if upkeep := await due_before_request(lane, run, setup, branch, room, branch.tokens(history, info.name)):
+        return upkeep
 
+    if lane.engine.quotas:
+        lane.foresee(run.id, plan, branch, history)
     # The branch may grow while hooks run, so what the request is made from is noted before them.
     asked_at = branch.last
     messages = branch.messages(plan.omissions) if setup.pipeline.has("transform_context") else ()

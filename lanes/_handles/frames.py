@@ -135,6 +135,8 @@ def _status(view: View, state: LaneState) -> str:
         if getattr(operation, flag):
             return flag
     if isinstance(state.operation, Run):
+        if state.is_in_line:
+            return "in_line"
         if state.operation.compacting:
             return "compacting"
         return "retrying" if state.operation.retries else "running"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import methodcaller
 from typing import Any
 
-from attrs import asdict, fields_dict, frozen
+from attrs import asdict, evolve, fields_dict, frozen
 
 from lanework.lanes._agents.agent import (
     Agent,
@@ -18,7 +18,8 @@ from lanework.lanes._agents.agent import (
     for_run,
     varies_by_run,
 )
-from lanework.lanes._agents.setup import OperationFailed, Setup, with_current_tools
+from lanework.lanes._agents.setup import OperationFailed, Setup, agent_for, with_current_tools
+from lanework.lanes._context import memory_notes
 from lanework.lanes._context.branch import Branch
 from lanework.lanes._context.request_plan import with_learned_rules
 from lanework.lanes._context.sight import Sight
@@ -28,7 +29,7 @@ from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.errors import LimitExceeded
 from lanework.lanes._records.journal import View
 from lanework.lanes._records.keys import StoredSetup
-from lanework.lanes._records.limits import checked_list, checked_path
+from lanework.lanes._records.limits import checked_list, checked_name, checked_path
 from lanework.lanes._records.records import Stats
 from lanework.lanes._records.state import ClientToolSpec, LaneState, Settings
 from lanework.lanes._tools.client_tools import declared
@@ -108,6 +109,12 @@ def checked_changes(engine: Engine, agent_name: str, changes: dict[str, Any]) ->
             raise UsageError(
                 f"The agent has no tool {missing[0]!r}. Its tools are: {', '.join(known) or 'none'}."
             )
+    if (profile := changes.get("profile")) is not None:
+        checked_name(profile, "A profile's name")
+        if agent is not None and profile not in agent.profiles:
+            raise UsageError(
+                f"The agent has no profile {profile!r}. It has: {', '.join(agent.profiles) or 'none'}."
+            )
     if changes.get("cwd") is not None:
         # Another process, in another folder, may be the one to run the lane's tools.
         changes["cwd"] = os.path.abspath(checked_path(changes["cwd"], "cwd"))
@@ -184,6 +191,19 @@ async def tools(engine: Engine, session: str, lane: str) -> list[Tool]:
         agent = await for_run(agent, await engine.run_info(session, lane, state.last_run))
         agent = await with_current_tools(agent, engine.sources)
     return list(Setup(agent, state.settings).tools.values())
+
+
+async def render_prompt(engine: Engine, session: str, lane: str, profile: str | None) -> str:
+    state = await engine.journal.read(session, lambda view: lane_state(view, lane))
+    changes = checked_changes(engine, state.agent, {} if profile is None else {"profile": profile})
+    run = await engine.run_info(session, lane, state.last_run)
+    try:
+        setup = Setup(await agent_for(engine.agent(state.agent), run), evolve(state.settings, **changes))
+        prompt, mounts = await setup.system_prompt(run), await setup.memory_mounts(run)
+    except OperationFailed as error:
+        raise UsageError(str(error)) from error
+    blocks = await engine.journal.read(session, lambda view: setup.memory_blocks(view, mounts))
+    return "\n\n".join(filter(None, [prompt, memory_notes.for_system_prompt(mounts, blocks)]))
 
 
 async def stats(engine: Engine, session: str, lane: str) -> Stats:

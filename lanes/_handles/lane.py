@@ -3,12 +3,13 @@
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import datetime, tzinfo
 from typing import Any, Literal, TypedDict, Unpack, cast, get_args, overload
 
 from lanework.lanes._agents.agent import for_run, resources_of
 from lanework.lanes._agents.resources import CommandInfo, Dispatched, Resources
 from lanework.lanes._engine.engine import Engine
-from lanework.lanes._handles import control, decisions, inspection, own_calls, side_requests
+from lanework.lanes._handles import control, decisions, inspection, own_calls, scheduling, side_requests
 from lanework.lanes._handles.frames import Frame, open_frames
 from lanework.lanes._handles.inspection import LaneInfo
 from lanework.lanes._handles.submissions import Submission, submit
@@ -30,13 +31,14 @@ from lanework.lanes._records.records import (
     Task,
     UndoReport,
 )
+from lanework.lanes._records.schedules import Missed, Schedule
 from lanework.lanes._records.state import DrainMode
 from lanework.lanes._tools import documents
 from lanework.lanes._tools.client_tools import as_answer
 from lanework.lanes._tools.companions import Done, NotDone
 from lanework.lanes._tools.documents import Document
 from lanework.lanes._tools.tools import Tool
-from lanework.lanes._transitions import commands, operations
+from lanework.lanes._transitions import commands, operations, schedules
 from lanework.lanes._transitions.commands import WhenBusy
 from lanework.lanes._transitions.step import Step, lane_state
 from lanework.providers import (
@@ -64,6 +66,7 @@ class SettingChanges(TypedDict, total=False):
     max_turns: int | None
     request_options: RequestOptions | None
     cwd: str | os.PathLike[str] | None
+    profile: str | None
     client_tools: Sequence[Mapping[str, Any]] | None
 
 
@@ -248,6 +251,62 @@ class Lane:
         """
         resources = await self._resources()
         return await resources.dispatch(self, text, **options)
+
+    async def schedule(
+        self,
+        name: str,
+        prompt: str,
+        *,
+        at: datetime | float | None = None,
+        every: float | None = None,
+        cron: str | None = None,
+        timezone: str | tzinfo | None = None,
+        missed: Missed = "once",
+        metadata: dict[str, Any] | None = None,
+    ) -> Schedule:
+        """Have a prompt sent to this lane at set times, once for each, however many processes run.
+
+        Each starts an unattended run, after whatever the lane is busy with. While one is still queued, later
+        times are passed over. This runtime serves the schedule, and so does a worker, or any runtime after
+        `Runtime.resume_all`. It replaces one of the same name, and repeating the call changes nothing.
+
+        Example:
+            await lane.schedule("digest", "Sum up yesterday.", cron="0 9 * * MON-FRI", timezone="Europe/Oslo")
+
+        Args:
+            name: Its name within this lane. Runs have it in their metadata, as "schedule".
+            prompt: The text to send.
+            at: Send it once, at this datetime or Unix time. A naive datetime is in `timezone`, or else local.
+            every: Send it each time that so many seconds have passed.
+            cron: Send it at the times of this cron expression.
+            timezone: The zone of `cron`, such as "Europe/Oslo". By default, UTC.
+            missed: What to do about times that passed while no process was up: send it "once" for all of
+                them, "skip" them, or send it for "all", up to the last 1,000.
+            metadata: As for `prompt`.
+
+        Raises:
+            UsageError: Not exactly one of `at`, `every` and `cron` is given, or an option is wrong.
+        """
+        return await scheduling.schedule(
+            *self._at,
+            name,
+            prompt,
+            at=at,
+            every=every,
+            cron=cron,
+            timezone=timezone,
+            missed=missed,
+            metadata=metadata,
+        )
+
+    async def schedules(self) -> list[Schedule]:
+        """Return the lane's schedules, the next that is due first."""
+        return await self._read(lambda view: view.schedules(lane=self.name))
+
+    async def unschedule(self, name: str) -> bool:
+        """Remove a schedule, and return whether there was one. What it has already queued stays."""
+        name = checked_name(name, "A schedule's name")
+        return await self._apply(lambda step: schedules.remove(step, name))
 
     # Queue
 
@@ -635,6 +694,7 @@ class Lane:
             max_turns: How many turns a run may take before it fails as "turn_limit".
             request_options: Replaces the agent's. Its headers are stored, so keep keys out of them.
             cwd: The folder that tools get as `ToolContext.cwd`. Sub-agents inherit it.
+            profile: The name of one of the agent's `profiles`.
             client_tools: Further tools that a client runs, each as a dict of the `name`, `description`,
                 `parameters` and `timeout` of `client_tool`. None may have the name of one of the agent's.
 
@@ -657,6 +717,10 @@ class Lane:
     async def tools(self) -> list[Tool]:
         """Return the tools that the model can call: deferred ones too, and a function's or a server's."""
         return await inspection.tools(*self._at)
+
+    async def render_prompt(self, profile: str | None = None) -> str:
+        """Return today's system prompt, with its rules, skills and blocks, for this or another profile."""
+        return await inspection.render_prompt(*self._at, profile)
 
     async def models(self) -> list[ModelInfo]:
         """Return the agent's models, each with its window and the thinking levels that it takes."""

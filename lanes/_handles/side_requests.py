@@ -15,17 +15,29 @@ from lanework.lanes._context.healing import RefusedRequest, heal
 from lanework.lanes._context.request_plan import RequestPlan
 from lanework.lanes._engine.answer_stream import AnswerStream
 from lanework.lanes._engine.engine import Engine
+from lanework.lanes._engine.jobs import current_job
 from lanework.lanes._engine.requests import Try
+from lanework.lanes._engine.reserving import caps_spending, reserve_when_possible
 from lanework.lanes._handles.input_guard import guarded
 from lanework.lanes._handles.inspection import read_branch
 from lanework.lanes._records.errors import RunFailed
 from lanework.lanes._records.records import Failure, RunResult
-from lanework.lanes._records.state import AnswerForm, Healing, Settings
+from lanework.lanes._records.state import AnswerForm, Healing, LaneState, Operation, Reservation, Settings
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._tools.validation import InvalidArguments
-from lanework.lanes._transitions import operations, turns
-from lanework.lanes._transitions.step import lane_state
-from lanework.providers import AssistantMessage, Message, Model, ModelError, UsageError, UserMessage
+from lanework.lanes._transitions import operations, quotas, turns
+from lanework.lanes._transitions.quotas import Need, OverQuota
+from lanework.lanes._transitions.step import Step, lane_state
+from lanework.providers import (
+    AssistantMessage,
+    Message,
+    Model,
+    ModelError,
+    Request,
+    Usage,
+    UsageError,
+    UserMessage,
+)
 from lanework.providers.retry import with_retries
 
 
@@ -48,7 +60,7 @@ class Question:
         # A choice among the agent's tools means nothing here.
         options = evolve(settings.request_options or agent.request_options, tool_choice=None)
         plain = agent.replace(
-            handoffs=(), resources=None, provider_tools=(), request_options=options, **changes
+            handoffs=(), resources=None, memory=None, provider_tools=(), request_options=options, **changes
         )
         return Setup(
             plain, evolve(settings, active_tools=None, client_tools=None, request_options=None), fallback
@@ -89,6 +101,7 @@ class _SideRequest:
     # Each try reads the lane's settings again, and this is what the latest one found.
     _setup: Setup = field(init=False)
     _healing: Healing | None = None
+    _accounts_tried: int = 0
     _answer_form: AnswerForm | None = None
 
     async def answer(self) -> Any:
@@ -113,6 +126,22 @@ class _SideRequest:
         self._healing = None
         return await self.reply(fallback + 1)
 
+    async def _reserve(self, operation: Operation | None, need: Need) -> Reservation:
+        run_id, own = None if operation is None else operation.id, None
+        job = current_job.get()
+        if operation is not None and operation.reserved and job is not None and job.subject == operation.id:
+            # A hook of the lane's own request is asking, and that request waits for it.
+            own = operation.reserved.id
+
+        def reserve(step: Step) -> Reservation | OverQuota | None:
+            try:
+                return quotas.reserve(step.edit, run_id, need, own)
+            except OverQuota as error:
+                return error
+
+        commit = partial(self.engine.apply, self.session, self.lane, reserve)
+        return await reserve_when_possible(self.engine, self.session, run_id, need, commit, own)
+
     def _delay(self, number: int, error: ModelError) -> float | None:
         return self._setup.agent.retry.delay(number, error)
 
@@ -124,7 +153,8 @@ class _SideRequest:
         run = await engine.run_info(session, lane, state.operation.id if state.operation else None)
         if state.operation is not None:
             run = evolve(run, usage=state.operation.usage)
-        attempt = Try(engine, setup, run, "side")
+        reserve = partial(self._reserve, state.operation) if caps_spending(engine) else None
+        attempt = Try(engine, setup, run, "side", reserve=reserve)
         # It goes without whatever the lane's turns have found the server to refuse.
         omissions = state.omissions + (self._healing.omissions if self._healing else ())
         plan = RequestPlan(setup, await engine.describe(setup.model), self.question.system_prompt, omissions)
@@ -148,19 +178,27 @@ class _SideRequest:
                 reply, self._answer_form = stream.finish(reply)
             return reply
         except ModelError as error:
-            if error.refused is None or attempt.request is None:
+            if attempt.has_next_account and self._accounts_tried < len(setup.agent.accounts):
+                self._accounts_tried += 1
+            elif error.refused is None or attempt.request is None:
                 raise
-            remembered = [each for each in state.omissions if each.model == plan.info.name]
-            numbered = [] if self.context is None else self.context.numbered(remembered)
-            sent = RefusedRequest(plan.info.name, attempt.request, numbered, remembered)
-            healing = heal(self._healing, error, sent)
-            if healing is None:
-                raise
-            self._healing = healing
+            else:
+                self._heal(error, attempt.request, plan, state)
         finally:
             # A try that failed or was cancelled has still been paid for, so it goes into the ledger too.
             if attempt.was_sent and engine.stopped is None:
                 spent = attempt.spent()
                 with anyio.CancelScope(shield=True):
                     await engine.apply(session, lane, lambda step: turns.record_try(step, spent))
+            elif (unused := attempt.reservation) is not None and engine.stopped is None:
+                engine.journal.edit_soon(session, lambda edit: quotas.settle(edit, unused.id, Usage()))
         return await self._try(fallback, number)
+
+    def _heal(self, error: ModelError, request: Request, plan: RequestPlan, state: LaneState) -> None:
+        """Note what to leave out of the next try, or raise `error` if nothing more can be."""
+        remembered = [each for each in state.omissions if each.model == plan.info.name]
+        numbered = [] if self.context is None else self.context.numbered(remembered)
+        healing = heal(self._healing, error, RefusedRequest(plan.info.name, request, numbered, remembered))
+        if healing is None:
+            raise error
+        self._healing = healing

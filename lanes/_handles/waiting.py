@@ -115,6 +115,8 @@ def _may_be_overdue(view: View, lane: str) -> bool:
 async def _meet_deadlines(engine: Engine, session: str, lanes: dict[str, LaneState]) -> bool:
     """Arm the deadlines to come, and apply those that passed while nobody was up. Return whether any had."""
     for name, state in lanes.items():
+        if state.is_in_line:
+            engine.on_line_change(True)
         if state.wake_at is None:
             continue
         if state.wake_at <= time.time():

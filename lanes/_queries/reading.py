@@ -19,6 +19,8 @@ def is_undriven(view: View, state: LaneState) -> bool:
 
     An owner that lacks the lane's agent never takes it up, however long it drives the session's other lanes.
     """
+    if state.is_in_line:
+        return False
     if view.live_epoch is None:
         return True
     if isinstance(state.operation, Run) and state.operation.suspended == "close":

@@ -38,6 +38,8 @@ class MessageEntry(_Node):
         setup: On a reply, a digest of the system prompt and tools that it was asked with.
         agent: On a reply, the name of the agent that gave it. None if it was imported, or stored by 0.1.
         request_id: On a message that came as input, the `request_id` that it was sent with.
+        source: On a user's message that no person wrote: "task" for a background task's outcome, "undo" for
+            an undo's report, or "correction" where the model is asked to answer again.
         files_read: On a tool's result, the files that the call noted as read. Summaries carry them forward.
         files_changed: The same, for the files that it noted as changed.
     """
@@ -47,6 +49,7 @@ class MessageEntry(_Node):
     setup: str | None = None
     agent: str | None = None
     request_id: str | None = None
+    source: str | None = None
     # On a reply that a `before_answer` hook sent back: its real text, which only the model is shown.
     withheld: str | None = internal(None)
     # On a reply, this counts the custom entries just above it that landed after its request was made.
@@ -115,6 +118,11 @@ Entry = MessageEntry | CustomEntry | CompactionEntry | BranchSummaryEntry
 
 # A custom entry whose kind is this and a name holds the whole value of the `Document` of that name.
 DOCUMENT_PREFIX = "lanework.document/"
+# The engine's own marks. The first holds the memory's blocks for the system prompt, and the second those that
+# have changed since. The third says up to which entry the model goes without the tools' long results.
+MEMORY_SNAPSHOT = "lanework.memory"
+MEMORY_CHANGE = "lanework.memory_change"
+PRUNED = "lanework.pruned"
 
 
 def documents_with(documents: Mapping[str, str], entry: Entry, entry_id: str) -> Mapping[str, str]:

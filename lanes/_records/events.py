@@ -274,6 +274,22 @@ class ModelFallback(Event):
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
+class AccountStatus(Event):
+    """A provider has limited an account, or serves one again that it had.
+
+    Attributes:
+        reason: The kind of failure: "rate_limit", "quota" or "auth".
+        until: The Unix time at which it is tried again.
+    """
+
+    type: ClassVar[Literal["account_status"]] = "account_status"
+    account: str
+    status: Literal["limited", "available"]
+    reason: str | None = None
+    until: float | None = None
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RequestHealed(Event):
     """A server refused a request, and then took it without some things. History is unchanged.
 
@@ -353,6 +369,7 @@ class UsageRecorded(Event):
         duration: The seconds that the try took.
         first_token: The seconds until the reply began, if it did.
         error: The kind of failure that ended the try, or "cancelled". None if it succeeded.
+        account: The name of the `Account` that it was sent with.
         details: What the host gave to `Lane.record_usage`.
     """
 
@@ -363,6 +380,7 @@ class UsageRecorded(Event):
     duration: float | None = None
     first_token: float | None = None
     error: str | None = None
+    account: str | None = None
     details: Any = None
 
 
@@ -547,6 +565,7 @@ AnyEvent = (
     | RetryStart
     | RetryEnd
     | ModelFallback
+    | AccountStatus
     | RequestHealed
     | CompactionStart
     | CompactionEnd

@@ -16,7 +16,10 @@ from lanework.lanes._records.errors import RuntimeClosed, StorageError
 from lanework.lanes._records.events import Event
 from lanework.lanes._records.keys import Key, Keys
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._records.memory import Pages
+from lanework.lanes._records.quotas import Quota, QuotaBooks
 from lanework.lanes._records.records import IN_QUEUE, Input, InputKind, InputStatus, RunRecord
+from lanework.lanes._records.schedules import Schedule
 from lanework.lanes._records.state import LaneState, OpenCall
 from lanework.providers import LaneworkError
 
@@ -110,6 +113,14 @@ class View(Protocol):
     def values(self, keys: Keys[T]) -> dict[str, T]:
         """Return them by what follows the prefix, in the order that they were first stored."""
 
+    def schedules(
+        self, *, lane: str | None = None, name: str | None = None, until: float | None = None
+    ) -> list[Schedule]:
+        """Return the session's schedules that match, the next that is due first."""
+
+    @property
+    def quota_books(self) -> QuotaBooks: ...
+    def memory(self, scope: str) -> Pages: ...
     def shared(self, key: Key[T]) -> T | None:
         """Return a value that belongs to the whole database."""
 
@@ -126,6 +137,8 @@ class Edit(View, Protocol):
     def now(self) -> float: ...
     @property
     def limits(self) -> Limits: ...
+    @property
+    def quotas(self) -> tuple[Quota, ...]: ...
     @property
     def changed_lanes(self) -> dict[str, LaneState]: ...
     @property
@@ -155,6 +168,7 @@ class Edit(View, Protocol):
     def put_value(self, key: Key[T], value: T | None) -> None:
         """None removes it."""
 
+    def put_schedule(self, lane: str, name: str, schedule: Schedule | None) -> None: ...
     def put_shared(self, key: Key[T], value: T | None) -> None: ...
     def drop_values(self, keys: Keys[Any]) -> None: ...
 

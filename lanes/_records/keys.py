@@ -8,7 +8,9 @@ from typing import Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, Ty
 
 from attrs import frozen
 
+from lanework.lanes._records.quotas import Quota
 from lanework.lanes._records.records import ApprovalPolicy, Task, UndoneCall, UndoStatus
+from lanework.lanes._records.state import Transfer
 from lanework.providers import Delta, ToolResultMessage
 
 _Value = TypeVar("_Value")
@@ -112,6 +114,8 @@ class PiOrigin(TypedDict):
 
 # About the session as a whole.
 NAME = Key[str]("name", str)
+# The latest filtered handoff between each two agents, on any lane, for the lanes that are made later.
+FILTERED_HANDOFFS = Key[tuple[Transfer, ...]]("filtered", tuple[Transfer, ...])
 PARENT_SESSION = Key[str]("parent", str)
 APPROVAL_POLICY = Key[ApprovalPolicy]("policy", ApprovalPolicy)
 PI_HEADER = Key[dict[str, Any]]("pi/header", Any)
@@ -173,3 +177,7 @@ NOTES_FOR_OWNER = Keys[dict[str, list[str]]]("changed/", dict[str, list[str]])
 
 # By an agent's name: it has a `before_input` hook, so a process without it must not store input for it.
 GUARDED_AGENTS = Keys[bool]("guarded/", bool)
+# By their names, as a runtime was last opened with them, so that one without them can show their use.
+QUOTAS = Keys[Quota]("quota/", Quota)
+# By an account's name: the Unix time until which it is passed over. It stays until a request has succeeded.
+LIMITED_ACCOUNTS = Keys[float]("limited/", float)

@@ -35,6 +35,9 @@ class Limits:
         tool_threads: How many plain `def` tools run at once. Further calls wait.
         agent_depth: How deep sub-agents may nest. Past it, the delegating call gets an error result.
         handoffs: How often a run may change agents between two inputs. Past it, it fails as "handoff_limit".
+        memory_block_bytes: The size of one block of a memory, of which a scope has at most 16.
+        memory_page_bytes: The size of any other page.
+        memory_scope_bytes: The size of all of a scope's pages, without their history.
         json_depth: How deep metadata, custom entries and signals may nest. The default is also the most.
 
     Raises:
@@ -50,6 +53,9 @@ class Limits:
     tool_threads: int = 64
     agent_depth: int = 8
     handoffs: int = 10
+    memory_block_bytes: int = 4 * 2**10
+    memory_page_bytes: int = 32 * 2**10
+    memory_scope_bytes: int = 8 * 2**20
     json_depth: int = MAX_JSON_DEPTH
 
     def __attrs_post_init__(self) -> None:

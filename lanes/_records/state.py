@@ -268,6 +268,17 @@ class Transfer:
 
 
 @frozen(kw_only=True, slots=False)
+class Reservation:
+    """What the quotas have set aside for one request."""
+
+    id: str
+    model: str
+    fast: bool = False
+    input_tokens: int
+    output_tokens: int
+
+
+@frozen(kw_only=True, slots=False)
 class _Operation:
     id: str
     usage: Usage = Usage()
@@ -279,7 +290,11 @@ class _Operation:
     retry_at: float = 0.0
     # How many of the agent's fallback models have taken over.
     fallback: int = 0
+    # How often another account has taken over since a request last succeeded.
+    accounts_tried: int = 0
     summarising: Summarising | None = None
+    # For the request that is next or in flight.
+    reserved: Reservation | None = None
 
 
 @frozen(kw_only=True, slots=False)
@@ -309,11 +324,15 @@ class Run(_Operation):
     handoffs: int = 0
     # The endings after which its calls are undone. Any process may end it, so it has to be stored.
     undo_on: tuple[str, ...] = ()
+    # Under a quota's `concurrent`: its place in the line, or the epoch in which it was given its turn.
+    line: Literal["waiting", "called"] | None = None
+    turn_epoch: int | None = None
 
 
 @frozen(kw_only=True, slots=False)
 class Compacting(_Operation):
     type: ClassVar[Literal["compaction"]] = "compaction"
+    reason: CompactionReason = "manual"
 
 
 @frozen(kw_only=True, slots=False)
@@ -386,6 +405,8 @@ class LaneState:
     # The agent that it was made for, once another has had it, and the handoffs that hide something.
     first_agent: str | None = None
     filtered_handoffs: tuple[Transfer, ...] = ()
+    # The lane on which a summary is written ahead of need, or "" once that has come to nothing.
+    summary_lane: str | None = None
     # This stays the last field, since a listing of sessions looks for it at the end of the JSON.
     parent: Parent | None = None
 
@@ -434,6 +455,15 @@ class LaneState:
         return not (calls.runnable or calls.delegating)
 
     @property
+    def is_summarising_ahead(self) -> bool:
+        return self.parent is not None and not self.parent.call_id
+
+    @property
+    def is_in_line(self) -> bool:
+        """Whether the lane's run waits for its turn under a quota."""
+        return isinstance(self.operation, Run) and self.operation.line == "waiting"
+
+    @property
     def is_stalled(self) -> bool:
         """Like `is_waiting`, but a lane without an operation is judged by its background tasks."""
         if self.operation is not None:
@@ -466,5 +496,5 @@ def next_step(state: LaneState) -> OperationStep | None:
     if operation.compacting:
         return "compact"
     if not operation.replied:
-        return "request"
+        return None if operation.line == "waiting" else "request"
     return None if state.round.total else "review"

@@ -10,6 +10,7 @@ its step. If it raises, none of its changes is kept.
 
 From the bottom up:
 
+    quotas      reserving and settling what requests spend
     step        the state and its changes
     queues      inputs: their way into the queue, out of it and into a run
     signals     the signals that no call has taken yet
@@ -23,6 +24,11 @@ From the bottom up:
     endings     how operations end and abort, and `settle`, which follows every transition
     turns       a run's progress, as its driver reports it
     operations  compaction, navigation, exclusive blocks, and a driver's coming and going
+    admission   what the quotas demand ahead of a run's next request
+    schedules   input that arrives by itself
+    memory      changes to a memory's pages
+    accounts    which accounts a provider has limited
+    summaries_ahead  a summary that is written beside the run
     own_calls   the calls that a tool or the host makes
     commands    what callers ask of a lane
 """

@@ -21,7 +21,7 @@ WhenBusy = Literal["raise", "steer", "follow_up", "next_run", "interrupt"]
 def open_lane(step: Step, agent: str, at: str | None, settings: Settings) -> LaneState:
     if step.edit.lane(step.lane) is None:
         operations.require_entry(step, at)
-        hidden = handoffs.filtered_up_to(step.edit, at, step.edit.lanes().values()) if at else ()
+        hidden = handoffs.filtered_up_to(step.edit, at)
         state = LaneState(agent=agent, settings=settings, filtered_handoffs=hidden)
         step.edit.put_lane(step.lane, evolve(state, **position_at(step.edit, at)))
         if at is not None:

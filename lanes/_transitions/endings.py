@@ -26,13 +26,14 @@ def end(
     if failure is not None:
         step.emit(events.Error, failure=failure)
     end_retries(step, succeeded=False)
+    # A driver records each request that it has sent before the end, unless it has died or left that job
+    # behind.
+    step.let_go_of_quotas(was_sent=step.operation.abandon or not step.is_driven)
     match step.operation:
         case Run():
             entry_id = _close_run(step, status, failure)
-        case Compacting():
-            step.emit(
-                events.CompactionEnd, reason="manual", status=status, entry_id=entry_id, failure=failure
-            )
+        case Compacting(reason=reason):
+            step.emit(events.CompactionEnd, reason=reason, status=status, entry_id=entry_id, failure=failure)
         case Navigating():
             step.emit(events.NavigationEnd, status=status, tip=step.state.tip, failure=failure)
         case Undoing():
@@ -253,6 +254,7 @@ def _flip_waiting(step: Step, run: Run) -> None:
         evolve(step.record(run.id), status="waiting" if waiting else "running", usage=run.usage)
     )
     if waiting:
+        step.let_go_of_quotas(was_sent=False)
         step.emit(events.RunSuspend, reason="waiting")
     elif not run.aborting:
         step.announce(events.RunResume, after="waiting")

@@ -4,13 +4,11 @@ A call's result only notes the wish in its run. The lane changes hands when the 
 round's other calls still need the tools and hooks of the agent that made them.
 """
 
-from collections.abc import Iterable
-
 from attrs import evolve
 
-from lanework.lanes._records import events
+from lanework.lanes._records import events, keys
 from lanework.lanes._records.journal import View
-from lanework.lanes._records.state import LaneState, Transfer
+from lanework.lanes._records.state import Transfer
 from lanework.lanes._transitions.step import Step
 
 
@@ -21,13 +19,15 @@ def complete(step: Step) -> None:
     for task in step.calls():
         step.update_call(task, agent=task.agent or state.agent)
     # What a filter hid was hidden from one agent. It stays so, however the lane comes back to that agent.
-    filtered = [
-        each
-        for each in state.filtered_handoffs
-        if (each.source, each.target) != (state.agent, run.handoff.target)
-    ]
+    filtered = [each for each in state.filtered_handoffs if _pair(each) != _pair(run.handoff)]
     if run.handoff.is_filtered and state.tip is not None:
         filtered.append(evolve(run.handoff, until=step.edit.entry(state.tip, blobs=False).seq))
+        others = [
+            each
+            for each in step.edit.value(keys.FILTERED_HANDOFFS) or ()
+            if _pair(each) != _pair(run.handoff)
+        ]
+        step.edit.put_value(keys.FILTERED_HANDOFFS, (*others, filtered[-1]))
     step.update_operation(handoff=None, handoffs=run.handoffs + 1, fallback=0)
     step.revise(
         agent=run.handoff.target,
@@ -36,12 +36,19 @@ def complete(step: Step) -> None:
         # These name a model, tools and a profile of the old agent.
         settings=evolve(state.settings, model=None, active_tools=None, profile=None),
         has_made_forced_call=False,
+        summary_lane=None,
     )
     step.emit(events.HandedOff, source=state.agent, target=run.handoff.target)
 
 
-def filtered_up_to(view: View, entry_id: str, lanes: Iterable[LaneState]) -> tuple[Transfer, ...]:
-    """Return what these lanes' handoffs hide, for a new lane whose own entries will come after that one."""
+def _pair(transfer: Transfer) -> tuple[str, str]:
+    return transfer.source, transfer.target
+
+
+def filtered_up_to(view: View, entry_id: str | None) -> tuple[Transfer, ...]:
+    """Return what the session's handoffs hide, for a new lane whose own entries will come after that one."""
+    transfers = view.value(keys.FILTERED_HANDOFFS) if entry_id else None
+    if not transfers or entry_id is None:
+        return ()
     last = view.entry(entry_id, blobs=False).seq
-    transfers = [each for state in lanes for each in state.filtered_handoffs]
-    return tuple(dict.fromkeys([evolve(each, until=min(each.until, last)) for each in transfers]))
+    return tuple([evolve(each, until=min(each.until, last)) for each in transfers])

@@ -9,7 +9,7 @@ from lanework.lanes._records.entries import BranchSummaryEntry, CompactionEntry,
 from lanework.lanes._records.errors import LaneBusy, LaneLocked, NotFound
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Compacting, Exclusive, LaneState, Navigating, Run, Summarising
-from lanework.lanes._transitions import calls, endings, partials, turns
+from lanework.lanes._transitions import calls, endings, partials, quotas, turns
 from lanework.lanes._transitions.step import Step, new_id, position_at
 
 
@@ -23,6 +23,9 @@ def take_up(step: Step, epoch: int, replays: Mapping[str, str]) -> None:
         return
     crashed = state.driver is not None
     step.update(driver=epoch, crashes=state.crashes + crashed)
+    if crashed and state.operation is not None and state.operation.reserved is not None:
+        quotas.settle(step.edit, state.operation.reserved.id, None)
+        step.update_operation(reserved=None)
     give_up = step.state.crashes >= max_tries
     run = state.operation
     if isinstance(run, Run) and run.suspended != "waiting" and (crashed or run.suspended):
@@ -60,6 +63,7 @@ def suspend(step: Step) -> None:
     if not step.is_driven:
         return
     step.update(driver=None)
+    step.let_go_of_quotas(was_sent=False)
     run = step.state.operation
     if isinstance(run, Run) and not (run.suspended or run.aborting):
         step.update_operation(suspended="close")
@@ -139,6 +143,8 @@ def end_compaction(step: Step, entry: CompactionEntry | None, failure: Failure |
     if operation.aborting:
         return
     entry_id = step.append(entry).id if entry else None
+    if entry is not None:
+        step.update(summary_lane=None)
     if not isinstance(operation, Run):
         endings.end(step, "failed" if failure else "completed", failure, entry_id=entry_id)
         return
@@ -171,7 +177,7 @@ def end_navigation(step: Step, summary: BranchSummaryEntry | None) -> None:
     operation = step.operation
     assert isinstance(operation, Navigating)
     if not operation.aborting:
-        step.update(**position_at(step.edit, operation.target), failed_tries=0)
+        step.update(**position_at(step.edit, operation.target), failed_tries=0, summary_lane=None)
         endings.end(step, "completed", entry_id=step.append(summary).id if summary else None)
 
 

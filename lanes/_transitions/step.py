@@ -12,6 +12,7 @@ from lanework.lanes._records.errors import NotFound
 from lanework.lanes._records.journal import E, Edit, View
 from lanework.lanes._records.records import RunRecord
 from lanework.lanes._records.state import LaneState, OpenCall, Operation, Run, changed
+from lanework.lanes._transitions import quotas
 from lanework.providers import AssistantMessage, Usage
 
 
@@ -86,6 +87,16 @@ class Step:
     def touch(self) -> None:
         """Have the lane settled and its watchers told, although nothing of it is written."""
         self.edit.put_lane(self.lane, self.state)
+
+    def let_go_of_quotas(self, *, was_sent: bool) -> None:
+        """Give up the operation's turn, and its reservation, which is spent if its request may be out."""
+        operation = self.state.operation
+        if operation is not None and operation.reserved is not None:
+            quotas.settle(self.edit, operation.reserved.id, None if was_sent else Usage())
+            self.update_operation(reserved=None)
+        if isinstance(operation, Run) and (operation.line or operation.turn_epoch):
+            self.edit.quota_books.put_slots(self.lane, (), 0.0, taken=False)
+            self.update_operation(line=None, turn_epoch=None)
 
     def note_progress(self) -> None:
         """The lane has got past the step that it was at, so that step killed no process."""
@@ -190,6 +201,10 @@ class Step:
     def spend(self, usage: Usage, *, run: str | None = None, model: str | None = None, **line: Any) -> None:
         """Add a line to the ledger, and count it towards this lane and those that it works for."""
         self.emit(events.UsageRecorded, run, usage=usage, model=model, **line)
+        if model is None and self.edit.quotas:
+            quotas.charge(
+                self.edit, run or (self.state.operation.id if self.state.operation else None), usage
+            )
         step = self
         while True:
             state = step.state

@@ -9,7 +9,7 @@ from lanework.lanes._records import events, keys
 from lanework.lanes._records.entries import Entry, MessageEntry
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import AnswerForm, DrainMode, Healing, OpenCall, Run, changed
-from lanework.lanes._transitions import calls, endings, handoffs, partials, queues
+from lanework.lanes._transitions import accounts, calls, endings, handoffs, partials, queues, quotas
 from lanework.lanes._transitions.outcomes import CallOutcome, failed
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage, Message, ToolCall, Usage, UserMessage
@@ -46,6 +46,17 @@ class Spent:
     duration: float
     first_token: float | None
     error: str | None
+    reservation: str | None = None
+    account: accounts.AccountUse | None = None
+
+    @property
+    def billed(self) -> Usage | None:
+        """What the provider charges for it, or None if it was broken off and that is unknown."""
+        if self.error is None:
+            return self.usage
+        if self.error in ("cancelled", "timeout") or self.first_token is not None:
+            return None
+        return self.usage if self.usage.total else Usage()
 
 
 @frozen(kw_only=True)
@@ -61,6 +72,11 @@ class Review:
 
 
 def record_try(step: Step, spent: Spent) -> None:
+    if spent.reservation is not None:
+        quotas.settle(step.edit, spent.reservation, spent.billed)
+        operation = step.state.operation
+        if operation is not None and operation.reserved and operation.reserved.id == spent.reservation:
+            step.update_operation(reserved=None)
     step.spend(
         spent.usage,
         purpose=spent.purpose,
@@ -68,7 +84,12 @@ def record_try(step: Step, spent: Spent) -> None:
         duration=spent.duration,
         first_token=spent.first_token,
         error=spent.error,
+        account=None if spent.account is None else spent.account.name,
     )
+    if spent.account is not None:
+        accounts.note(step, spent.account, spent.error)
+        if spent.error is None and step.state.operation is not None:
+            step.update_operation(accounts_tried=0)
 
 
 def record_failed_try(step: Step, spent: Spent) -> None:
@@ -84,6 +105,17 @@ def schedule_retry(step: Step, spent: Spent, failure: Failure, delay: float) -> 
     attempt = step.operation.retries + 1
     step.update_operation(retries=attempt, retry_at=step.edit.now + delay)
     step.emit(events.RetryStart, attempt=attempt, delay=delay, failure=failure)
+
+
+def switch_account(step: Step, spent: Spent, failure: Failure) -> None:
+    """Have the request made again at once, with the next account and without using up a retry."""
+    record_failed_try(step, spent)
+    partials.drop(step)
+    if spent.first_token is not None:
+        step.emit(events.RetryStart, attempt=step.operation.retries + 1, delay=0.0, failure=failure)
+        if not step.operation.retries:
+            step.emit(events.RetryEnd, succeeded=False)
+    step.update_operation(accounts_tried=step.operation.accounts_tried + 1)
 
 
 def fall_back(step: Step, spent: Spent, failure: Failure, model: str) -> None:
@@ -287,7 +319,7 @@ def end_turn(step: Step, rules: Rules, review: Review) -> None:
         step.emit(events.TurnEnd, turn=run.turn)
         if correction:
             request = asking_again(correction, as_json=not review.feedback)
-            step.append(MessageEntry(message=UserMessage(request)))
+            step.append(MessageEntry(message=UserMessage(request), source="correction"))
         if correction or (run.corrections and not run.goes_on):
             step.update_operation(corrections=run.corrections + 1 if correction else 0)
         for item in joining:

@@ -64,7 +64,7 @@ def close(step: Step, status: Outcome) -> None:
     report = undo_marks.as_report(step.edit.values(news).values())
     step.edit.drop_values(news)
     if report != UndoReport():
-        step.append(MessageEntry(message=UserMessage(_as_text(report))))
+        step.append(MessageEntry(message=UserMessage(_as_text(report)), source="undo"))
     step.emit(events.UndoEnd, status=status, report=report, of_run=step.record(step.operation.id).parent_id)
 
 

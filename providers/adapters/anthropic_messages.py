@@ -22,6 +22,7 @@ from lanework.providers.adapters.transport import Sdk
 from lanework.providers.encoding import dumps
 from lanework.providers.errors import ModelError
 from lanework.providers.loaded_tools import LateTools
+from lanework.providers.memory_tool import MEMORY_TOOL
 from lanework.providers.messages import AssistantMessage, ProviderToolCall, ToolResultMessage
 from lanework.providers.model import Exchange, ModelInfo, Request
 from lanework.providers.price import Price
@@ -181,6 +182,12 @@ class AnthropicModel(HttpModel):
         eager = {"eager_input_streaming": True} if self._version >= (4, 0) else {}
         tools, late = self._provider_tools(request), LateTools.of(request).names
         for spec in request.tools:
+            if (spec.name, spec.description) == (
+                MEMORY_TOOL.name,
+                MEMORY_TOOL.description,
+            ) and self._version >= (4, 0):
+                tools.append({"type": "memory_20250818", "name": spec.name})
+                continue
             wire = {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
             deferring = {"defer_loading": True} if spec.name in late else {}
             tools.append({**wire, **eager, **deferring})

@@ -31,6 +31,9 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 _ASK_FOR_JSON = "Give your final answer as JSON alone, valid for this JSON Schema:"
 
+# Anthropic documents up to some 700 for its instructions on tools, which is the most that is known.
+_MOST_ADDED_TOKENS = 1000
+
 
 class HttpModel(Model):
     """A model behind a streaming HTTP API. Subclasses encode requests and read events."""
@@ -130,13 +133,17 @@ class HttpModel(Model):
         return {name.lower(): value.strip() for name, value in request.options.headers.items()}
 
     async def describe(self) -> ModelInfo:
-        window = self._context_window or (await self._listing()).context_window
+        listing = await self._listing()
+        window = self._context_window or listing.context_window
         return ModelInfo(
             self.name,
             context_window=window,
             images=self._images,
             thinking_levels=self._levels(),
             profile=self._profile(),
+            price=self._price or listing.price,
+            fast_price=self._price or listing.fast_price,
+            added_tokens=_MOST_ADDED_TOKENS,
         )
 
     async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:

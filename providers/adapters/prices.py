@@ -1,6 +1,7 @@
 """Prices and context windows, from the data that ships with genai-prices."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from attrs import frozen
@@ -52,6 +53,26 @@ class Listing:
             return float(model.calc_price(counts, provider, price_context=tier).total_price)
         except ValueError:  # priced by units that a reply does not report
             return None
+
+    @cached_property
+    def price(self) -> Price | None:
+        return self._highest_price({})
+
+    @cached_property
+    def fast_price(self) -> Price | None:
+        variants = self.found[1].price_variants if self.found else None
+        prices = [self._highest_price(dict(variant.when)) for variant in variants or ()]
+        return max(filter(None, [self.price, *prices]), key=lambda price: price.output, default=None)
+
+    def _highest_price(self, tier: dict[str, str]) -> Price | None:
+        """Long requests cost more for each token, so the rates are those of one that is past every step."""
+        many = 10 * 1_000_000
+        plain = self.cost(Usage(input=many), tier)
+        cached = self.cost(Usage(cache_write=many), tier)
+        answered = self.cost(Usage(input=many, output=many), tier)
+        if plain is None or cached is None or answered is None:
+            return None
+        return Price(input=plain / 10, cache_write=cached / 10, output=round(answered - plain, 9) / 10)
 
     def tool_cost(self, tool: str, uses: int) -> float:
         """Return US dollars, which are 0 if the list has no price for the tool."""

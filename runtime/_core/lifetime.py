@@ -17,10 +17,13 @@ from lanework.lanes._handles.input_guard import is_guarded
 from lanework.lanes._handles.lane import Lane
 from lanework.lanes._records import keys
 from lanework.lanes._records.limits import Limits, checked_list, checked_seconds
+from lanework.lanes._records.quotas import Quota
 from lanework.providers import LaneworkError, UsageError
 from lanework.runtime._core.run_handle import RunHandle
 from lanework.runtime._core.runtime import Runtime, agents_by_name
+from lanework.runtime._core.schedule_timer import ScheduleTimer, schedule_clock
 from lanework.runtime._core.session import Session
+from lanework.runtime._core.usher import Usher
 from lanework.runtime._store import shared_values
 from lanework.runtime._store.backend import Connection, Database, Durability
 from lanework.runtime._store.opening import database_at
@@ -42,6 +45,7 @@ async def open_runtime(
     busy_timeout: float = 60.0,
     auto_drive: bool = True,
     create: bool = True,
+    quotas: Iterable[Quota] = (),
 ) -> AsyncIterator[Runtime]:
     """Open a database, and run agents on it for the length of a block.
 
@@ -72,6 +76,8 @@ async def open_runtime(
         auto_drive: If false, input, decisions and deadlines are stored but start nothing in this runtime,
             which drives only what it is told to resume.
         create: If false, a database that does not exist raises `StorageError`.
+        quotas: Caps on what each tenant or user may spend and run at once. Give every process that runs
+            agents the same ones.
 
     Raises:
         StorageError: The database cannot be opened. Its `permanent` says whether trying again is useless.
@@ -91,7 +97,14 @@ async def open_runtime(
     if not isinstance(limits, Limits | None):
         raise UsageError(f"limits must be a Limits, not {type(limits).__name__}.")
 
-    own_limits = limits or Limits()
+    own_limits, own_quotas = limits or Limits(), tuple(checked_list(quotas, "quotas"))
+    if not all(isinstance(each, Quota) for each in own_quotas):
+        raise UsageError("quotas must be a list of Quota.")
+    if len({each.name for each in own_quotas}) < len(own_quotas):
+        raise UsageError("Two quotas have the same name.")
+    # What the processes that lack these agents and quotas have to know of them.
+    notes: dict[keys.Key[Any], object] = {keys.QUOTAS.of(each.name): each for each in own_quotas}
+    notes |= {keys.GUARDED_AGENTS.of(name): True for name, agent in named.items() if is_guarded(agent)}
 
     def open_database() -> Database:
         database = database_at(path, durability=durability, busy_timeout=busy_timeout)
@@ -99,7 +112,7 @@ async def open_runtime(
         return database
 
     def make_store(database: Database) -> Store:
-        return Store(database, named, own_limits, auto_drive=auto_drive)
+        return Store(database, named, own_limits, auto_drive=auto_drive, quotas=own_quotas)
 
     def make_engine(store: Store, tasks: TaskGroup) -> Engine:
         engine = Engine(
@@ -110,10 +123,15 @@ async def open_runtime(
             context=context,
             listeners=listeners,
             limits=own_limits,
+            quotas=own_quotas,
         )
         engine.handle_for = lambda session, lane: RunHandle(
             Session(engine, store, session), Lane(engine, session, lane)
         )
+        engine.now = schedule_clock()
+        engine.opened = engine.now()
+        engine.on_schedule = ScheduleTimer(engine, store).expect
+        engine.on_line_change = Usher(engine, store).on_line_change
         return engine
 
     close_requested, ready = anyio.Event(), anyio.Event()
@@ -128,8 +146,8 @@ async def open_runtime(
                     _serve, open_database, make_store, make_engine, grace, close_requested, opened, ready
                 )
                 await ready.wait()
-                if guarded := sorted(name for name, agent in named.items() if is_guarded(agent)):
-                    await _note_guards(opened[0]._store, guarded)
+                if notes:
+                    await _store_notes(opened[0]._store, notes)
                 yield opened.pop()
             except BaseException as error:
                 failure = error
@@ -147,16 +165,14 @@ async def open_runtime(
             del failure
 
 
-async def _note_guards(store: Store, names: list[str]) -> None:
-    """Store that these agents guard their input, for the processes that do not have them."""
-    noted = await store.query(lambda db: shared_values.get_all(db, keys.GUARDED_AGENTS))
+async def _store_notes(store: Store, notes: dict[keys.Key[Any], object]) -> None:
+    def write(db: Connection) -> None:
+        for key in sorted(notes):
+            shared_values.put(db, key, notes[key])
 
-    def note(db: Connection) -> None:
-        for name in names:
-            shared_values.put(db, keys.GUARDED_AGENTS.of(name), True)
-
-    if not noted.keys() >= set(names):
-        await store.change(note)
+    # Reading first spares the write lock at every start but the first.
+    if await store.query(lambda db: any(shared_values.get(db, key) != notes[key] for key in notes)):
+        await store.change(write)
 
 
 async def _serve(

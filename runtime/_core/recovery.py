@@ -10,8 +10,9 @@ from lanework.lanes._engine.engine import Engine
 from lanework.lanes._handles.waiting import wait_until
 from lanework.lanes._records.errors import SessionFault, SessionNotFound
 from lanework.lanes._records.journal import View
-from lanework.lanes._transitions import calls, endings
-from lanework.runtime._store import sessions
+from lanework.lanes._transitions import admission, calls, endings
+from lanework.runtime._core.schedule_timer import send_what_is_due
+from lanework.runtime._store import quota_books, schedules, sessions
 from lanework.runtime._store.session_edit import SessionEdit
 from lanework.runtime._store.session_view import SessionView
 from lanework.runtime._store.store import Store
@@ -40,7 +41,7 @@ class ResumeReport:
     Attributes:
         resumed: The lanes that were driven, however their runs ended.
         skipped: The lanes that have work which this runtime could not take, each with its `reason`.
-        next_deadline: The Unix time at which a waiting call next needs a driver, or None.
+        next_deadline: The Unix time at which a waiting call or a schedule next needs a driver, or None.
     """
 
     resumed: tuple[FoundWork, ...]
@@ -49,15 +50,48 @@ class ResumeReport:
 
 
 async def resume_all(engine: Engine, store: Store, concurrency: int) -> ResumeReport:
+    now = engine.now()
+    found = await _resume_each(
+        engine, store, await store.query(lambda db: sessions.unfinished(db, now)), concurrency
+    )
+    found += await _see_out_the_line(engine, store, concurrency)
+    next_due = await store.query(lambda db: schedules.next_due(db, now))
+    engine.on_schedule(next_due)
+    return _report(list(dict.fromkeys(found)), await store.query(sessions.next_deadline), next_due)
+
+
+async def _see_out_the_line(engine: Engine, store: Store, concurrency: int) -> list[FoundWork]:
+    """Drive the runs that wait for a turn, for as long as this runtime's own work keeps freeing turns."""
+    found: list[FoundWork] = []
+    waiting = await store.query(quota_books.in_line) if engine.quotas else []
+    while waiting:
+        in_turn, in_line = await store.query(
+            lambda db: (quota_books.in_turn(db), set(quota_books.in_line(db)))
+        )
+        moving = {session for _, session in in_turn}
+        chosen = [session for session in waiting if session in moving or session not in in_line]
+        more = await _resume_each(engine, store, chosen, concurrency, joins=True)
+        left = [session for session in waiting if session in in_line]
+        if left == waiting and all(work.reason for work in more):
+            # The turns are with other work. The rest start by themselves when that is over.
+            engine.on_line_change(True)
+            break
+        found, waiting = found + more, left
+    return found
+
+
+async def _resume_each(
+    engine: Engine, store: Store, listed: list[str], concurrency: int, *, joins: bool = False
+) -> list[FoundWork]:
     # The workers share this one iterator, so each session is taken by exactly one of them.
-    remaining = iter(await store.query(sessions.unfinished))
+    remaining = iter(listed)
     found: list[FoundWork] = []
     failures: list[Exception] = []
 
     async def work() -> None:
         for session in remaining:
             try:
-                found.extend(await _resume(engine, store, session))
+                found.extend(await _resume(engine, store, session, joins=joins))
             except SessionNotFound:
                 pass  # It was deleted after it was listed.
             except SessionFault as error:
@@ -72,18 +106,22 @@ async def resume_all(engine: Engine, store: Store, concurrency: int) -> ResumeRe
             workers.start_soon(work)
     if failures:
         raise failures[0]
-    return _report(found, await store.query(sessions.next_deadline))
+    return found
 
 
 async def resume_session(engine: Engine, store: Store, session: str) -> ResumeReport:
     found = await _resume(engine, store, session, joins=True)
-    due = await store.read(session, lambda view: view.lanes_due(math.inf, limit=1))
-    return _report(found, next((state.wake_at for state in due.values()), None))
+
+    def next_times(view: View) -> list[float | None]:
+        deadlines = [state.wake_at for state in view.lanes_due(math.inf, limit=1).values()]
+        return [*deadlines, *[schedule.due for schedule in view.schedules()[:1]]]
+
+    return _report(found, *await store.read(session, next_times))
 
 
-def _report(found: list[FoundWork], next_deadline: float | None) -> ResumeReport:
+def _report(found: list[FoundWork], *next_times: float | None) -> ResumeReport:
     return ResumeReport(
-        next_deadline=next_deadline,
+        next_deadline=min(filter(None, next_times), default=None),
         resumed=tuple([work for work in found if work.reason is None]),
         skipped=tuple([work for work in found if work.reason is not None]),
     )
@@ -125,6 +163,7 @@ async def _resume(engine: Engine, store: Store, session: str, *, joins: bool = F
         epoch = edit.claim() if can_resume else None
         return found, epoch
 
+    await _add_work_that_has_come(engine, store, session)
     # Looking first spares the write lock when this is called again and again with nothing to do.
     found, deadlines = await store.read(session, survey)
     for lane, deadline in deadlines.items():
@@ -139,3 +178,18 @@ async def _resume(engine: Engine, store: Store, session: str, *, joins: bool = F
         if epoch is not None:
             await wait_until(engine, session, found[0].lane, is_let_go, [("owner", "")])
     return found
+
+
+async def _add_work_that_has_come(engine: Engine, store: Store, session: str) -> None:
+    if not engine.agents:
+        return
+    now = engine.now()
+    due, in_turn = await store.read(
+        session, lambda view: (view.schedules(until=now), view.quota_books.lanes_in_turn())
+    )
+    if due:
+        await send_what_is_due(engine, store, session, wake=False)
+        # While this runtime drives the session, it is the one that has to serve the next time.
+        engine.on_schedule(await store.query(lambda db: schedules.next_due(db, now)))
+    if in_turn:
+        await store.edit(session, admission.call_up)

@@ -6,6 +6,7 @@ from lanework.lanes._handles.lane import Lane
 from lanework.lanes._records.entries import CustomEntry, Entry
 from lanework.lanes._records.messages import Content, InputOptions
 from lanework.lanes._records.records import Task
+from lanework.lanes._records.schedules import Schedule
 from lanework.lanes._tools.documents import Document
 from lanework.runtime._core.session import Session
 from lanework.runtime._store.sessions import SessionInfo
@@ -68,3 +69,11 @@ class RunHandle:
     async def cancel_task(self, task_id: str) -> str:
         """Ask a background call to stop, as `Lane.cancel_task` does."""
         return await self._lane.cancel_task(task_id)
+
+    async def schedule(self, name: str, prompt: str, **options: Any) -> Schedule:
+        """Have a prompt sent to the lane later, as `Lane.schedule` does."""
+        return await self._lane.schedule(name, prompt, **options)
+
+    async def unschedule(self, name: str) -> bool:
+        """Remove a schedule, as `Lane.unschedule` does."""
+        return await self._lane.unschedule(name)

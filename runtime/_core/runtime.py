@@ -13,7 +13,7 @@ from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.jobs import current_job
 from lanework.lanes._handles.lane import SettingChanges
 from lanework.lanes._records import keys
-from lanework.lanes._records.errors import SessionNotFound, StorageError
+from lanework.lanes._records.errors import NotFound, SessionNotFound, StorageError
 from lanework.lanes._records.limits import (
     checked_count,
     checked_list,
@@ -21,13 +21,25 @@ from lanework.lanes._records.limits import (
     checked_seconds,
     checked_text,
 )
+from lanework.lanes._records.quotas import Quota, QuotaUsage, as_key
 from lanework.lanes._records.records import ApprovalPolicy, RunRecord, RunStatus
+from lanework.lanes._records.schedules import Schedule
 from lanework.lanes._transitions.step import Step, new_id
 from lanework.providers import UsageError
+from lanework.runtime._core.memory_scope import MemoryScope
 from lanework.runtime._core.recovery import ResumeReport, resume_all
 from lanework.runtime._core.session import Session, lane_opener
 from lanework.runtime._core.spending import SessionTest, Spend, read_spend
-from lanework.runtime._store import retention, runs, search, sessions, shared_values
+from lanework.runtime._store import (
+    memory_pages,
+    quota_books,
+    retention,
+    runs,
+    schedules,
+    search,
+    sessions,
+    shared_values,
+)
 from lanework.runtime._store.backend import Connection, Writer
 from lanework.runtime._store.backup import backup
 from lanework.runtime._store.copying import CopyReport, copy_sessions
@@ -251,6 +263,7 @@ class Runtime:
         metadata: dict[str, Any] | None = None,
         limit: int = 100,
         after: RunRecord | str | None = None,
+        profile: str | None = None,
     ) -> list[RunRecord]:
         """List runs, newest first.
 
@@ -260,11 +273,13 @@ class Runtime:
             metadata: List only those that began with an input whose metadata has these items.
             limit: The size of the page.
             after: The last run of the page before, or its id.
+            profile: List only those that began with their lane set to this context profile.
         """
         _check_choice(status, RunStatus, "status")
         filters: dict[str, Any] = {
             "session": _optional_name(session, "session"),
             "status": status,
+            "profile": _optional_name(profile, "profile"),
             "metadata": self._engine.limits.checked_metadata(metadata),
             "after": after if isinstance(after, RunRecord) else _optional_name(after, "after"),
             "limit": checked_count(limit, "limit"),
@@ -303,7 +318,8 @@ class Runtime:
         """Drive every lane that has work and no driver, until each is idle or waiting.
 
         Call it at start-up, since opening a runtime resumes nothing. It takes up what a crash or a close
-        interrupted, applies the deadlines that have passed, and arms the rest. It is safe to call again and
+        interrupted, applies the deadlines that have passed, and arms the rest, and from then on this runtime
+        serves all schedules. It is safe to call again and
         again, from several processes. A run that fails does not raise here: `runs` shows how each ended.
 
         Example:
@@ -322,8 +338,64 @@ class Runtime:
 
     async def backlog(self, *, within: float = 0.0) -> list[DueSession]:
         """List the sessions that nobody drives and that have work, or a deadline `within` so many seconds."""
-        until = time.time() + (checked_seconds(within, "within") or 0)
+        until = self._engine.now() + (checked_seconds(within, "within") or 0)
         return await self._store.query(lambda db: sessions.backlog(db, until))
+
+    async def schedules(
+        self, *, session: str | None = None, limit: int = 100, offset: int = 0
+    ) -> list[Schedule]:
+        """List the schedules of all sessions or of one, the next that is due first."""
+        page = checked_count(limit, "limit"), checked_count(offset, "offset", least=0)
+        session = _optional_name(session, "session")
+        return await self._store.browse(lambda db: schedules.listed(db, session, *page))
+
+    def memory(self, scope: str) -> MemoryScope:
+        """Return the memory of one scope, to read, edit or erase. Nothing is read here.
+
+        Example:
+            await runtime.memory("user/7").write("blocks/profile.md", "Prefers email.")
+        """
+        return MemoryScope(self._store, self._engine.limits, scope)
+
+    async def memory_scopes(self, *, limit: int = 100, after: str | None = None) -> list[str]:
+        """List, in order, the scopes that have pages or their history, past the scope `after`."""
+        page = _optional_name(after, "after") or "", checked_count(limit, "limit")
+        return await self._store.browse(lambda db: memory_pages.scopes(db, *page))
+
+    async def limited_accounts(self) -> dict[str, float]:
+        """Return, by name, the accounts that are limited, with the Unix time at which that ends."""
+        limited = await self._store.query(lambda db: shared_values.get_all(db, keys.LIMITED_ACCOUNTS))
+        return {name: until for name, until in limited.items() if until > self._engine.now()}
+
+    async def quota_usage(self, name: str, key: object = None) -> QuotaUsage:
+        """Return how one value of a quota's metadata key stands in the current period.
+
+        It works in any process, once one has been opened with the quota.
+
+        Raises:
+            NotFound: There is no quota of that name.
+        """
+        quota = (await self._quotas()).get(name)
+        if quota is None:
+            raise NotFound(f"There is no quota named {name!r:.80}.")
+        if quota.per is not None and key is None:
+            raise UsageError(f"The quota {name!r} counts by {quota.per!r}, so say whose use you want.")
+        text = "" if quota.per is None else as_key(key)
+        return await self._store.browse(lambda db: quota_books.usage(db, quota, text, time.time()))
+
+    async def quota_usages(self, *, limit: int = 100) -> list[QuotaUsage]:
+        """Return, for each quota, the use of up to `limit` keys in the current period, the dearest first."""
+        quotas, limit, now = await self._quotas(), checked_count(limit, "limit"), time.time()
+
+        def read(db: Connection) -> list[QuotaUsage]:
+            used = [(each, quota_books.keys_in_use(db, each, now, limit)) for each in quotas.values()]
+            return [quota_books.usage(db, each, key, now) for each, found in used for key in found]
+
+        return await self._store.browse(read)
+
+    async def _quotas(self) -> dict[str, Quota]:
+        own = {each.name: each for each in self._engine.quotas}
+        return own or await self._store.query(lambda db: shared_values.get_all(db, keys.QUOTAS))
 
     async def copy_sessions(
         self, target: "Runtime", ids: Iterable[str] | None = None, *, move: bool = False

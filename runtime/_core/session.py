@@ -241,7 +241,8 @@ class Session:
         def fill(fork: SessionEdit) -> None:
             source, tip = SessionView(fork.db, self.id), fork.base()
             state = lane_state(source, lane) if agent is None else LaneState(agent=agent)
-            hidden = handoffs.filtered_up_to(source, tip, source.lanes().values()) if tip else ()
+            hidden = handoffs.filtered_up_to(source, tip)
+            fork.put_value(keys.FILTERED_HANDOFFS, hidden or None)
             kept = LaneState(agent=state.agent, settings=state.settings, filtered_handoffs=hidden)
             fork.put_lane("main", evolve(kept, **position_at(fork, tip)))
             for digest, setup in source.values(keys.SETUPS).items():

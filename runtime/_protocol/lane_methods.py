@@ -6,7 +6,7 @@ from attrs import evolve, frozen
 
 from lanework.lanes import CustomEntry, LaneInfo
 from lanework.providers import AssistantMessage, File, Image, RequestOptions, Text, ThinkingLevel
-from lanework.runtime import Done, Lane, NotDone, RunResult, Session, Submission
+from lanework.runtime import Done, Lane, NotDone, RunResult, Schedule, Session, Submission
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.table import Table
@@ -34,6 +34,7 @@ class SettingChanges(TypedDict, total=False):
     active_tools: list[str] | None
     max_turns: int | None
     request_options: RequestOptions | None
+    profile: str | None
     client_tools: list[dict[str, Any]] | None
     cwd: str | None
 
@@ -172,6 +173,21 @@ async def settle(
     return await lane.settle(id, Done(result) if done else NotDone(), by=by)
 
 
+@TABLE.method("lane.schedule", writes=True)
+async def schedule(
+    lane: Lane,
+    name: str,
+    prompt: str,
+    at: float | None = None,
+    every: float | None = None,
+    cron: str | None = None,
+    timezone: str | None = None,
+    missed: Literal["once", "skip", "all"] = "once",
+) -> Schedule:
+    """Have a prompt sent `at` a Unix time, `every` so many seconds, or at the times of a `cron` line."""
+    return await lane.schedule(name, prompt, at=at, every=every, cron=cron, timezone=timezone, missed=missed)
+
+
 @TABLE.method("lane.configure", writes=True)
 async def configure(caller: Caller, lane: Lane, **changes: Unpack[SettingChanges]) -> None:
     """Store settings, which hold from the next request on. Null returns one to the agent's value."""
@@ -206,6 +222,8 @@ async def append_custom(caller: Caller, lane: Lane, kind: str, data: Any = None)
 
 
 TABLE.forward(Lane.commands)
+TABLE.forward(Lane.schedules)
+TABLE.forward(Lane.unschedule, writes=True)
 
 TABLE.forward(Lane.lifecycle)
 TABLE.forward(Lane.remove_queued, writes=True)
@@ -231,6 +249,7 @@ TABLE.forward(Lane.tasks)
 TABLE.forward(Lane.cancel_task, writes=True)
 
 TABLE.forward(Lane.models)
+TABLE.forward(Lane.render_prompt)
 TABLE.forward(Lane.entries)
 TABLE.forward(Lane.documents)
 TABLE.forward(Lane.context_messages)

@@ -6,8 +6,9 @@ from typing import Any
 import anyio
 from attrs import frozen
 
+from lanework.lanes._records import keys
 from lanework.lanes._records.errors import SessionFault, SessionNotFound
-from lanework.runtime._store import blobs, pruning, sessions
+from lanework.runtime._store import blobs, pruning, sessions, shared_values
 from lanework.runtime._store.backend import RESERVED, SESSION_TABLES, Connection
 from lanework.runtime._store.session_view import NO_LIMIT, SessionRow, SessionView, walk_selecting
 from lanework.runtime._store.store import Store
@@ -71,6 +72,15 @@ async def copy_sessions(source: Store, target: Store, ids: Sequence[str] | None,
     known = await source.query(_oldest_first)
     if ids is not None and (missing := sorted(set(ids) - set(known))):
         raise SessionNotFound(f"There is no session {missing[0]!r}. Nothing was copied.")
+    guarded = await source.query(lambda db: shared_values.get_all(db, keys.GUARDED_AGENTS))
+
+    def note_guards(db: Connection) -> None:
+        for agent in guarded:
+            shared_values.put(db, keys.GUARDED_AGENTS.of(agent), True)
+
+    if guarded:
+        # These come first, so that no copy is ever open to input that its agent has not checked.
+        await target.change_as_guest(note_guards, session="")
     copied, skipped = [], {}
     for session in known if ids is None else filter(set(ids).__contains__, known):
         try:

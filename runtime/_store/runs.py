@@ -26,6 +26,7 @@ def list_runs(
     metadata: dict[str, Any],
     after: RunRecord | str | None,
     limit: int,
+    profile: str | None = None,
 ) -> list[RunRecord]:
     """A run that cannot be read is left out, so that it does not hide the others. `check` reports it."""
     bodies = _candidates(db, session, status, metadata, _position(db, after))
@@ -34,7 +35,8 @@ def list_runs(
         for body in bodies:
             with contextlib.suppress(Damaged):
                 run = decode(body, RunRecord)
-                if run.kind == "run" and metadata_index.has_metadata(run.metadata, metadata):
+                is_wanted = run.kind == "run" and profile in (None, run.profile)
+                if is_wanted and metadata_index.has_metadata(run.metadata, metadata):
                     yield run if run.ended is not None else _as_it_stands(db, run)
 
     return list(islice((run for run in matching() if status in (None, run.status)), limit))

@@ -12,7 +12,9 @@ from lanework.lanes._records.entries import CompactionEntry, Entry, MessageEntry
 from lanework.lanes._records.errors import RuntimeClosed, SessionBusy
 from lanework.lanes._records.journal import ChangedCalls, Commit, E, EventParts, Mark, T
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._records.quotas import Quota
 from lanework.lanes._records.records import IN_QUEUE, Input, RunRecord
+from lanework.lanes._records.schedules import Schedule
 from lanework.lanes._records.state import LaneState, OpenCall, changed
 from lanework.lanes.events import Event
 from lanework.providers import Message, ToolResultMessage
@@ -57,11 +59,19 @@ class SessionEdit(SessionView):
     db: Writer
 
     def __init__(
-        self, db: Writer, session: str, owned: Owned | None, limits: Limits, *, may_claim: bool
+        self,
+        db: Writer,
+        session: str,
+        owned: Owned | None,
+        limits: Limits,
+        *,
+        may_claim: bool,
+        quotas: tuple[Quota, ...] = (),
     ) -> None:
         super().__init__(db, session)
         self.now = time.time()
         self.limits = limits
+        self.quotas = quotas
         self.changed_lanes: dict[str, LaneState] = {}
         self.changed_calls: ChangedCalls = {}
         self._may_claim = may_claim
@@ -271,6 +281,14 @@ class SessionEdit(SessionView):
             " ON CONFLICT (session, key) DO UPDATE SET value = excluded.value",
             *(key.name, self._encode(stored, ("value", key.name))),
         )
+
+    def put_schedule(self, lane: str, name: str, schedule: Schedule | None) -> None:
+        self._write("DELETE FROM schedules WHERE session = ? AND lane = ? AND name = ?", lane, name)
+        if schedule is not None:
+            self._write(
+                "INSERT INTO schedules (session, lane, name, due, body) VALUES (?, ?, ?, ?, ?)",
+                *(lane, name, schedule.due, self._encode(schedule, ("schedule", lane, name))),
+            )
 
     def put_shared(self, key: keys.Key[T], value: T | None) -> None:
         shared_values.put(self.db, key, value)

@@ -12,6 +12,7 @@ from lanework.lanes._records.errors import SessionNotFound
 from lanework.lanes._records.journal import Mark, T
 from lanework.lanes._records.keys import TASK_RESULTS, Key, Keys
 from lanework.lanes._records.records import IN_QUEUE, Input, InputKind, InputStatus, RunRecord
+from lanework.lanes._records.schedules import Schedule
 from lanework.lanes._records.state import LaneState, OpenCall
 from lanework.lanes.events import Event
 from lanework.providers import Message, ToolResultMessage
@@ -19,6 +20,8 @@ from lanework.runtime._store import codec, shared_values
 from lanework.runtime._store.backend import Connection, Damaged
 from lanework.runtime._store.blobs import bring_back, with_blob_data
 from lanework.runtime._store.codec import ENTRY_COLUMNS, decode, key_range, parse_entry_id
+from lanework.runtime._store.memory_pages import ScopePages
+from lanework.runtime._store.quota_books import Books
 
 # Walks from an entry towards the root. `floor` is the lowest `seq` wanted; with ?5, the first
 # compaction on the way sets it. Requiring `seq` to fall also ends the walk in a damaged file.
@@ -278,6 +281,26 @@ class SessionView:
             name.removeprefix(keys.prefix): self._value_from(name, text, keys.type)
             for name, text in self.rows(sql, self.row.key, *key_range(keys.prefix))
         }
+
+    def schedules(
+        self, *, lane: str | None = None, name: str | None = None, until: float | None = None
+    ) -> list[Schedule]:
+        # The sum keeps the database from choosing the index of all sessions' schedules.
+        filters = {"lane = ?": lane, "name = ?": name, "due + 0 <= ?": until}
+        given = {condition: value for condition, value in filters.items() if value is not None}
+        where = " AND ".join(["session = ?", *given])
+        rows = self.rows(
+            f"SELECT lane, name, body FROM schedules WHERE {where}", self.row.key, *given.values()
+        )
+        found = [self._decode(text, Schedule, ("schedule", lane, name)) for lane, name, text in rows]
+        return sorted(found, key=lambda each: (each.due, each.name))
+
+    @property
+    def quota_books(self) -> Books:
+        return Books(self.db, self.row.key)
+
+    def memory(self, scope: str) -> ScopePages:
+        return ScopePages(self.db, scope)
 
     def shared(self, key: Key[T]) -> T | None:
         return shared_values.get(self.db, key)

@@ -16,7 +16,7 @@ from lanework.lanes._records.errors import SessionBusy
 from lanework.lanes._records.state import LaneState
 from lanework.providers import Usage, UsageError
 from lanework.providers.encoding import dumps
-from lanework.runtime._store import blobs, metadata_index, pruning
+from lanework.runtime._store import blobs, metadata_index, pruning, quota_books, schedules
 from lanework.runtime._store.backend import SESSION_TABLES, Connection, Damaged
 from lanework.runtime._store.codec import decode, parse_entry_id
 from lanework.runtime._store.index_ranges import narrowest
@@ -105,16 +105,16 @@ def default_lane(view: SessionView) -> str:
 
 
 def describe(view: SessionView) -> SessionInfo:
-    [(created, updated, source, has_calls)] = view.rows(
-        "SELECT created, updated, forked_from, EXISTS (SELECT 1 FROM calls WHERE session = ?1)"
-        " FROM sessions WHERE key = ?1",
+    [(created, updated, source, has_calls, is_in_line)] = view.rows(
+        "SELECT created, updated, forked_from, EXISTS (SELECT 1 FROM calls WHERE session = ?1),"
+        " EXISTS (SELECT 1 FROM quota_slots WHERE session = ?1) FROM sessions WHERE key = ?1",
         view.row.key,
     )
     lanes = view.rows("SELECT name, has_work FROM lanes WHERE session = ? ORDER BY name", view.row.key)
     if any(has_work for _, has_work in lanes):
         status = "interrupted" if view.live_epoch is None else "running"
     else:
-        status = "waiting" if has_calls else "idle"
+        status = "waiting" if has_calls or is_in_line else "idle"
     return SessionInfo(
         id=view.session,
         name=view.value(keys.NAME),
@@ -188,13 +188,14 @@ def list_sessions(
     return list(islice((info for info in matching() if wanted.status in (None, info.status)), limit))
 
 
-def unfinished(db: Connection) -> list[str]:
-    """The sessions that have work or a deadline, oldest first."""
+def unfinished(db: Connection, now: float) -> list[str]:
+    """The sessions that have work or a deadline, oldest first, and then those whose time or turn has come."""
     sql = (
         "SELECT id FROM sessions WHERE key IN (SELECT session FROM lanes WHERE has_work = 1"
         " UNION SELECT session FROM lanes WHERE wake_at IS NOT NULL) ORDER BY updated"
     )
-    return [session for (session,) in db.rows(sql)]
+    come = [session for _, session in (*schedules.due(db, now), *quota_books.in_turn(db))]
+    return list(dict.fromkeys([*[session for (session,) in db.rows(sql)], *come]))
 
 
 def next_deadline(db: Connection) -> float | None:
@@ -208,6 +209,8 @@ def backlog(db: Connection, until: float) -> list[DueSession]:
         " UNION ALL SELECT wake_at, id, owner FROM lanes JOIN sessions ON key = session WHERE wake_at <= ?",
         until,
     )
+    # Any process may send a schedule's input or call a run up, whoever drives the session.
+    rows += [(due, session, None) for due, session in (*schedules.due(db, until), *quota_books.in_turn(db))]
     is_alive = functools.cache(db.is_alive)
     earliest: dict[str, DueSession] = {}
     for due, session, owner in sorted(rows, key=lambda row: row[:2]):

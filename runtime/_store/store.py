@@ -12,6 +12,7 @@ import anyio
 from lanework.lanes._records.errors import RuntimeClosed, SessionFault, SessionNotFound
 from lanework.lanes._records.journal import Commit, Deposed, Mark, T, Then
 from lanework.lanes._records.limits import Limits
+from lanework.lanes._records.quotas import Quota
 from lanework.providers import LaneworkError
 from lanework.runtime._store.backend import Connection, Damaged, Database, Probe, StoreTask
 from lanework.runtime._store.child_processes import open_stores
@@ -24,7 +25,13 @@ from lanework.runtime._store.worker import Worker
 
 class Store:
     def __init__(
-        self, database: Database, agents: Collection[str], limits: Limits, *, auto_drive: bool
+        self,
+        database: Database,
+        agents: Collection[str],
+        limits: Limits,
+        *,
+        auto_drive: bool,
+        quotas: tuple[Quota, ...] = (),
     ) -> None:
         """`agents` names the agents whose lanes this runtime can drive."""
         self.database = database
@@ -34,10 +41,11 @@ class Store:
         self.on_fault: Callable[[BaseException], None] = lambda error: None
         self._agents = agents
         self._limits = limits
+        self._quotas = quotas
         self._auto_drive = auto_drive
         self._db = database.writer
         # A mock clock jumps ahead whenever the loop is idle, so there the loop must not idle on a thread.
-        self._inline = not self.database.is_shared or _clock_is_simulated()
+        self._inline = not self.database.is_shared or clock_is_simulated()
         self._writer = Worker(database, self._db, self._finished, poll=self._poll)
         self._reader = self._browser = self._writer
         if self.database.is_shared:
@@ -257,7 +265,9 @@ class Store:
         try:
             if first is not None:
                 first(db)
-            edit = SessionEdit(self._db, session, owned, self._limits, may_claim=self.may_claim)
+            edit = SessionEdit(
+                self._db, session, owned, self._limits, may_claim=self.may_claim, quotas=self._quotas
+            )
             row, before = edit.row, edit.mark
             if epoch is not None and not (edit.is_mine and row.epoch == epoch):
                 raise Deposed(f"The session {session!r} has another owner now.")
@@ -313,7 +323,7 @@ class Store:
             task.news = Commit(session=session, mark=Mark())
 
 
-def _clock_is_simulated() -> bool:
+def clock_is_simulated() -> bool:
     trio = sys.modules.get("trio")
     return bool(
         trio and trio.lowlevel.in_trio_task() and hasattr(trio.lowlevel.current_clock(), "autojump_threshold")

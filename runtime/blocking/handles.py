@@ -109,6 +109,10 @@ class Lane(Handle[aio.Lane]):
     configure = twin(aio.Lane.configure)
     state = twin(aio.Lane.state)
     models = twin(aio.Lane.models)
+    render_prompt = twin(aio.Lane.render_prompt)
+    schedule = twin(aio.Lane.schedule)
+    schedules = twin(aio.Lane.schedules)
+    unschedule = twin(aio.Lane.unschedule)
     tools = twin(aio.Lane.tools)
     entries = twin(aio.Lane.entries)
     context_messages = twin(aio.Lane.context_messages)
@@ -159,6 +163,23 @@ class Session(Handle[aio.Session]):
     forget_approval = twin(aio.Session.forget_approval)
 
 
+class MemoryScope(Handle[aio.MemoryScope]):
+    """The pages of one scope, with the verbs of `lanework.runtime.MemoryScope` and their docstrings."""
+
+    @property
+    def scope(self) -> str:
+        """Its name, as a `Memory` gives it."""
+        return self._inner.scope
+
+    read = twin(aio.MemoryScope.read)
+    write = twin(aio.MemoryScope.write)
+    search = twin(aio.MemoryScope.search)
+    pages = twin(aio.MemoryScope.pages)
+    history = twin(aio.MemoryScope.history)
+    delete = twin(aio.MemoryScope.delete)
+    erase = twin(aio.MemoryScope.erase)
+
+
 class Runtime(Handle[aio.Runtime]):
     """An open database and its agents, from `open_runtime` or `start_runtime`.
 
@@ -193,6 +214,14 @@ class Runtime(Handle[aio.Runtime]):
             self._inner.set_agent(agent)
 
         self._loop.call(set_on_the_loop)
+
+    def memory(self, scope: str) -> MemoryScope:
+        """Return the memory of one scope, to read, edit or erase. Nothing is read here.
+
+        Example:
+            await runtime.memory("user/7").write("blocks/profile.md", "Prefers email.")
+        """
+        return MemoryScope(self._loop, self._inner.memory(scope))
 
     def copy_sessions(
         self, target: "Runtime", ids: Iterable[str] | None = None, *, move: bool = False
@@ -249,6 +278,11 @@ class Runtime(Handle[aio.Runtime]):
     delete_session = twin(aio.Runtime.delete_session)
     delete_sessions = twin(aio.Runtime.delete_sessions)
     forget_input_guard = twin(aio.Runtime.forget_input_guard)
+    schedules = twin(aio.Runtime.schedules)
+    quota_usage = twin(aio.Runtime.quota_usage)
+    quota_usages = twin(aio.Runtime.quota_usages)
+    memory_scopes = twin(aio.Runtime.memory_scopes)
+    limited_accounts = twin(aio.Runtime.limited_accounts)
     vacuum = twin(aio.Runtime.vacuum)
     backup = twin(aio.Runtime.backup)
     check = twin(aio.Runtime.check)

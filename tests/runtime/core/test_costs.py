@@ -43,10 +43,12 @@ async def test_sessions_that_run_together_share_commits(db):
 
 
 async def test_a_turn_takes_at_most_1500_bytes(db, autojump_clock):
-    async with open_runtime(db, scripted_agent(), durability="process") as runtime:
-        await converse(runtime, "s0", "1000")
-    stored = sum(file.stat().st_size for file in db.parent.glob(f"{db.name}*") if file.is_file())
-    assert 200 < stored / 1000 <= 1500
+    sizes = []
+    for turns in ("1", "1001"):
+        async with open_runtime(db, scripted_agent(), durability="process") as runtime:
+            await converse(runtime, f"s{turns}", turns)
+        sizes.append(sum(file.stat().st_size for file in db.parent.glob(f"{db.name}*") if file.is_file()))
+    assert 200 < (sizes[1] - sizes[0]) / 1000 <= 1500
 
 
 async def test_python_calls_a_turn_do_not_grow_with_history(db, autojump_clock):

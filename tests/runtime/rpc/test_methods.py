@@ -106,6 +106,9 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert (await call("lane.undo", run_id=paid["call_id"]))["no_undo"][0]["args"] == {"cents": 1}
         with pytest.raises(Refused, match="no request of the kind 'outcome'"):
             await call("lane.settle", id="x", done=True)
+        daily = await call("lane.schedule", name="daily", prompt="Report.", every=86_400)
+        assert (await call("lane.schedules"), await call("lane.unschedule", name="daily")) == ([daily], True)
+        assert (await call("lane.render_prompt")).startswith("Be brief.")
         await call("lane.lock")
         await call("lane.unlock")
 
@@ -179,7 +182,7 @@ def test_no_method_takes_a_path_but_a_lanes_folder():
     assert "session" in names
     # The HTTP door refuses `cwd`.
     paths = [name for name in names if any(word in name for word in ("path", "file", "dir", "cwd", "url"))]
-    assert paths == ["cwd"]
+    assert set(paths) - {"profile"} == {"cwd"}
 
 
 def test_error_codes_never_change():

@@ -1,0 +1,90 @@
+"""Named keys for a provider. Only their names are ever stored."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+from attrs import field, frozen
+
+from lanework.hooks.host_code import call_host
+from lanework.lanes._records.limits import checked_name
+from lanework.providers import UsageError
+
+
+@frozen(eq=False)
+class Account:
+    """One of several keys for a provider. Give them as `Agent(accounts=...)`.
+
+    A request takes the first account for its model that is not limited. If the provider answers that it is
+    out of quota, past its rate or not accepted, that is stored for all processes, and the next is tried at
+    once. A run whose metadata has an "account" uses that one alone.
+
+    Example:
+        accounts = [
+            Account("work", provider="anthropic", env="WORK_KEY"),
+            Account("spare", provider="anthropic", keyring="lanework"),
+        ]
+
+    Args:
+        name: What events and the ledger call it. It must be the same account wherever this name is used.
+        provider: The prefix of the models that it is for, such as "anthropic". By default, all.
+        env: The environment variable that holds its key.
+        keyring: The service under which the system's keyring holds its key, with `name` as the user. This
+            needs the extra "keyring".
+        key: A function of the host's context that returns its key. It may be async.
+    """
+
+    name: str
+    provider: str | None = field(default=None, kw_only=True)
+    env: str | None = field(default=None, kw_only=True)
+    keyring: str | None = field(default=None, kw_only=True)
+    key: Callable[[Any], str | Awaitable[str | None] | None] | None = field(
+        default=None, kw_only=True, repr=False
+    )
+
+    def __attrs_post_init__(self) -> None:
+        checked_name(self.name, "An account's name")
+        for option in ("provider", "env", "keyring"):
+            if (value := getattr(self, option)) is not None:
+                checked_name(value, option)
+        if sum(each is not None for each in (self.env, self.keyring, self.key)) != 1:
+            raise UsageError(f"The account {self.name!r} takes exactly one of env=, keyring= and key=.")
+        if not (self.key is None or callable(self.key)):
+            raise UsageError("key must be a function that returns the key, not the key itself.")
+
+
+def serves(account: Account, model: str) -> bool:
+    return account.provider is None or f"{model}/".startswith(f"{account.provider}/")
+
+
+async def key_of(account: Account, context: Any) -> str:
+    """Raises `UsageError`, in words that cannot hold the key."""
+    key: object
+    try:
+        if account.key is not None:
+            where, key = "its function", await call_host(account.key, context)
+        elif account.keyring is not None:
+            where, key = (
+                "the keyring",
+                await anyio.to_thread.run_sync(_from_keyring, account.keyring, account.name),
+            )
+        else:
+            where, key = f"${account.env}", os.environ.get(account.env or "")
+    except Exception as error:
+        is_missing = isinstance(error, ModuleNotFoundError) and error.name == "keyring"
+        why = (
+            'Install Lanework with its extra "keyring".'
+            if is_missing
+            else f"It raised {type(error).__name__}."
+        )
+        raise UsageError(f"The key of the account {account.name!r} could not be read. {why}") from error
+    if not (isinstance(key, str) and key):
+        raise UsageError(f"The account {account.name!r} got no key from {where}.")
+    return key
+
+
+def _from_keyring(service: str, user: str) -> str | None:
+    import keyring
+
+    return keyring.get_password(service, user)

@@ -1,0 +1,125 @@
+"""What the quotas demand ahead of a run's next request.
+
+It is done at the end of whichever commit makes that request the next step, so that it needs no commit of its
+own.
+"""
+
+import contextlib
+
+from attrs import evolve, frozen
+
+from lanework.lanes._records.entries import MessageEntry
+from lanework.lanes._records.journal import Edit, View
+from lanework.lanes._records.quotas import Quota
+from lanework.lanes._records.records import Failure
+from lanework.lanes._records.state import LaneState, Reservation, Run, next_step
+from lanework.lanes._transitions import endings, quotas
+from lanework.lanes._transitions.quotas import Need, OverQuota
+from lanework.lanes._transitions.step import Step
+from lanework.providers import AssistantMessage, Message, ToolResultMessage, Usage
+from lanework.providers.token_estimates import BYTES_PER_TOKEN, estimate_tokens
+
+# For what makes a history legal, and for the note on a result that was cut.
+_SLACK_BYTES = 256
+
+
+@frozen
+class Forecast:
+    """What a run's request would need if the branch still ended at the entry with this `seq`."""
+
+    run_id: str
+    seq: int
+    need: Need
+
+
+def hidden_tokens(message: Message) -> int:
+    """Reasoning that is sent back encrypted is paid for again, though it has no text to measure."""
+    return message.usage.reasoning if isinstance(message, AssistantMessage) else 0
+
+
+def needs_turn(state: LaneState, of_runtime: tuple[Quota, ...], epoch: int) -> bool:
+    """A sub-agent works in the turn of the run above it, which would otherwise wait for itself."""
+    run = state.operation
+    if not isinstance(run, Run) or run.turn_epoch == epoch or state.parent is not None:
+        return False
+    return run.line is not None or any(each.concurrent for each in of_runtime)
+
+
+def prepare(step: Step, epoch: int, forecast: Forecast | None) -> None:
+    state = step.state
+    if next_step(state) != "request" or state.driver != epoch:
+        return
+    if needs_turn(state, step.edit.quotas, epoch):
+        _ask_for_turn(step, epoch)
+    run = step.state.operation
+    if forecast is None or not isinstance(run, Run) or run.id != forecast.run_id:
+        return
+    if not (run.reserved or run.retries or run.line):
+        # The request's own job finds out in any case if it does not fit.
+        with contextlib.suppress(OverQuota):
+            step.update_operation(reserved=quotas.reserve(step.edit, run.id, _grown(step, forecast)))
+
+
+def _grown(step: Step, forecast: Forecast) -> Need:
+    tokens = forecast.need.input_tokens
+    for entry in step.edit.path(step.state.tip, after_seq=forecast.seq, blobs=False):
+        if isinstance(entry, MessageEntry):
+            size = estimate_tokens(entry.message) * BYTES_PER_TOKEN
+            if isinstance(entry.message, ToolResultMessage):
+                size = min(size, step.edit.limits.round_bytes)
+            tokens += size + hidden_tokens(entry.message) + _SLACK_BYTES
+    return evolve(forecast.need, input_tokens=tokens)
+
+
+def reserve_now(step: Step, operation_id: str, need: Need) -> Reservation | OverQuota | None:
+    """Replace the operation's reservation. A failure is returned and not raised, so the old one goes."""
+    operation = step.state.operation
+    if operation is None or operation.id != operation_id:
+        return None
+    if operation.reserved is not None:
+        quotas.settle(step.edit, operation.reserved.id, Usage())
+        step.update_operation(reserved=None)
+    try:
+        reservation = quotas.reserve(step.edit, operation_id, need)
+    except OverQuota as error:
+        return error
+    if reservation is not None:
+        step.update_operation(reserved=reservation)
+    return reservation
+
+
+def _ask_for_turn(step: Step, epoch: int) -> None:
+    edit, run = step.edit, step.run
+    try:
+        slots = _slots(edit, edit.quotas, run.id)
+    except OverQuota as error:
+        endings.fail(step, Failure("budget", str(error)))
+        return
+    edit.quota_books.lock()
+    started = step.record(run.id).started
+    taken = _is_in_turn(edit, step.lane, slots, started)
+    edit.quota_books.put_slots(step.lane, slots, started, taken=taken)
+    if taken:
+        step.update_operation(line=None, turn_epoch=epoch)
+    else:
+        step.revise(operation=evolve(run, line="waiting", turn_epoch=None))
+
+
+def call_up(edit: Edit) -> None:
+    """Give work to the session's runs whose turn has come. Each takes its turn once it has a driver."""
+    for lane in edit.quota_books.lanes_in_turn():
+        step = Step(edit, lane)
+        if step.state.is_in_line:
+            step.revise(operation=evolve(step.run, line="called"))
+
+
+def _slots(view: View, of_runtime: tuple[Quota, ...], run_id: str) -> list[tuple[str, str, int]]:
+    metadata = quotas.metadata_of(view, run_id)
+    return [
+        (each.name, quotas.key_of(each, metadata), each.concurrent) for each in of_runtime if each.concurrent
+    ]
+
+
+def _is_in_turn(view: View, lane: str, slots: list[tuple[str, str, int]], started: float) -> bool:
+    books = view.quota_books
+    return all(books.runs_ahead(lane, quota, key, started, turns) < turns for quota, key, turns in slots)

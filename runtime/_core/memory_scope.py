@@ -1,0 +1,110 @@
+"""The host's way to a memory."""
+
+from collections.abc import Callable
+
+from lanework.lanes._records.errors import RequestConflict
+from lanework.lanes._records.journal import T
+from lanework.lanes._records.limits import Limits, checked_count, checked_name
+from lanework.lanes._records.memory import MemoryPage
+from lanework.lanes._transitions import memory
+from lanework.lanes._transitions.memory import checked_path
+from lanework.providers import UsageError
+from lanework.runtime._store.backend import Connection
+from lanework.runtime._store.memory_pages import ScopePages
+from lanework.runtime._store.store import Store
+
+
+class MemoryScope:
+    """The pages of one scope, such as a user's. Get it from `Runtime.memory`.
+
+    A path is such as "blocks/profile.md" or "orders/2026.md". The pages in `blocks/` are always in the
+    model's context, and a change to one reaches a running lane with its next request. A wrong path raises
+    `UsageError`.
+
+    Attributes:
+        scope: Its name, as a `Memory` gives it.
+    """
+
+    def __init__(self, store: Store, limits: Limits, scope: str) -> None:
+        self.scope = checked_name(scope, "A memory's scope")
+        self._store = store
+        self._limits = limits
+
+    def __repr__(self) -> str:
+        return f"MemoryScope({self.scope!r})"
+
+    async def read(self, path: str) -> str | None:
+        """Return a page's text, or None if there is no such page."""
+        path = checked_path(path)
+        return await self._read(lambda pages: pages.text(path))
+
+    async def write(self, path: str, text: str, *, author: str = "host", revision: int | None = None) -> int:
+        """Make a page or replace its text, and return its revision.
+
+        Args:
+            path: The page's path.
+            text: All of its text.
+            author: Who wrote it, for `history`.
+            revision: Write only if this is still the page's revision, where 0 means that it has none.
+
+        Raises:
+            RequestConflict: The page has been changed since `revision`.
+            LimitExceeded: The page or the memory would be past its size in `Limits`.
+        """
+        path, author = checked_path(path), checked_name(author, "An author")
+        if not isinstance(text, str):
+            raise UsageError(f"A page's text must be a string, not {type(text).__name__}.")
+
+        def write(pages: ScopePages) -> int:
+            latest = pages.history(path, 1)
+            if revision not in (None, latest[0].revision if latest else 0):
+                raise RequestConflict(f"The page {path} has been changed since revision {revision}.")
+            memory.write(pages, path, text, author, self._limits)
+            return pages.history(path, 1)[0].revision
+
+        return await self._change(write)
+
+    async def search(self, text: str, *, limit: int = 20) -> list[MemoryPage]:
+        """Return the pages that hold any of the words, whatever their case, the best match first."""
+        limit = checked_count(limit, "limit")
+        return (await self._read(lambda pages: memory.search(pages, text)))[:limit]
+
+    async def pages(self) -> list[MemoryPage]:
+        """Return every page and block with its text, by path."""
+        return await self._read(lambda pages: list(pages.current()))
+
+    async def history(self, path: str) -> list[MemoryPage]:
+        """Return a page's last 100 revisions, oldest first."""
+        path = checked_path(path)
+        return (await self._read(lambda pages: pages.history(path)))[::-1]
+
+    async def delete(self, path: str, *, author: str = "host") -> bool:
+        """Delete a page or a folder, keeping its history. Return whether there was one."""
+        path, author = checked_path(path), checked_name(author, "An author")
+
+        def delete(pages: ScopePages) -> bool:
+            if pages.text(path) is None and not pages.sizes(path + "/"):
+                return False
+            memory.delete(pages, path, author)
+            return True
+
+        return await self._change(delete)
+
+    async def erase(self, path: str | None = None) -> None:
+        """Remove one page, or by default all of this scope, with its history.
+
+        The bytes may stay in the database until `Runtime.vacuum`. Sessions keep what they were shown.
+        """
+        checked = None if path is None else checked_path(path)
+        await self._change(lambda pages: pages.erase(checked))
+
+    async def _read(self, read: Callable[[ScopePages], T]) -> T:
+        return await self._store.browse(lambda db: read(ScopePages(db, self.scope)))
+
+    async def _change(self, change: Callable[[ScopePages], T]) -> T:
+        def apply(db: Connection) -> T:
+            pages = ScopePages(db, self.scope)
+            pages.lock()
+            return change(pages)
+
+        return await self._store.change(apply)

@@ -1,0 +1,84 @@
+"""Caps on spending and on runs at once."""
+
+import anyio
+import pytest
+
+from lanework.providers import ScriptedModel, ToolCall
+from lanework.runtime import Agent, Price, Quota, RunFailed, open_runtime
+from tests.support import both_loops
+
+PRICE = Price(input=1000, output=1000)
+
+
+async def lane_of(runtime, name, tenant="acme"):
+    return await (await runtime.session(name, metadata={"tenant": tenant} if tenant else {})).lane()
+
+
+@both_loops
+async def test_racing_sessions_never_pass_the_cap_and_use_most_of_it(db):
+    agent, outcomes = Agent(model=ScriptedModel(["Hello there."], price=PRICE)), []
+    async with open_runtime(db, agent, quotas=[Quota("spend", per="tenant", cost=0.2)]) as runtime:
+
+        async def ask(number):
+            try:
+                outcomes.append((await (await lane_of(runtime, f"s{number}")).prompt("Hi.")).usage.cost)
+            except RunFailed as error:
+                outcomes.append(error.kind)
+
+        async with anyio.create_task_group() as tasks:
+            for number in range(30):
+                tasks.start_soon(ask, number)
+        spent = sum(each for each in outcomes if each != "budget")
+        usage = await runtime.quota_usage("spend", "acme")
+        assert ("budget" in outcomes, 0.15 < spent <= 0.2) == (True, True)
+        assert (usage.cost, usage.reserved_cost) == (pytest.approx(spent), 0)
+        assert (await (await lane_of(runtime, "other", "globex")).prompt("Hi.")).status == "completed"
+        with pytest.raises(RunFailed, match="counts by 'tenant'"):
+            await (await lane_of(runtime, "nobody", None)).prompt("Hi.")
+        assert await runtime.check() == []
+
+
+async def test_a_quota_adds_no_commit_to_a_turn(tmp_path):
+    def look() -> str:
+        return "Seen."
+
+    async def commits(name, quotas):
+        agent = Agent(model=ScriptedModel([*[ToolCall("look")] * 5, "Done."], price=PRICE), tools=[look])
+        async with open_runtime(tmp_path / name, agent, quotas=quotas) as runtime:
+            lane = await lane_of(runtime, "s")
+            await lane.prompt("Go.")
+            return await runtime._store.read("s", lambda view: view.mark.version)
+
+    assert await commits("a.db", [Quota("all", per="tenant", cost=1000, concurrent=1)]) == await commits(
+        "b.db", []
+    )
+
+
+@both_loops
+async def test_runs_take_turns_oldest_first(db):
+    at_work, most, order = set(), [], []
+
+    async def reply(request):
+        name = request.messages[-1].text
+        at_work.add(name)
+        order.append(name)
+        most.append(len(at_work))
+        await released.wait()
+        at_work.remove(name)
+        return "Done."
+
+    released = anyio.Event()
+    quotas = [Quota("busy", per="tenant", concurrent=1)]
+    async with open_runtime(db, Agent(model=ScriptedModel(reply)), quotas=quotas) as runtime:
+        receipts = [await (await lane_of(runtime, name)).submit(name) for name in "abcde"]
+        async with (await lane_of(runtime, "e")).frames() as frames:
+            async for frame in frames:
+                if (frame.get("view") or frame.get("set", {})).get("status") == "in_line":
+                    break
+        assert await runtime.check() == []
+        await (await lane_of(runtime, "c")).abort()
+        released.set()
+        for receipt in receipts:
+            await receipt.result()
+        usage = await runtime.quota_usage("busy", "acme")
+        assert (order, max(most), usage.running, usage.waiting) == (list("abde"), 1, 0, 0)
