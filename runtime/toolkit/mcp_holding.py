@@ -51,6 +51,14 @@ def _hashable(value: object) -> Hashable:
     return value
 
 
+def _for_anyone(failure: str, server: McpOptions) -> str:
+    """A run's failure may reach a model or a browser, and a server's standard error may hold a secret."""
+    heading, *last_words = failure.split("\n  ")
+    if last_words and server.url is None:
+        return f"{heading} The logger lanework.mcp has the end of its standard error."
+    return " ".join([heading, *last_words])
+
+
 class HeldServer:
     def __init__(self, holder: _Holder, key: Hashable, server: McpOptions) -> None:
         self._connection = McpConnection(server, holder.spawn, is_attentive=True)
@@ -93,8 +101,7 @@ class HeldServer:
             self._failed_at = anyio.current_time()
             link.drop()
             if not is_optional:
-                # The run's failure may reach a model or a browser, so the other lines are only logged.
-                raise McpError(str(error).partition("\n")[0]) from error
+                raise McpError(_for_anyone(str(error), connection.server)) from error
         return self._tools
 
     async def _take(self, listed: list[types.Tool]) -> None:

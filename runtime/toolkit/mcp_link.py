@@ -53,7 +53,7 @@ class Link:
         self._scope.cancel()
 
     def failure(self) -> str:
-        """The lines after the first are for the host alone: they may hold what a model should not see."""
+        """The lines after the first are the HTTP status, or the end of the server's standard error."""
         how = "reached" if self._server.url else "started"
         cause = "It ended" if self.error is None else str(self.error) or type(self.error).__name__
         heading = f"The MCP server {self._server.name!r} could not be {how}: {cause.rstrip('.')}."

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shutil
 import sys
 from collections import deque
 from collections.abc import AsyncIterator
@@ -49,11 +50,15 @@ async def over_http(server: McpOptions, last_words: deque[str]) -> AsyncIterator
 
 @contextlib.asynccontextmanager
 async def over_stdio(server: McpOptions, last_words: deque[str]) -> AsyncIterator[Any]:
+    program, *args = [os.fspath(part) for part in server.command or ()]
+    env, cwd = dict(server.env or {}), None if server.cwd is None else os.fspath(server.cwd)
+    # The launcher could tell of this only on standard error, which a run's failure does not quote.
+    if not shutil.which(
+        os.path.join(cwd or "", program) if os.sep in program else program, path=env.get("PATH")
+    ):
+        raise FileNotFoundError(f"No such file can be run: {program}")
     parameters = StdioServerParameters(
-        command=sys.executable,
-        args=["-IS", mcp_launcher.__file__, *[os.fspath(part) for part in server.command or ()]],
-        env=dict(server.env or {}),
-        cwd=None if server.cwd is None else os.fspath(server.cwd),
+        command=sys.executable, args=["-IS", mcp_launcher.__file__, program, *args], env=env, cwd=cwd
     )
     async with _error_log(server.name, last_words) as log, stdio_client(parameters, log) as streams:
         yield streams

@@ -131,10 +131,16 @@ async def test_an_optional_server_is_done_without_until_it_starts(tmp_path, capl
                 await lane.prompt("Go.")
 
 
-async def test_a_misspelt_guard_offers_no_tool(tmp_path):
-    async with open_lane(":memory:", agent_calling([odd(tmp_path, approval=["dye"])])) as lane:
-        with pytest.raises(RunFailed, match="no tool 'dye', which approval= names"):
-            await lane.prompt("Go.")
+async def test_the_runs_failure_names_the_cause(tmp_path, url):
+    causes = {
+        "no tool 'dye', which approval= names": odd(tmp_path, approval=["dye"]),
+        "No such file can be run: absent-program": McpServer("bad", command=["absent-program"]),
+        "HTTP 401": McpServer("bad", url=url, start_timeout=90),
+    }
+    for cause, server in causes.items():
+        async with open_lane(":memory:", agent_calling([server])) as lane:
+            with pytest.raises(RunFailed, match=cause):
+                await lane.prompt("Go.")
 
 
 async def test_copies_of_the_agent_keep_the_server_and_can_wrap_its_tools(tmp_path):
