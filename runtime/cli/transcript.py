@@ -42,6 +42,8 @@ def call_text(name: str, args: Json) -> str:
 
 def entry_lines(entry: Json, *, full: bool = False) -> list[Line]:
     """Without `full`, thinking is left out, and arguments, results and summaries are cut short."""
+    if entry.get("source") == "undo":
+        return [Line(_content_text(entry["message"]), "notice")]
     if entry["type"] == "message":
         return list(_message_lines(entry["message"], full))
     if entry["type"] == "custom":

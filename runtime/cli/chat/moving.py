@@ -141,7 +141,7 @@ def _summary(entry: EntryOutline) -> str:
 
 
 def _typed_text(entry: Entry) -> str:
-    if isinstance(entry, MessageEntry) and isinstance(entry.message, UserMessage):
+    if isinstance(entry, MessageEntry) and isinstance(entry.message, UserMessage) and not entry.source:
         return entry.message.text
     return ""
 

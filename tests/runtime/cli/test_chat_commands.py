@@ -147,7 +147,7 @@ def book(room):
 def test_undo_goes_back_one_run_at_a_time_and_passes_over_those_that_changed_nothing():
     shown = chat(book("a"), book("b"), 'call read {"path": "."}', "thanks", "/undo").stdout
     assert effects() == ["booked a", "booked b", "unbooked b"]
-    assert "have been undone" in shown
+    assert "\nThese earlier calls have been undone:\n- book " in shown
     assert chat("/undo", "/undo").stdout.endswith("There is nothing left to undo.\n")
     assert effects()[3:] == ["unbooked a"]
 

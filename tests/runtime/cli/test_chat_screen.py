@@ -183,3 +183,10 @@ def test_after_a_kill_the_outcome_is_asked_for_and_inner_calls_can_be_undone(sta
     terminal.enter(call("trip", rooms=["a"]), inner)
     terminal.enter("/undo", "have been undone")
     assert effects() == ["paid", "booked a", "unbooked a"]
+    terminal.enter("/quit", "Go on with")
+    assert terminal.exit_status() == 0
+
+    # The report is a message to the model, but not one that the person typed.
+    terminal = start()
+    terminal.type(UP)
+    terminal.shows(f"\n> {call('trip', rooms=['a'])}\ncontext")
