@@ -7,7 +7,7 @@ from typing import Any
 
 from lanework.lanes._agents.agent import with_output
 from lanework.lanes._agents.setup import Setup
-from lanework.lanes._engine.inner_calls import InnerCalls
+from lanework.lanes._engine.inner_calls import HAS_ENDED, InnerCalls
 from lanework.lanes._engine.jobs import Job
 from lanework.lanes._records import events
 from lanework.lanes._records.errors import LimitExceeded
@@ -33,7 +33,8 @@ class JobCallSite:
         self._run_id = run_id
         self._setup = setup
         self._in_thread = in_thread
-        self._inner: InnerCalls | None = None
+        self.inner: InnerCalls | None = None
+        self._is_closed = False
         self._loop_thread = threading.get_ident()
 
     @property
@@ -71,6 +72,8 @@ class JobCallSite:
     async def call(
         self, tool: object, args: dict[str, Any], memos: dict[str, list[Any]], *, in_order: bool
     ) -> ToolResultMessage:
+        if self._is_closed:
+            raise UsageError(HAS_ENDED)
         if self._call.in_doubt:
             raise UsageError("A recover function only reads, so it cannot make calls.")
         if self._call.id.count(".") >= (limit := self.limits.agent_depth):
@@ -85,8 +88,14 @@ class JobCallSite:
         return await self.inner_calls(memos).call(found, args, in_order=in_order)
 
     def inner_calls(self, memos: dict[str, list[Any]]) -> InnerCalls:
-        self._inner = self._inner or InnerCalls(self._job, self._setup, memos, in_thread=self._in_thread)
-        return self._inner
+        self.inner = self.inner or InnerCalls(self._job, self._call, self._setup, memos, self._in_thread)
+        return self.inner
+
+    def close(self) -> None:
+        """The tool has ended. What it has left running makes no more calls."""
+        self._is_closed = True
+        if self.inner is not None:
+            self.inner.close()
 
     def transfer_to(self, agent: str) -> Transfer:
         self._lane.engine.agent(agent)

@@ -12,6 +12,7 @@ import contextlib
 import hashlib
 import json
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,7 @@ from lanework.providers import ToolResultMessage, UsageError
 _CLAIM_SECONDS = 5.0
 # How long the other tasks get to make their calls, before the tool is parked.
 _QUIET_SECONDS = 0.05
+HAS_ENDED = "The tool has ended, so a task or thread that it left behind can make no calls."
 
 
 def digest_of(*content: Any) -> str:
@@ -40,8 +42,14 @@ def digest_of(*content: Any) -> str:
 
 
 class InnerCalls:
-    def __init__(self, job: Job, setup: Setup, memos: dict[str, list[Any]], *, in_thread: bool) -> None:
+    def __init__(
+        self, job: Job, outer: OpenCall, setup: Setup, memos: dict[str, list[Any]], in_thread: bool
+    ) -> None:
+        # Once it is decided that the tool must wait, every one of its tasks raises this.
+        self.parked: Parked | None = None
+        self._is_closed = False
         self._job = job
+        self._is_safe = outer.safe
         self._setup = setup
         self._in_thread = in_thread
         self._last_number = 0
@@ -55,6 +63,8 @@ class InnerCalls:
         self._awaited: dict[str, Awaited] = {}
         self._busy: set[str] = set()
         self._has_tasks = False
+        # One of the calls that are held up watches for the moment to park, on behalf of all.
+        self._has_watcher = False
         self._alone = anyio.Lock(fast_acquire=True)
         for key, [note] in memos.items():
             if key.startswith(keys.INNER_CALL_PREFIX):
@@ -73,11 +83,28 @@ class InnerCalls:
             return _another_path(f"it ended without calling {self._in_order[0][1]['name']} again")
         return self._astray
 
+    def close(self) -> None:
+        """asyncio's tasks may outlive the tool. They must be out of the way before it runs again."""
+        self._is_closed = True
+        for call_id, awaited in self._awaited.items():
+            del self._job.lane.awaited[call_id]
+            awaited.ring()
+        self._awaited.clear()
+        self._claimed.set()
+
+    def _require_going(self) -> None:
+        if self.parked is not None:
+            raise Parked(self.parked.transition)
+        if self._is_closed:
+            raise UsageError(HAS_ENDED)
+
     async def call(self, tool: Tool, args: dict[str, Any], *, in_order: bool) -> ToolResultMessage:
         self._has_tasks = self._has_tasks or not in_order
         made = keys.InnerCall(name=tool.name, digest=digest_of(args), in_order=in_order)
         number = await self._claim(tool, made)
         async with self._alone if tool.sequential else contextlib.nullcontext():
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            self._require_going()
             is_new = number is None
             if number is None:
                 number = self._last_number = self._last_number + 1
@@ -90,11 +117,12 @@ class InnerCalls:
                     await self._open(number, made, tool, args)
                 return await self._result(call_id, awaited)
             finally:
-                del self._awaited[call_id], self._job.lane.awaited[call_id]
+                if self._awaited.pop(call_id, None) is not None:
+                    del self._job.lane.awaited[call_id]
                 self._busy.discard(call_id)
                 if self._awaited and not self._busy:
                     # The rest are all held up, and one of them has to notice that.
-                    next(iter(self._awaited.values())).ring()
+                    next(reversed(self._awaited.values())).ring()
 
     async def _claim(self, tool: Tool, made: keys.InnerCall) -> int | None:
         """Return the number that this call had when the tool last ran, or None if it is new."""
@@ -116,6 +144,7 @@ class InnerCalls:
                 self._claimed = anyio.Event()
                 return claim[0]
         while any(self._left_by_name[name] for name in names):
+            self._require_going()
             with anyio.move_on_after(_CLAIM_SECONDS) as patience:
                 await self._claimed.wait()
             if patience.cancelled_caught:
@@ -126,9 +155,13 @@ class InnerCalls:
         self._astray = self._astray or _another_path(how)
         return UsageError(self._astray)
 
+    @property
+    def _parks_for_close(self) -> bool:
+        """A parked tool runs again from its first line. A mere close must not do that to an unsafe one."""
+        return self._job.lane.engine.closing and self._is_safe
+
     async def _open(self, number: int, made: keys.InnerCall, tool: Tool, args: dict[str, Any]) -> None:
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        clearance = None if self._job.lane.engine.closing else clear_if_unguarded(self._setup, tool, args)
+        clearance = None if self._parks_for_close else clear_if_unguarded(self._setup, tool, args)
         await self._job.commit_call(
             lambda step, outer: own_calls.open_inner(step, outer, number, made, args, clearance)
         )
@@ -140,6 +173,7 @@ class InnerCalls:
             return view.call(lane.name, call_id) or view.value(keys.TASK_RESULTS.of(call_id))
 
         while True:
+            self._require_going()
             found: OpenCall | ToolResultMessage | None = lane.calls.get(call_id)
             if found is None:
                 found = await lane.engine.journal.read(lane.session, read)
@@ -149,7 +183,7 @@ class InnerCalls:
             if own_calls.is_dozing(found):
                 await self._job.commit(lambda step: own_calls.rouse(step, call_id))
                 continue
-            if own_calls.is_held_up(found) or (lane.engine.closing and found.status != "started"):
+            if own_calls.is_held_up(found) or (self._parks_for_close and found.status != "started"):
                 self._busy.discard(call_id)
                 await self._park_if_all_are_held_up()
             else:
@@ -157,12 +191,34 @@ class InnerCalls:
             await awaited.wait()
 
     async def _park_if_all_are_held_up(self) -> None:
-        while not self._busy:
-            before = list(self._awaited)
-            if self._has_tasks:
-                await anyio.sleep(_QUIET_SECONDS)
-            if not self._busy and list(self._awaited) == before:
-                raise Parked(partial(own_calls.await_inner, call_ids=before))
+        if self._has_watcher:
+            return
+        self._has_watcher = True
+        try:
+            while not (self._busy or self._is_closed):
+                before = list(self._awaited)
+                await self._let_other_tasks_call()
+                if not self._busy and list(self._awaited) == before:
+                    self.parked = Parked(partial(own_calls.await_inner, call_ids=before))
+                    for awaited in self._awaited.values():
+                        awaited.ring()
+                    return
+        finally:
+            self._has_watcher = False
+
+    async def _let_other_tasks_call(self) -> None:
+        """A call that has been approved meanwhile can run only once its task has got to it again."""
+        if any(not own_calls.is_held_up(call) for call in self._unreached()):
+            with anyio.move_on_after(_CLAIM_SECONDS):
+                await self._claimed.wait()
+        if self._has_tasks:
+            await anyio.sleep(_QUIET_SECONDS)
+
+    def _unreached(self) -> Iterator[OpenCall]:
+        """The open calls that the tool's tasks have not made again in this run."""
+        numbers = [number for notes in self._of_tasks.values() for number, _ in notes]
+        calls = self._job.lane.calls
+        return filter(None, (calls.get(f"{self._job.subject}.{number}") for number in numbers))
 
 
 def _another_path(how: str) -> str:

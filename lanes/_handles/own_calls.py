@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lanework.lanes._agents.agent import varies_by_run
-from lanework.lanes._agents.setup import Setup, agent_for
+from lanework.lanes._agents.setup import Setup, agent_for, with_current_tools
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.inner_calls import digest_of
 from lanework.lanes._engine.recovering import tool_to_undo
@@ -141,6 +141,7 @@ async def _foreseen(engine: Engine, session: str, lane: str, step: OpenCall) -> 
     agent = engine.agent(step.agent or "")
     if varies_by_run(agent):
         agent = await agent_for(agent, await engine.run_info(session, lane, step.undoes.run_id))
+        agent = await with_current_tools(agent, engine.sources)
     tool = tool_to_undo(agent, step)
     if isinstance(tool, CallOutcome):
         return keys.UndoMark(status=undo_marks.status_of(tool), detail=tool.as_message(step).text)

@@ -17,6 +17,7 @@ From the bottom up:
     partials    the saved text of an unfinished reply
     outcomes    how a call can end
     undo_marks  what is remembered of each call that an undo has covered
+    results     where the result of a call goes
     calls       tool calls: start, park, wake, finish
     handoffs    giving the lane to another agent
     undo_plan   finding the calls that an undo has to take back

@@ -4,19 +4,18 @@ Approvals, questions, signals, timers and sub-agents are one mechanism: `park` s
 waits for, and `wake` stores the answer as a memo of the call and makes it ready again.
 
 The model, a tool, the host and an undo all make their calls in this one way. They differ only in where the
-result goes: only the model's calls get an entry.
+result goes, which `results` decides.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 from attrs import evolve, frozen
 
 from lanework.lanes._records import events, keys
-from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit, View
-from lanework.lanes._records.records import REQUEST_KINDS, ApprovalPolicy, Input, Outcome, Pending, Task
+from lanework.lanes._records.records import REQUEST_KINDS, ApprovalPolicy, Input, Pending
 from lanework.lanes._records.state import LaneState, OpenCall, Parent, Run, Settings
-from lanework.lanes._transitions import queues, signals, undo_marks
+from lanework.lanes._transitions import queues, results, signals, undo_marks
 from lanework.lanes._transitions.outcomes import (
     CANCELLED,
     NOT_RUN,
@@ -27,11 +26,8 @@ from lanework.lanes._transitions.outcomes import (
     unknown,
 )
 from lanework.lanes._transitions.step import Step, lane_state, new_id, open_calls
-from lanework.providers import Text, ToolResultMessage, UserMessage
-from lanework.providers.encoding import dumps, utf8_size, without_surrogates
-from lanework.providers.messages import InputBlock
+from lanework.providers import UserMessage
 from lanework.providers.read_only import read_only
-from lanework.providers.result_bounds import bounded_round
 
 
 @frozen(kw_only=True)
@@ -112,19 +108,15 @@ def start(step: Step, call: OpenCall, clearance: Clearance) -> OpenCall | None:
         "read_only": clearance.read_only,
     }
     if not call.is_the_models:
-        step.emit(events.ToolStart, call.task_of, **started, **_origin(call))
+        step.emit(events.ToolStart, call.task_of, **started, **results.origin(call))
     elif call.task_of is None:
         step.emit(events.ToolStart, **started)
         if clearance.background:
             accepted = f"Accepted as background task {call.id}. Its outcome will come in a later message."
-            _append_result(step, call, CallOutcome(content=accepted, details={"task_id": call.id}))
+            results.append_result(step, call, CallOutcome(content=accepted, details={"task_id": call.id}))
             call = step.update_call(call, task_of=step.run.id)
             step.emit(events.TaskStart, task_id=call.id, name=call.name)
     return call
-
-
-def _origin(call: OpenCall) -> dict[str, str | None]:
-    return {"parent_call": call.outer, "undoes": call.undoes.call_id if call.undoes else None}
 
 
 def _standing_approval(policy: ApprovalPolicy, call: OpenCall) -> str | None:
@@ -169,16 +161,7 @@ def finish(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
     if outcome.usage is not None:
         step.spend(outcome.usage, run=call.task_of, purpose="tool")
     step.close_call(call)
-    if outcome.changes or outcome.handoff:
-        outcome = _take_effect(step, outcome)
-    if call.shown_args is not None:
-        outcome = _with_edit_noted(call, outcome)
-    if not call.is_the_models:
-        _keep_result(step, call, outcome)
-    elif call.task_of is not None:
-        _end_task(step, call, outcome)
-    else:
-        _append_result(step, call, outcome)
+    results.deliver(step, call, outcome)
     if outcome.terminate and call.task_of is None and isinstance(step.operation, Run):
         step.update_operation(terminate=True)
 
@@ -190,63 +173,6 @@ def _stop_inner_calls(step: Step, call: OpenCall, *, even_if_started: bool) -> N
         inner = step.call(f"{call.id}.{number}")
         if inner is not None and not inner.cancelled and (even_if_started or inner.status != "started"):
             step.update_call(inner, cancelled="task")
-
-
-_AS_A_RUN: dict[str, Outcome] = {"completed": "completed", "failed": "failed", "cancelled": "aborted"}
-
-
-def _keep_result(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
-    """End a call that the model did not make, and tell whoever did."""
-    if outcome.is_error and outcome.certainty != "known":
-        # Code that tries a failed call again must be able to tell this one, without reading its words.
-        outcome = evolve(outcome, details={"outcome": "unknown"})
-    result = outcome.as_message(call)
-    if call.undoes is not None:
-        undo_marks.note(step, call, outcome)
-        if outcome.undo_status is not None:
-            return
-    step.edit.put_value(keys.TASK_RESULTS.of(call.id), result)
-    step.emit(events.ToolEnd, call.task_of, result=result, certainty=outcome.certainty, **_origin(call))
-    if call.outer is not None:
-        wake_outer(step, call)
-    elif call.task_of == call.id:
-        task = _note_task_end(step, call, outcome)
-        status = _AS_A_RUN[task.status]
-        step.edit.update_run(evolve(step.record(call.id), status=status, ended=step.edit.now))
-
-
-def wake_outer(step: Step, inner: OpenCall) -> None:
-    outer = step.call(inner.outer or "")
-    if (
-        outer is not None
-        and outer.wait is not None
-        and (outer.wait.kind, outer.wait.text) == ("calls", "inner")
-    ):
-        step.update_call(outer, status="ready", wait=None)
-
-
-def _take_effect(step: Step, outcome: CallOutcome) -> CallOutcome:
-    """Apply what the call staged. If something is in the way, that becomes its outcome."""
-    if outcome.is_error:
-        return outcome
-    for change in outcome.changes:
-        if (problem := change(step)) is not None:
-            return evolve(outcome, content=problem, is_error=True)
-    if outcome.handoff is None:
-        return outcome
-    if (first := step.run.handoff) is None:
-        step.update_operation(handoff=outcome.handoff)
-    elif first.target != outcome.handoff.target:
-        note = f"Not handed to {outcome.handoff.target}: another call already handed over to {first.target}."
-        return evolve(outcome, content=note, is_error=True)
-    return outcome
-
-
-def _with_edit_noted(call: OpenCall, outcome: CallOutcome) -> CallOutcome:
-    """The reply still has the model's own arguments, so the result has to say which were used."""
-    note = f"A person changed the arguments from {dumps(call.shown_args)} to {dumps(call.args)}."
-    content = (Text(outcome.content),) if isinstance(outcome.content, str) else outcome.content
-    return evolve(outcome, content=(*content, Text(f"\n{note}")))
 
 
 def finish_unrun(step: Step, call: OpenCall, *, is_left_running: bool = False) -> None:
@@ -275,65 +201,6 @@ def _has_started_below(view: View, call: OpenCall) -> bool:
         each.lingers or each.status == "started" or _has_started_below(view, each)
         for each in open_calls(view, call.child_lane)
     )
-
-
-def _attachments_of(result: ToolResultMessage) -> list[InputBlock]:
-    return [block for block in result.content if not isinstance(block, Text)]
-
-
-def _append_result(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
-    result = outcome.as_message(call)
-    step.append(
-        MessageEntry(
-            message=result,
-            cause=outcome.cause,
-            files_read=outcome.files_read,
-            files_changed=outcome.files_changed,
-        )
-    )
-    step.emit(events.ToolEnd, result=result, certainty=outcome.certainty)
-
-
-def _note_task_end(step: Step, call: OpenCall, outcome: CallOutcome) -> Task:
-    assert call.task_of is not None
-    status: Literal["completed", "failed", "cancelled"] = "completed"
-    if outcome.is_error:
-        status = "cancelled" if call.cancelled in ("task", "abort") else "failed"
-    task = Task(id=call.id, lane=step.lane, tool=call.name, run_id=call.task_of, status=status)
-    step.edit.put_value(keys.ENDED_TASKS.of(call.id), task)
-    step.emit(
-        events.TaskEnd,
-        call.task_of,
-        task_id=call.id,
-        name=call.name,
-        status=status,
-        certainty=outcome.certainty,
-    )
-    return task
-
-
-def _end_task(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
-    """Queue a task's outcome in the commit that ends it, so that the model hears of it exactly once."""
-    task = _note_task_end(step, call, outcome)
-    whole, limits = outcome.as_message(call), step.edit.limits
-    step.edit.put_value(keys.TASK_RESULTS.of(call.id), whole)
-    # The report is an ordinary message, which no later step would cut to size.
-    text = without_surrogates(whole.text)
-    sized = whole if text == whole.text else evolve(whole, content=[text, *_attachments_of(whole)])
-    [shown] = bounded_round([(sized, utf8_size(text))], limits.result_bytes, limits.round_bytes)
-    origin = step.record(task.run_id)
-    # After an abort, or a tool's own wish to stop, the news must not set the lane going again.
-    quiet = call.cancelled == "abort" or outcome.terminate
-    report = Input(
-        id=new_id("input"),
-        lane=step.lane,
-        kind="append" if quiet else "follow_up",
-        source="task",
-        message=UserMessage((f"Background task {call.id} ({call.name}) {task.status}:", *shown.content)),
-        metadata=origin.metadata,
-        unattended=origin.unattended,
-    )
-    queues.enqueue(step, report)
 
 
 def put_in_doubt(step: Step, call: OpenCall, *, has_timed_out: bool = False) -> None:

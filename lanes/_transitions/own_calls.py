@@ -12,7 +12,7 @@ from lanework.lanes._records import events, keys
 from lanework.lanes._records.errors import RequestConflict
 from lanework.lanes._records.records import Pending, RunRecord
 from lanework.lanes._records.state import OpenCall
-from lanework.lanes._transitions import calls, operations
+from lanework.lanes._transitions import calls, operations, results
 from lanework.lanes._transitions.step import Step, new_id
 
 
@@ -57,7 +57,7 @@ def doze(step: Step, call: OpenCall) -> None:
         calls.finish_unrun(step, call)
         return
     step.update_call(call, status="parked", wait=_wait_for(step, call, "outer"))
-    calls.wake_outer(step, call)
+    results.wake_outer(step, call)
 
 
 def rouse(step: Step, call_id: str) -> None:
