@@ -1,8 +1,10 @@
 """The crash sweep's way into a runtime: all that it needs beyond the public API."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from lanework.lanes import Agent
+from lanework.lanes._engine.entering import Function, probe
 from lanework.lanes._engine.jobs import current_job
 from lanework.runtime._core.runtime import Runtime, agents_by_name
 
@@ -29,6 +31,19 @@ class CrashControl:
     @property
     def is_stopped(self) -> bool:
         return self._engine.stopped is not None
+
+
+@contextlib.contextmanager
+def probing_tools(wrap: Callable[[str, str, Function], Function]) -> Iterator[None]:
+    """Have the runtimes that are opened in the block call what `wrap` makes of each function of a tool.
+
+    It is given "tool", "recover" or "undo", the tool's name, and the function with its arguments bound.
+    """
+    token = probe.set(wrap)
+    try:
+        yield
+    finally:
+        probe.reset(token)
 
 
 def current_call_id() -> str | None:

@@ -55,6 +55,8 @@ class Life:
         self.points: list[str] = []
         # The id of each call that was entered, with its tool's name.
         self.calls: dict[str, str] = {}
+        # For each answer of a `recover` function: the call's id, its tool's name, and the answer.
+        self.verdicts: list[tuple[str, str, object]] = []
         self.dead = False
         self.hung = False
         self._counts: Counter[str] = Counter()

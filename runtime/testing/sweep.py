@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from lanework.lanes import Agent
+from lanework.lanes import Agent, Done
 from lanework.providers import UsageError
 from lanework.runtime import Runtime
 from lanework.runtime._support.arguments import checked_count, checked_seconds
@@ -34,11 +34,12 @@ async def crash_sweep(
     runtime_options: Mapping[str, Any] | None = None,
     timeout: float = 10.0,
 ) -> SweepReport:
-    """Crash before and after each commit, request and tool call in turn, and run the script again.
+    """Crash before and after each commit, request, tool call and undo in turn, and run the script again.
 
     Each crash gets a fresh database, and its effects are compared with those of a run without one. An
-    effect that is added or repeated is a problem, and one that is lost is not. The tools really run, many
-    times, so point them at fakes and use a scripted or replayed model. Crashes are simulated in this process.
+    effect that is added or repeated is a problem. One that is lost is a problem only if a `recover` function
+    said that it had happened. The tools really run, many times, so point them at fakes and use a scripted or
+    replayed model. Crashes are simulated in this process.
 
     Example:
         report = await crash_sweep(agent, "Send the invoice.", effects=outbox.copy, reset=outbox.clear)
@@ -95,7 +96,7 @@ async def crash_sweep(
         if (outcome := await trials.run(crash)) is None:
             return []
         tried += 1
-        found = [*_surplus(expected, outcome), *outcome.problems]
+        found = [*_surplus(expected, outcome), *_shortfall(expected, outcome), *outcome.problems]
         for problem in found:
             problems.setdefault(problem, []).append(crash)
         return [] if found else outcome.lives[-1].points
@@ -179,19 +180,42 @@ def _surplus(expected: Counter[str], outcome: TrialResult) -> Iterator[str]:
     """A crash may cost an effect, or lead to another in its place. It must not add one."""
     if (effects := outcome.effects) is None:
         return
-    if tools := outcome.replayed_tools:
-        cause = (
-            f"The recovery ran a call of {' and '.join(tools)} again. Make it idempotent "
-            '(ToolContext.call_id can be the key), or take away replay="safe".'
-        )
-    else:
-        cause = (
-            "No call ran twice, so it comes from a hook, from the script (has each input a request_id?) "
-            'or from a new call that the model made after "outcome unknown".'
-        )
+    cause = _cause_of_surplus(outcome)
     for effect, count in (effects - expected).items():
         if effects[effect] > 1:
             usual = expected[effect]
             yield f"The effect {effect:.200} happened {usual + count} times instead of {usual}.\n{cause}"
         elif effects.total() > expected.total():
             yield f"The effect {effect:.200} happened on top of the usual ones.\n{cause}"
+
+
+def _cause_of_surplus(outcome: TrialResult) -> str:
+    causes = []
+    if tools := outcome.repeated_tools(on_advice=True):
+        causes.append(
+            f"The recover function of {' and '.join(tools)} said NotDone, so the call ran again. "
+            "It must say that only if the call surely took no effect."
+        )
+    if tools := outcome.repeated_tools(on_advice=False):
+        causes.append(
+            f"The recovery ran a call of {' and '.join(tools)} again. Make it idempotent "
+            '(ToolContext.call_id can be the key), or take away replay="safe".'
+        )
+    if not causes and any(life.verdicts for life in outcome.lives):
+        causes.append("A recover function ran. It must only read, and its answer must be true.")
+    return "\n".join(causes) or (
+        "No call ran twice, so it comes from a hook, from the script (has each input a request_id?) "
+        'or from a new call that the model made after "outcome unknown".'
+    )
+
+
+def _shortfall(expected: Counter[str], outcome: TrialResult) -> Iterator[str]:
+    """If every call's outcome is known, only a false `Done` can have cost an effect."""
+    effects, tools = outcome.effects, sorted(set(outcome.verdicts(Done).values()))
+    if effects is None or not tools or outcome.has_unknown_outcome or effects.total() >= expected.total():
+        return
+    for effect in expected - effects:
+        yield (
+            f"The effect {effect:.200} was lost.\nThe recover function of {' and '.join(tools)} said Done. "
+            "It must say that only if the whole call took effect."
+        )

@@ -11,11 +11,13 @@ from typing import Any
 from attrs import Factory, define, frozen
 
 from lanework.hooks.host_code import call_host, describe_error
-from lanework.lanes import Agent
+from lanework.lanes import Agent, Done, NotDone, events
 from lanework.providers import UsageError
 from lanework.runtime import Runtime, open_runtime
+from lanework.runtime._core.crash_control import probing_tools
 from lanework.runtime._support.error_groups import first_error
 from lanework.runtime.testing.life import Database, Life, Stage
+from lanework.runtime.testing.wrapping import with_points
 
 Inspection = Callable[[Runtime], object]
 Effects = Callable[[], Iterable[object] | Awaitable[Iterable[object]]]
@@ -28,11 +30,20 @@ class TrialResult:
     # finish.
     effects: Counter[str] | None = None
     problems: list[str] = Factory(list)
+    # Whether some call ended without anybody knowing what became of it, which may have cost an effect.
+    has_unknown_outcome: bool = False
 
-    @property
-    def replayed_tools(self) -> list[str]:
+    def repeated_tools(self, *, on_advice: bool) -> list[str]:
+        """The tools of the calls that were entered twice, because `recover` said so or else because safe."""
         entered = Counter(call for life in self.lives for call in life.calls.items())
-        return sorted({name for (_, name), count in entered.items() if count > 1})
+        advised = self.verdicts(NotDone)
+        twice = [call for call, count in entered.items() if count > 1]
+        return sorted({name for call_id, name in twice if (call_id in advised) == on_advice})
+
+    def verdicts(self, kind: type) -> dict[str, str]:
+        """The calls of which `recover` gave such an answer, each with its tool's name."""
+        given = [each for life in self.lives for each in life.verdicts]
+        return {call_id: name for call_id, name, verdict in given if isinstance(verdict, kind)}
 
 
 @frozen(kw_only=True)
@@ -59,7 +70,8 @@ class Trials:
             for point in (*crashes, None):
                 outcome.lives.append(life := Life(point))
                 try:
-                    await life.run(database, self.wrapped_agents, self.stages, self.options, self.timeout)
+                    with probing_tools(with_points):
+                        await life.run(database, self.wrapped_agents, self.stages, self.options, self.timeout)
                     if life.hung:
                         outcome.problems.append(f"The script did not finish within {self.timeout:g} seconds.")
                     elif point is not None and not life.dead:
@@ -81,6 +93,8 @@ class Trials:
             outcome.effects = _counted(await call_host(self.effects))
         async with open_runtime(database, *agents, **self.options) as runtime:
             outcome.problems += [f"The database is damaged. {problem}" for problem in await runtime.check()]
+            if not (crashed or outcome.problems) and outcome.verdicts(Done):
+                outcome.has_unknown_outcome = await _has_unknown_outcome(runtime)
             if inspect is not None and not outcome.problems:
                 await call_host(inspect, runtime)
 
@@ -95,6 +109,14 @@ class Trials:
             if database == ":memory:" or await runtime.sessions(limit=1):
                 raise UsageError("database= must return a new, empty database that outlives its runtime.")
         yield database
+
+
+async def _has_unknown_outcome(runtime: Runtime) -> bool:
+    for info in await runtime.sessions(limit=2**31):
+        for event in await (await runtime.session(info.id)).past_events():
+            if isinstance(event, events.ToolEnd | events.TaskEnd) and event.certainty != "known":
+                return True
+    return False
 
 
 def _counted(effects: Any) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""Copies of a host's agents whose tools, models and hooks answer to the current `Life`."""
+"""Making a host's models, hooks and tools answer to the current `Life`."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,13 +10,13 @@ from lanework.hooks import Hook
 from lanework.lanes import Agent, Tool
 from lanework.providers import AssistantMessage, Exchange, Model, ModelInfo, Request
 from lanework.runtime._core.crash_control import current_call_id, with_their_subagents
-from lanework.runtime.testing.life import Life, as_the_engine_sees_it, current_life
+from lanework.runtime.testing.life import as_the_engine_sees_it, current_life
 
 
 def with_crash_points(agents: Sequence[Agent]) -> list[Agent]:
     """Every agent is listed, since wrapped tools and handoffs know the others only by name."""
     return [
-        agent.map_tools(_with_points).replace(
+        agent.map_tools(lambda tools: map(_by_name_only, tools)).replace(
             model=_Model(agent.model),
             models=[_Model(model) for model in agent.models],
             fallbacks=[_Model(model) for model in agent.fallbacks],
@@ -27,8 +27,13 @@ def with_crash_points(agents: Sequence[Agent]) -> list[Agent]:
     ]
 
 
-def _with_points(tools: Sequence[Tool]) -> list[Tool]:
-    return [evolve(tool, function=_tool_function(tool)) for tool in tools]
+def _by_name_only(tool: Tool) -> Tool:
+    """A runtime would find the host's own sub-agent through its tool's function, beside our copy."""
+
+    async def delegate(*args: Any, **kwargs: Any) -> Any:
+        return await tool.function(*args, **kwargs)
+
+    return tool if tool.agent is None else evolve(tool, function=delegate)
 
 
 class _Model(Model):
@@ -50,48 +55,54 @@ class _Model(Model):
         life = current_life.get()
         with as_the_engine_sees_it():
             life.reach("before request")
-        reply: AssistantMessage = await _then(life, "after request", self._model.generate(request, exchange))
+        work = self._model.generate(request, exchange)
+        reply: AssistantMessage = await _then(lambda _: life.reach("after request"), work)
         return reply
 
 
-def _tool_function(tool: Tool) -> Callable[..., Any]:
-    after = f"after tool {tool.name}"
+def with_points(role: str, name: str, function: Callable[[], Any]) -> Callable[[], Any]:
+    """Put a point before and after a tool's function, its `recover` or its `undo`."""
+    life, call_id, after = current_life.get(), current_call_id() or "", f"after {role} {name}"
 
-    def enter(*args: Any, **kwargs: Any) -> Any:
-        life = current_life.get()
+    def ended(result: object) -> None:
+        if role == "recover":
+            life.verdicts.append((call_id, name, result))
+        life.reach(after)
+
+    def enter() -> Any:
         with as_the_engine_sees_it():
-            life.reach(f"before tool {tool.name}")
-            if (call_id := current_call_id()) is not None:
-                life.calls[call_id] = tool.name
+            life.reach(f"before {role} {name}")
+            if role != "recover":
+                life.calls[call_id] = name if role == "tool" else f"the undo of {name}"
             try:
-                result = tool.function(*args, **kwargs)
+                result = function()
             except Exception:
-                life.reach(after)
+                ended(None)
                 raise
             if inspect.isawaitable(result):
-                return _then(life, after, result)
-            life.reach(after)
+                return _then(ended, result)
+            ended(result)
             return result
 
-    async def on_the_loop(*args: Any, **kwargs: Any) -> Any:
-        return await enter(*args, **kwargs)
+    async def on_the_loop() -> Any:
+        return await enter()
 
-    def in_a_thread(*args: Any, **kwargs: Any) -> Any:
-        with current_life.get().in_thread():
-            return enter(*args, **kwargs)
+    def in_a_thread() -> Any:
+        with life.in_thread():
+            return enter()
 
-    return on_the_loop if tool.is_async else in_a_thread
+    return on_the_loop if inspect.iscoroutinefunction(function) else in_a_thread
 
 
-async def _then(life: Life, point: str, work: Awaitable[Any]) -> Any:
-    """Reach `point` once `work` has returned or failed. Work that is cancelled or parked has no end."""
+async def _then(ended: Callable[[Any], None], work: Awaitable[Any]) -> Any:
+    """Call `ended` once `work` has returned or failed. Work that is cancelled or parked has no end."""
     with as_the_engine_sees_it():
         try:
             result = await work
         except Exception:
-            life.reach(point)
+            ended(None)
             raise
-        life.reach(point)
+        ended(result)
         return result
 
 
