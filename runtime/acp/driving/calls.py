@@ -84,6 +84,8 @@ class OutsideCall:
         if self.permission is not None:
             if diff := self._diff():
                 args["diff"] = diff
+            if self.latest_text:
+                args["text"] = self.latest_text
             self.permission.is_relayed = True
             args["asks"] = granted != essence(self.kind, args)
         self.relayed = args

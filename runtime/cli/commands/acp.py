@@ -11,6 +11,7 @@ from lanework.runtime.toolkit import coding_agent
 
 
 @command(agent="required", ends_on_sigterm=True)
+@click.option("--model", metavar="PROVIDER/ID", help="The coding agent's model, or one for your --agent.")
 @click.option(
     "--db", metavar="FILE|URL", help="The database. [default: LANEWORK_DB, or one in your data folder]"
 )

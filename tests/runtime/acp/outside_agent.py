@@ -59,7 +59,8 @@ def end(id, text, status="completed"):
 
 
 def ask(id):
-    params = {"sessionId": session, "toolCall": {"toolCallId": id}, "options": OPTIONS}
+    why = [{"type": "content", "content": {"type": "text", "text": "It is due."}}]
+    params = {"sessionId": session, "toolCall": {"toolCallId": id, "content": why}, "options": OPTIONS}
     send(id=next(numbers), method="session/request_permission", params=params)
 
 

@@ -104,6 +104,7 @@ async def test_a_request_for_permission_is_an_approval(db, outside):
     async with open_lane(db, outside.agent()) as lane:
         [request] = (await lane.prompt("pay")).pending
         assert (request.tool, request.args["input"]) == ("execute", {"cents": 5})
+        assert request.args["text"] == "It is due."
         assert (await (await lane.deny(request.id)).result()).text == "REJECT_ONCE"
         [request] = (await lane.prompt("pay")).pending
         edited = await lane.approve(request.id, args=request.args | {"input": {"cents": 1}})
