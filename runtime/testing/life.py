@@ -6,6 +6,7 @@ database and the outside world that is a kill during which those calls got a lit
 """
 
 import contextlib
+import inspect
 import logging
 import os
 import threading
@@ -19,7 +20,7 @@ import anyio
 from lanework.hooks.host_code import Unwinding
 from lanework.lanes import Agent
 from lanework.runtime import Runtime, open_runtime
-from lanework.runtime._core.crash_control import CrashControl
+from lanework.runtime._core.crash_control import CrashControl, current_call_id, probing_tools
 
 Stage = Callable[[Runtime], Awaitable[object]]
 Database = str | os.PathLike[str]
@@ -123,7 +124,8 @@ class Life:
                 try:
                     for stage in stages:
                         if not self.dead:
-                            await self._run_stage(database, agents, stage, options)
+                            with probing_tools(_with_points):
+                                await self._run_stage(database, agents, stage, options)
                 except anyio.get_cancelled_exc_class():
                     raise
                 except BaseException as error:
@@ -174,6 +176,52 @@ class Life:
     def _wait_for_threads(self, timeout: float) -> bool:
         with self._state:
             return self._state.wait_for(lambda: not self._threads, timeout)
+
+
+def _with_points(role: str, name: str, function: Callable[[], Any]) -> Callable[[], Any]:
+    """Put a point before and after a tool's function, its `recover` or its `undo`."""
+    life, call_id, after = current_life.get(), current_call_id() or "", f"after {role} {name}"
+
+    def ended(result: object) -> None:
+        if role == "recover":
+            life.verdicts.append((call_id, name, result))
+        life.reach(after)
+
+    def enter() -> Any:
+        with as_the_engine_sees_it():
+            life.reach(f"before {role} {name}")
+            if role != "recover":
+                life.calls[call_id] = name if role == "tool" else f"the undo of {name}"
+            try:
+                result = function()
+            except Exception:
+                ended(None)
+                raise
+            if inspect.isawaitable(result):
+                return then(ended, result)
+            ended(result)
+            return result
+
+    async def on_the_loop() -> Any:
+        return await enter()
+
+    def in_a_thread() -> Any:
+        with life.in_thread():
+            return enter()
+
+    return on_the_loop if inspect.iscoroutinefunction(function) else in_a_thread
+
+
+async def then(ended: Callable[[Any], None], work: Awaitable[Any]) -> Any:
+    """Call `ended` once `work` has returned or failed. Work that is cancelled or parked has no end."""
+    with as_the_engine_sees_it():
+        try:
+            result = await work
+        except Exception:
+            ended(None)
+            raise
+        ended(result)
+        return result
 
 
 @contextlib.contextmanager

@@ -14,10 +14,8 @@ from lanework.hooks.host_code import call_host, describe_error
 from lanework.lanes import Agent, Done, NotDone, events
 from lanework.providers import UsageError
 from lanework.runtime import Runtime, open_runtime
-from lanework.runtime._core.crash_control import probing_tools
 from lanework.runtime._support.error_groups import first_error
 from lanework.runtime.testing.life import Database, Life, Stage
-from lanework.runtime.testing.wrapping import with_points
 
 Inspection = Callable[[Runtime], object]
 Effects = Callable[[], Iterable[object] | Awaitable[Iterable[object]]]
@@ -70,8 +68,7 @@ class Trials:
             for point in (*crashes, None):
                 outcome.lives.append(life := Life(point))
                 try:
-                    with probing_tools(with_points):
-                        await life.run(database, self.wrapped_agents, self.stages, self.options, self.timeout)
+                    await life.run(database, self.wrapped_agents, self.stages, self.options, self.timeout)
                     if life.hung:
                         outcome.problems.append(f"The script did not finish within {self.timeout:g} seconds.")
                     elif point is not None and not life.dead:

@@ -1,7 +1,7 @@
-"""Making a host's models, hooks and tools answer to the current `Life`."""
+"""Copies of a host's agents whose models and hooks answer to the current `Life`, as their tools do."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import evolve
@@ -9,8 +9,8 @@ from attrs import evolve
 from lanework.hooks import Hook
 from lanework.lanes import Agent, Tool
 from lanework.providers import AssistantMessage, Exchange, Model, ModelInfo, Request
-from lanework.runtime._core.crash_control import current_call_id, with_their_subagents
-from lanework.runtime.testing.life import as_the_engine_sees_it, current_life
+from lanework.runtime._core.crash_control import with_their_subagents
+from lanework.runtime.testing.life import as_the_engine_sees_it, current_life, then
 
 
 def with_crash_points(agents: Sequence[Agent]) -> list[Agent]:
@@ -56,54 +56,8 @@ class _Model(Model):
         with as_the_engine_sees_it():
             life.reach("before request")
         work = self._model.generate(request, exchange)
-        reply: AssistantMessage = await _then(lambda _: life.reach("after request"), work)
+        reply: AssistantMessage = await then(lambda _: life.reach("after request"), work)
         return reply
-
-
-def with_points(role: str, name: str, function: Callable[[], Any]) -> Callable[[], Any]:
-    """Put a point before and after a tool's function, its `recover` or its `undo`."""
-    life, call_id, after = current_life.get(), current_call_id() or "", f"after {role} {name}"
-
-    def ended(result: object) -> None:
-        if role == "recover":
-            life.verdicts.append((call_id, name, result))
-        life.reach(after)
-
-    def enter() -> Any:
-        with as_the_engine_sees_it():
-            life.reach(f"before {role} {name}")
-            if role != "recover":
-                life.calls[call_id] = name if role == "tool" else f"the undo of {name}"
-            try:
-                result = function()
-            except Exception:
-                ended(None)
-                raise
-            if inspect.isawaitable(result):
-                return _then(ended, result)
-            ended(result)
-            return result
-
-    async def on_the_loop() -> Any:
-        return await enter()
-
-    def in_a_thread() -> Any:
-        with life.in_thread():
-            return enter()
-
-    return on_the_loop if inspect.iscoroutinefunction(function) else in_a_thread
-
-
-async def _then(ended: Callable[[Any], None], work: Awaitable[Any]) -> Any:
-    """Call `ended` once `work` has returned or failed. Work that is cancelled or parked has no end."""
-    with as_the_engine_sees_it():
-        try:
-            result = await work
-        except Exception:
-            ended(None)
-            raise
-        ended(result)
-        return result
 
 
 def _hook(hook: Hook) -> Hook:

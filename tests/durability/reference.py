@@ -5,7 +5,7 @@ A branch is a list of ("user", text), ("reply", text), ("result", tool, how it e
 
 from collections import Counter
 
-from attrs import define
+from attrs import Factory, define
 
 
 class Refused(Exception):
@@ -20,6 +20,9 @@ class Run:
     backing_off: bool = False
     retried: bool = False
     last_reply: str = ""
+    # Its calls that may have had an effect, in the order of their ends.
+    ended: list = Factory(list)
+    was_undone: bool = False
 
 
 @define(eq=False)
@@ -38,6 +41,10 @@ class Call:
     tool: str
     label: str
     started: bool
+    # It was cut off, and waits for a person to say what became of it.
+    in_doubt: bool = False
+    how: str = ""
+    is_undo_entered: bool = False
 
 
 class Reference:
@@ -49,6 +56,8 @@ class Reference:
         # It has work, and no runtime has taken it up since the last one went.
         self.asleep = False
         self.effects = Counter()
+        # The calls that the undo under way has left, the one in hand first, and whether it has any news.
+        self.to_undo, self.has_news = [], False
 
     @property
     def waiting(self):
@@ -57,7 +66,7 @@ class Reference:
     @property
     def asking(self):
         """The purpose of the request that the model should have before it."""
-        if self.operation is None or self.asleep:
+        if self.operation in (None, "undo") or self.asleep:
             return None
         if self.operation != "run":
             return "summary"
@@ -66,6 +75,11 @@ class Reference:
     @property
     def running(self):
         return [] if self.asleep else [call for call in self.calls if call.started]
+
+    @property
+    def undoing(self):
+        """The gate of the undo that should be under way."""
+        return f"undo {self.to_undo[0].label}" if self.to_undo and not self.asleep else None
 
     # What callers do
 
@@ -89,7 +103,10 @@ class Reference:
             return "idle"
         self._pause(self._ready("steer", "follow_up", "next_run"))
         for call in list(self.calls):
-            self._close(call, "Not" if not call.started else "Interrupted" if self.asleep else "Cancelled")
+            if call.in_doubt or (call.started and self.asleep):
+                self._close(call, "Interrupted")
+            else:
+                self._close(call, "Cancelled" if call.started else "Not")
         self._end("aborted")
         return "aborted"
 
@@ -133,6 +150,35 @@ class Reference:
             self._start(call)
         else:
             self.finish(call, "Denied")
+
+    def settle(self, call, done):
+        self.wake()
+        call.in_doubt = False
+        if done is False:
+            self._start(call)
+        else:
+            self.finish(call, "Settled" if done else "Interrupted")
+
+    def undo(self, run):
+        """Only an unsafe call has an undo, and only one that is known to have happened is taken back."""
+        self.require_idle()
+        left = [call for call in reversed(run.ended) if not call.is_undo_entered]
+        if left:
+            self.to_undo = [call for call in left if call.tool in ("unsafe", "flow") and call.how == "Done"]
+            self.operation, self.has_news = "undo", bool(self.to_undo) or not run.was_undone
+            run.was_undone = True
+            self._undo_next()
+
+    def finish_undo(self):
+        del self.to_undo[0]
+        self._undo_next()
+
+    def _undo_next(self):
+        if self.to_undo:
+            self.to_undo[0].is_undo_entered = True
+            self.effects[self.undoing] += 1
+        else:
+            self._end("completed")
 
     def require_idle(self):
         if self.operation is not None:
@@ -178,11 +224,16 @@ class Reference:
         if self.operation == "run":
             # The wall clock, by which the wait for a retry is stored, has not moved with the mock one.
             self.run.recovered, self.run.backing_off = True, self.run.retried
+        if self.operation == "undo":
+            self.finish_undo()
         for call in self.running:
-            if call.tool == "safe":
+            if call.tool == "safe" or (call.tool == "found" and int(call.label[4:]) % 2):
                 self._start(call)
+            elif call.tool == "asking":
+                call.started, call.in_doubt = False, True
+                self._after_change()
             else:
-                self.finish(call, "Interrupted")
+                self.finish(call, "Found" if call.tool == "found" else "Interrupted")
 
     def _start(self, call):
         call.started = True
@@ -191,6 +242,9 @@ class Reference:
     def _close(self, call, how):
         self.calls.remove(call)
         self.branch.append(("result", call.tool, how))
+        call.how = how
+        if how not in ("Not", "Denied"):
+            self.run.ended.append(call)
 
     def _after_change(self, *, answered=False):
         if self.waiting:
@@ -204,6 +258,9 @@ class Reference:
             self._end("completed")
 
     def _end(self, status):
+        if self.operation == "undo" and self.has_news:
+            self.branch.append(("user", "the undo's report"))
+        self.to_undo = []
         self._deliver(self._ready("append"))
         if self.operation == "run":
             self.run.status = status

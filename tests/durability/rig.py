@@ -13,7 +13,7 @@ import trio.testing
 
 from lanework.lanes import Limits, OperationAborted, RunFailed, RuntimeClosed
 from lanework.providers import RetryPolicy, ScriptedModel
-from lanework.runtime import Agent, open_runtime, tool
+from lanework.runtime import Agent, Done, NotDone, ToolContext, open_runtime, tool
 
 
 class Rig:
@@ -103,8 +103,21 @@ class Rig:
             await self._gate(label)
             return "Done"
 
-        tools = [tool(work, name="unsafe"), tool(work, name="safe", replay="safe")]
-        tools.append(tool(work, name="gated", approval=True))
+        async def take_back(label: str) -> None:
+            self.effects[f"undo {label}"] += 1
+            await self._gate(f"undo {label}")
+
+        async def find(label: str):
+            """The world is such that a call with an even number took effect before it was cut off."""
+            return Done("Found") if int(label[4:]) % 2 == 0 else NotDone()
+
+        async def flow(context: ToolContext, label: str) -> str:
+            """Leave the effect to an inner call."""
+            return (await context.call("unsafe", {"label": label})).text
+
+        tools = [tool(work, name="unsafe", undo=take_back), tool(work, name="safe", replay="safe")]
+        tools += [tool(work, name="gated", approval=True), tool(work, name="found", recover=find)]
+        tools += [tool(work, name="asking", recover="ask"), tool(flow, replay="safe")]
         self._agent = Agent(model=ScriptedModel(reply), tools=tools, retry=RetryPolicy(attempts=1000))
         async with trio.open_nursery() as self._nursery, contextlib.AsyncExitStack() as self._life:
             while (function := self._steps.get()) is not None:

@@ -22,7 +22,18 @@ from lanework.providers import (
     Usage,
     UserMessage,
 )
-from lanework.runtime import Agent, Document, Handoff, RunFailed, ToolContext, ToolResult, client_tool, tool
+from lanework.runtime import (
+    Agent,
+    Document,
+    Done,
+    Handoff,
+    NotDone,
+    RunFailed,
+    ToolContext,
+    ToolResult,
+    client_tool,
+    tool,
+)
 from lanework.runtime.testing import crash_point
 from tests.durability.world import Actor, Stall, has_event
 from tests.support import stored_event
@@ -612,3 +623,102 @@ def guards_edits_and_client_tools(world):
     plays = {"work": [[call("charge", "all"), ToolCall("locate")], "Promised."]}
     toolbox = [charge(world, approval=True), client_tool("locate")]
     return Scenario([Agent(model=Actor(world, plays), tools=toolbox, hooks=[mask, review])], [stage])
+
+
+def payment(world, **options):
+    """A tool that is not idempotent, with an undo that is not either. The world can be asked about both."""
+
+    def finder(verb):
+        async def find(what: str):
+            return Done(f"{verb} {what}") if f"{verb} {what}" in world.effects() else NotDone()
+
+        return find
+
+    def move(verb, what):
+        crash_point(f"the bank's door, to {verb}")
+        world.effect(f"{verb} {what}")
+        return f"{verb} {what}"
+
+    async def pay(what, context):
+        return ToolResult("Declined.", is_error=True) if what == "too much" else move("pay", what)
+
+    @tool(recover=finder("refund"))
+    def refund(what: str):
+        return move("refund", what)
+
+    return world.tool(pay, **{"recover": finder("pay"), "undo": refund, **options})
+
+
+@scenario
+def recovered_calls(world):
+    """Each payment is made exactly once, whether a function or a person finds out what became of it."""
+    plays = {"work": [[call("pay", "a"), call("asking", "b"), call("gated", "c")], "Done."]}
+    toolbox = [payment(world), payment(world, name="asking", recover="ask")]
+    toolbox.append(payment(world, name="gated", approval=True))
+
+    async def stage(runtime, session, lane):
+        submission = await world.send(lane.submit, "work")
+        while pending := (await submission.result()).pending:
+            if pending[0].kind == "approval":
+                await lane.approve(pending[0].id)
+            else:
+                await lane.settle(pending[0].id, Done("pay b") if "pay b" in world.effects() else NotDone())
+        assert (await lane.call("pay", {"what": "own"}, request_id="click")).text == "pay own"
+        assert sorted(world.effects()) == ["pay a", "pay b", "pay c", "pay own"]
+
+    return Scenario([Agent(model=Actor(world, plays), tools=toolbox)], [stage])
+
+
+@scenario
+def inner_calls(world):
+    """A workflow makes calls in order, side by side, two deep and through an approval."""
+    pay, gated = payment(world), payment(world, name="gated", approval=True)
+
+    async def both(what, context):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(context.call, pay, {"what": "b"})
+            tasks.start_soon(context.call, pay, {"what": "c"})
+
+    async def flow(what, context):
+        steps = [(pay, "a"), (world.tool(both, replay="safe"), ""), (gated, "d")]
+        return [(await context.call(each, {"what": what})).text for each, what in steps]
+
+    async def stage(runtime, session, lane):
+        submission = await world.send(lane.submit, "work")
+        while pending := (await submission.result()).pending:
+            await lane.approve(pending[0].id)
+        assert sorted(world.effects()) == ["pay a", "pay b", "pay c", "pay d"]
+
+    plays = {"work": [call("flow"), "Done."]}
+    return Scenario([Agent(model=Actor(world, plays), tools=[world.tool(flow, replay="safe")])], [stage])
+
+
+@scenario
+def undos(world):
+    """The host takes back a run with a sub-agent's and an inner call. Then a failed run undoes itself."""
+    pay, private = payment(world), payment(world, name="private")
+
+    async def flow(what, context):
+        await context.call(private, {"what": "inner"})
+
+    clerk = Agent(name="clerk", model=Actor(world, {"help": [call("pay", "below"), "Paid."]}), tools=[pay])
+    first_round = [call("pay", "a"), call("pay", "too much")]
+    plays = {
+        "work": [first_round, ToolCall("clerk", {"prompt": "help"}), call("flow"), "Done."],
+        "fail": [call("pay", "last"), ModelError("auth")],
+    }
+
+    async def stage(runtime, session, lane):
+        run = await world.ask(lane, "work")
+        if not has_event(await session.past_events(), "undo_end", {"of_run": run.run_id}):
+            assert len((await lane.undo(run.run_id)).undone) == 3
+        with pytest.raises(RunFailed):
+            await world.ask(lane, "fail")
+        assert world.effects() == [
+            *[f"pay {what}" for what in ("a", "below", "inner")],
+            *[f"refund {what}" for what in ("inner", "below", "a")],
+            *["pay last", "refund last"],
+        ]
+
+    toolbox = [pay, world.tool(flow, replay="safe", uses=[private]), clerk.as_tool("Pays.")]
+    return Scenario([Agent(model=Actor(world, plays), tools=toolbox, undo_on=["failed"])], [stage])

@@ -19,6 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from lanework.lanes import InputRemoved, MessageEntry, RunFailed
 from lanework.providers import AssistantMessage, LaneworkError, ModelError, ToolCall, UserMessage
+from lanework.runtime import Done, NotDone
 from tests.durability.reference import Input, Reference, Refused
 from tests.durability.rig import Rig
 from tests.durability.sweeping import LONG, SEED
@@ -49,6 +50,8 @@ def describe(entry):
     if not isinstance(entry, MessageEntry):
         return ("summary",)
     message = entry.message
+    if entry.source == "undo":
+        return "user", "the undo's report"
     if isinstance(message, UserMessage | AssistantMessage):
         return "user" if isinstance(message, UserMessage) else "reply", message.text
     return "result", message.name, re.match(r"\w+", message.text)[0]
@@ -192,13 +195,35 @@ class LaneMachine(RuleBasedStateMachine):
     @step(
         when=lambda self: not all(call.started for call in self.model.calls),
         position=positions,
-        yes=st.booleans(),
+        yes=st.sampled_from([True, False, None]),
     )
     async def decide(self, position, yes):
         call, lane = pick([call for call in self.model.calls if not call.started], position), self.rig.lane
         [request] = [each for each in await lane.pending() if each.args["label"] == call.label]
-        await (lane.approve if yes else lane.deny)(request.id)
-        self.model.decide(call, yes)
+        assert request.kind == ("outcome" if call.in_doubt else "approval")
+        if call.in_doubt:
+            await lane.settle(request.id, {True: Done("Settled"), False: NotDone(), None: None}[yes])
+            self.model.settle(call, yes)
+        else:
+            await (lane.approve if yes else lane.deny)(request.id)
+            self.model.decide(call, yes)
+
+    # Taking back
+
+    @step(when=lambda self: self.model.operation != "undo" and self.model.run and self.model.run.ended)
+    async def undo(self):
+        async def actual():
+            outcome = self.rig.start(self.rig.lane.undo)
+            await trio.testing.wait_all_tasks_blocked()
+            if outcome and isinstance(outcome[0], Exception):
+                raise outcome[0]
+
+        await agree(lambda: self.model.undo(self.model.run), actual)
+
+    @step(when=lambda self: self.model.undoing)
+    async def finish_an_undo(self):
+        self.rig.tell(self.model.undoing)
+        self.model.finish_undo()
 
     # The tree
 
@@ -240,7 +265,9 @@ class LaneMachine(RuleBasedStateMachine):
 
     @step(
         when=lambda self: self.model.asking == "turn",
-        tools=st.lists(st.sampled_from(["unsafe", "safe", "gated"]), min_size=1, max_size=3),
+        tools=st.lists(
+            st.sampled_from(["unsafe", "safe", "gated", "found", "asking", "flow"]), min_size=1, max_size=3
+        ),
     )
     async def call_tools(self, tools):
         calls = [(name, f"call{next(self.numbers)}") for name in tools]
@@ -285,7 +312,9 @@ class LaneMachine(RuleBasedStateMachine):
             (item.text, item.kind, item.status) for item in model.queue
         ]
         assert (lifecycle.lock is not None) == model.locked
-        assert set(rig.gates) == {model.asking, *(call.label for call in model.running)} - {None}
+        assert set(rig.gates) == {model.asking, model.undoing, *(call.label for call in model.running)} - {
+            None
+        }
         assert rig.effects == model.effects
         if model.branch != self.compared:
             await self.compare_branch()
@@ -303,7 +332,7 @@ class LaneMachine(RuleBasedStateMachine):
     def compare_request(self, request):
         self.checked_request, messages = request, list(request.messages)
         sent = re.findall(r"\bin\d+", " ".join(message.text for message in messages))
-        said = [item[1] for item in self.model.branch if item[0] == "user"]
+        said = [item[1] for item in self.model.branch if item[0] == "user" and item[1].startswith("in")]
         assert sent == (said[len(said) - len(sent) :] if ("summary",) in self.model.branch else said)
         for position, message in enumerate(messages):
             calls = [call.id for call in getattr(message, "tool_calls", ())]

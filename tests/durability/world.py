@@ -82,7 +82,7 @@ class World:
         """Make a tool of `async def function(what, context)`, whose every entry is noted."""
 
         async def run(context: ToolContext, what: str = ""):
-            self.entered(context, options.get("replay", "unsafe"))
+            self.entered(context, "recovered" if "recover" in options else options.get("replay", "unsafe"))
             self.tools_running += 1
             try:
                 return await function(what, context)
