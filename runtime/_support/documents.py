@@ -5,6 +5,9 @@ from lanework.lanes._records.entries import DOCUMENT_PREFIX as DOCUMENT_PREFIX
 from lanework.lanes._tools.documents import checked_document as checked_document
 from lanework.lanes._tools.documents import load as load
 
+# The engine's own custom entries have a kind that begins so, and its own documents a name.
+ENGINE_PREFIX = "lanework."
+
 
 def holds_document(entry: Entry) -> bool:
     """Such an entry is the app's state, and no part of the conversation."""

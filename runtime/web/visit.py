@@ -44,6 +44,7 @@ class Visit:
         self._send = send
         self._sending = anyio.Lock()
         self.streaming = False
+        self.fails_as_text = False
         self._stream_open = anyio.Event()
 
     async def respond(
@@ -65,10 +66,14 @@ class Visit:
     async def fail(self, error: Exception) -> None:
         if self.streaming:
             await self.send_event(error_object(error), name="failure")
+            return
+        reply = messages.failure(None, error)
+        usual = _STATUSES.get(reply["error"]["data"]["type"], 400)
+        status = error.status if isinstance(error, Refusal) else usual
+        if self.fails_as_text:
+            await self.respond(reply["error"]["message"].encode(errors="replace"), "text/plain", status)
         else:
-            reply = messages.failure(None, error)
-            usual = _STATUSES.get(reply["error"]["data"]["type"], 400)
-            await self.respond_json(reply, error.status if isinstance(error, Refusal) else usual)
+            await self.respond_json(reply, status)
 
     async def while_connected(
         self, work: Callable[[], Awaitable[None]], *, recheck: Callable[[], Awaitable[object]] | None = None

@@ -9,10 +9,10 @@ from lanework.providers import AssistantMessage, UsageError
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime.web.chat.ag_ui_events import AgUiEncoder, failure
 from lanework.runtime.web.chat.ag_ui_input import RunInput, decisions, provided, read_input
-from lanework.runtime.web.chat.ag_ui_messages import CONTEXT, PROTOCOL
+from lanework.runtime.web.chat.ag_ui_messages import PROTOCOL, user_content
 from lanework.runtime.web.chat.options import ChatOptions
 from lanework.runtime.web.chat.reader import follow
-from lanework.runtime.web.chat.replies import client_id, is_from_user
+from lanework.runtime.web.chat.replies import CONTEXT, client_id, is_from_user
 from lanework.runtime.web.chat.streaming import Send, stream
 from lanework.runtime.web.chat.thread import NotOnBranch, Plan, Step, Thread
 from lanework.runtime.web.gate import Gate
@@ -42,8 +42,6 @@ async def run_agent(options: ChatOptions, gate: Gate, visit: Visit) -> None:
         encoder.needs_snapshot = decided.isdisjoint(request.id for request in pending)
         await _declare_tools(thread, asked, is_mid_run=True)
         plan.follows = await thread.decide(steps) or plan.follows
-    elif asked.resume and (await thread.lane.lifecycle()).operation is None:
-        raise UsageError("The thread has no run to resume.")
     elif asked.question is not None:
         plan = await _submit(thread, asked, [])
 
@@ -82,10 +80,17 @@ async def _submit(thread: Thread, asked: RunInput, results: list[Step]) -> Plan 
     if operation is None or operation.interrupted or results:
         await _declare_tools(thread, asked, is_mid_run=operation is not None)
         await _add_context(thread, asked.context, id)
+    request_id = f"{PROTOCOL}/{id}"
     try:
-        plan = await thread.submit(content, f"{PROTOCOL}/{id}", with_answers=results)
+        plan = await thread.submit(content, request_id, with_answers=results)
     except NotOnBranch:
         return None
+    except RequestConflict:
+        # A snapshot gives the client its message as it was stored, which a guard may have changed.
+        since = await thread.messages_from(lambda entry: entry.request_id == request_id)
+        if since and user_content(since[0]) == content:
+            return None
+        raise
     return plan if plan.awaits else None
 
 

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lanework.lanes import Entry, Pending, RunResult
+from lanework.lanes import Entry, MessageEntry, Pending, RunResult
 from lanework.providers import ToolResultMessage, to_json
 from lanework.runtime._protocol.messages import Json
 from lanework.runtime.web.chat.ag_ui_input import RunInput
@@ -15,7 +15,7 @@ from lanework.runtime.web.chat.ag_ui_messages import (
     tool_call,
     tool_calls,
 )
-from lanework.runtime.web.chat.replies import Prose, Reply
+from lanework.runtime.web.chat.replies import Prose, Reply, is_shown
 
 
 class AgUiEncoder:
@@ -84,8 +84,8 @@ class AgUiEncoder:
         # Under the client's own id, this takes the place of a result that did not stand.
         yield self._result(self._result_ids.get(result.call_id, entry_id), result.call_id, result.text)
 
-    def missed(self) -> Iterable[Json]:
-        self.needs_snapshot = True
+    def missed(self, entry: MessageEntry) -> Iterable[Json]:
+        self.needs_snapshot = self.needs_snapshot or is_shown(entry)
         return ()
 
     def handoff(self, source: str, target: str) -> Iterator[Json]:

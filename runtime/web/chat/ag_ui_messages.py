@@ -1,5 +1,6 @@
 """A branch as AG-UI's messages."""
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,26 +8,24 @@ from typing import Any
 from lanework.lanes import Entry, MessageEntry
 from lanework.providers import AssistantMessage, File, Image, Text, ToolResultMessage, to_json
 from lanework.runtime._protocol.messages import Json
-from lanework.runtime.web.chat.replies import Reply, client_id, messages_of, reply_id
+from lanework.runtime.web.chat.replies import Reply, client_id, is_shown, messages_of, reply_id
 
 PROTOCOL = "ag-ui"
-# The `request_id` of a message that holds the client's context starts with this. Clients are not shown it.
-CONTEXT = "ag-ui-context"
 
 
 def as_messages(entries: list[Entry], result_ids: Mapping[str, str]) -> list[Json]:
     """`result_ids` has, by call, the ids that the client gave to the results that it made itself."""
     messages: list[Json] = []
-    last = None
-    for entry in messages_of(entries):
+    for last, entry in itertools.pairwise([None, *messages_of(entries)]):
+        if entry is None or not is_shown(entry):
+            continue
         message = entry.message
         if isinstance(message, AssistantMessage):
             messages += _reply(Reply(reply_id(last), message, entry.agent))
         elif isinstance(message, ToolResultMessage):
             messages.append(_result(result_ids.get(message.call_id, entry.id), message))
-        elif client_id(entry, CONTEXT) is None:
-            messages.append({"id": _user_id(entry), "role": "user", "content": _content(entry)})
-        last = entry
+        else:
+            messages.append({"id": _user_id(entry), "role": "user", "content": user_content(entry)})
     return messages
 
 
@@ -69,7 +68,7 @@ def _user_id(entry: MessageEntry) -> str:
     return client_id(entry, PROTOCOL) or entry.id
 
 
-def _content(entry: MessageEntry) -> str | list[Json]:
+def user_content(entry: MessageEntry) -> str | list[Json]:
     blocks = [block for block in entry.message.content if isinstance(block, Text | Image | File)]
     if all(isinstance(block, Text) for block in blocks):
         return entry.message.text

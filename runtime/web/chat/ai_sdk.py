@@ -16,7 +16,7 @@ from lanework.runtime.web.chat.ai_sdk_input import Answers, Question, decisions,
 from lanework.runtime.web.chat.ai_sdk_messages import as_messages, user_id
 from lanework.runtime.web.chat.options import ChatOptions
 from lanework.runtime.web.chat.reader import follow
-from lanework.runtime.web.chat.replies import is_from_user
+from lanework.runtime.web.chat.replies import client_id, is_from_user, opens_turn
 from lanework.runtime.web.chat.streaming import Send, stream
 from lanework.runtime.web.chat.thread import Plan, Thread
 from lanework.runtime.web.gate import Gate, Refusal
@@ -25,6 +25,8 @@ from lanework.runtime.web.visit import Visit
 
 async def serve(options: ChatOptions, gate: Gate, visit: Visit) -> None:
     """Only the end of the path is read, since the host chooses the rest."""
+    # The page shows the body of a refusal as its error's message.
+    visit.fails_as_text = True
     request = visit.request
     caller, encoder = gate.caller(request), _encoder(visit)
     if request.method == "POST":
@@ -44,7 +46,7 @@ async def serve(options: ChatOptions, gate: Gate, visit: Visit) -> None:
         await visit.respond_json(await thread.call("lane.abort", {}))
     elif thread is not None and await _has_run(thread):
         thread.require_may_wait()
-        await _stream(visit, thread, await thread.join(is_from_user), encoder)
+        await _stream(visit, thread, await _rejoin(thread), encoder)
     else:
         await visit.respond(b"", None, 204)
 
@@ -53,7 +55,13 @@ def _encoder(visit: Visit) -> AiSdkEncoder:
     version = visit.request.query_params.get("sdk", "6")
     if version not in ("6", "7"):
         raise UsageError(f"sdk is the major version of the package ai, 6 or 7, not {version!r:.80}.")
-    return AiSdkEncoder(resets_steps=version == "7")
+    return AiSdkEncoder(resets_steps=version == "7", splits=visit.request.method == "GET")
+
+
+async def _rejoin(thread: Thread) -> Plan:
+    """Go back past any steering, since a page that streamed through it has one message for both sides."""
+    plan = await thread.join(lambda entry: client_id(entry, PROTOCOL) is not None)
+    return plan if plan.backlog else await thread.join(opens_turn)
 
 
 async def _existing(caller: Caller, options: ChatOptions, chat_id: str) -> Thread | None:
@@ -129,7 +137,8 @@ async def _ask(thread: Thread, asked: Question) -> Plan:
         # The message was refused or never arrived, and this is the page's way to try again.
         return await thread.submit(asked.content, request_id)
     original = since[0]
-    is_last = not any(entry.request_id and is_from_user(entry) for entry in since[1:])
+    # Messages from other doors do not count, since the page may not have them.
+    is_last = not any(client_id(entry, PROTOCOL) for entry in since[1:])
     if not asked.regenerates:
         if is_last and original.request_id is not None:
             # An edit that changes nothing is a repeat.

@@ -13,12 +13,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lanework.lanes import Pending, RunResult
+from lanework.lanes import MessageEntry, Pending, RunResult
 from lanework.providers import Citation, File, Image, LaneworkError, ToolCall, ToolResultMessage, to_json
 from lanework.runtime._protocol import messages
 from lanework.runtime._protocol.messages import Json
 from lanework.runtime.web.chat.ai_sdk_input import Answers, part_id
-from lanework.runtime.web.chat.replies import Prose, Reply
+from lanework.runtime.web.chat.replies import Prose, Reply, opens_turn, reply_id
 from lanework.runtime.web.chat.thread import Step
 
 PROTOCOL = "ai-sdk"
@@ -26,10 +26,15 @@ QUESTION_TOOL = "lanework_question"
 
 
 class AiSdkEncoder:
+    """Only a stream that a page has reconnected to can hold several messages, and that one `splits`."""
+
     protocol = PROTOCOL
 
-    def __init__(self, *, resets_steps: bool = False) -> None:
+    def __init__(self, *, resets_steps: bool = False, splits: bool = False) -> None:
         self._resets_steps = resets_steps
+        self._splits = splits
+        # The id of the message that the next reply begins.
+        self._next_message: str | None = None
         self._part_numbers = itertools.count(1)
         self._has_started = False
         self._has_step = False
@@ -129,7 +134,9 @@ class AiSdkEncoder:
             if isinstance(block, Image | File):
                 yield file_part(block)
 
-    def missed(self) -> Iterable[Json]:
+    def missed(self, entry: MessageEntry) -> Iterable[Json]:
+        if self._splits and opens_turn(entry):
+            self._next_message = reply_id(entry)
         return ()
 
     def handoff(self, source: str, target: str) -> Iterator[Json]:
@@ -166,6 +173,10 @@ class AiSdkEncoder:
         yield {"type": "finish", "finishReason": _finish_reason(result), "messageMetadata": _metadata(result)}
 
     def _begin_reply(self) -> Iterator[Json]:
+        if self._next_message is not None:
+            yield {"type": "start", "messageId": self._next_message}
+            self._next_message, self._has_step, self._agent = None, False, None
+            self._sources.clear()
         if not self._is_replying:
             self._is_replying = True
             yield from self._next_step()

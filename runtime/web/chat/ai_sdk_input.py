@@ -59,6 +59,9 @@ def read_input(body: Any) -> tuple[str, Question | Answers]:
         if not answers.last_step:
             raise UsageError("The last reply has nothing to answer. Send a user's message.")
         return chat_id, answers
+    if regenerates:
+        # Steering or a task's outcome may have split the reply, and the page has cut off only the last piece.
+        last = next((each for each in reversed(messages) if each["role"] != "assistant"), last)
     if last["role"] != "user":
         raise UsageError(f"The last message must be a user's, and its role is {last['role']!r:.80}.")
     id = member(last, "id", str, "A message")

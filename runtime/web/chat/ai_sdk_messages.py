@@ -10,7 +10,7 @@ from lanework.providers import File, Image, Text
 from lanework.runtime._protocol.messages import Json
 from lanework.runtime.web.chat.ai_sdk_events import PROTOCOL, AiSdkEncoder, file_part
 from lanework.runtime.web.chat.reader import Reader
-from lanework.runtime.web.chat.replies import client_id, is_from_user, messages_of, reply_id
+from lanework.runtime.web.chat.replies import client_id, is_from_user, messages_of, opens_turn, reply_id
 
 _TOOL_STATES = {
     "tool-input-available": "input-available",
@@ -27,7 +27,7 @@ def as_messages(entries: list[Entry], view: Json, pending: list[Pending]) -> lis
     """`view` and `pending` say how the last reply stands."""
     turns: list[list[MessageEntry]] = []
     for entry in messages_of(entries):
-        if is_from_user(entry) or not turns:
+        if opens_turn(entry) or not turns:
             turns.append([])
         turns[-1].append(entry)
     messages = []
@@ -36,6 +36,7 @@ def as_messages(entries: list[Entry], view: Json, pending: list[Pending]) -> lis
         reader = Reader(encoder)
         if is_from_user(turn[0]):
             messages.append(_user_message(turn[0]))
+        if opens_turn(turn[0]):
             id, chunks = reply_id(turn[0]), [*reader.replay(turn)]
         else:
             # The branch opens with a reply, such as a greeting that the host appended.

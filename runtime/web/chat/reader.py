@@ -15,7 +15,8 @@ from starlette.requests import ClientDisconnect
 from lanework.lanes import Event, MessageEntry, RunFailed, RunResult, events, fold_frame
 from lanework.providers import AssistantMessage, LaneworkError, ToolResultMessage
 from lanework.runtime._protocol.messages import Json
-from lanework.runtime.web.chat.replies import PROSE, Prose, Reply, client_id, reply_id
+from lanework.runtime._support.documents import ENGINE_PREFIX
+from lanework.runtime.web.chat.replies import PROSE, Prose, Reply, client_id, is_shown, reply_id
 from lanework.runtime.web.chat.thread import Plan, Thread
 
 _FRAME_INTERVAL = 0.02
@@ -46,7 +47,7 @@ class Encoder(Protocol):
     def result(self, entry_id: str | None, result: ToolResultMessage) -> Iterable[Json]:
         """A call has ended. Without an entry, it is a sub-agent's or was made by another call."""
 
-    def missed(self) -> Iterable[Json]:
+    def missed(self, entry: MessageEntry) -> Iterable[Json]:
         """The branch has gained a message that is not told, such as steering."""
 
     def handoff(self, source: str, target: str) -> Iterable[Json]:
@@ -123,6 +124,7 @@ class Reader:
             yield from self._prose(draft)
 
     def documents(self, values: dict[str, Any]) -> Iterator[Json]:
+        values = {name: value for name, value in values.items() if not name.startswith(ENGINE_PREFIX)}
         if values != self._documents:
             self._documents = values
             yield from self._encoder.documents(values)
@@ -134,12 +136,12 @@ class Reader:
         elif entry.request_id == self._awaits:
             self._awaits, self._last = None, entry
             yield from self._encoder.begin(reply_id(entry))
-        elif entry.request_id is None or not entry.request_id.startswith(self._encoder.protocol):
-            yield from self._encoder.missed()
+        elif client_id(entry, self._encoder.protocol) is None:
+            yield from self._encoder.missed(entry)
 
     def _message(self, entry: MessageEntry) -> Iterator[Json]:
         message = entry.message
-        if isinstance(message, AssistantMessage):
+        if isinstance(message, AssistantMessage) and is_shown(entry):
             reply = Reply(reply_id(self._last), message, entry.agent)
             yield from self._prose({kind: reply.prose(kind) for kind in PROSE})
             yield from self._encoder.reply(reply)
@@ -148,7 +150,7 @@ class Reader:
             self._last_result = message.call_id
             yield from self._encoder.result(entry.id, message)
         else:
-            yield from self._encoder.missed()
+            yield from self._encoder.missed(entry)
         self._last = entry
 
     def _prose(self, whole: dict[Prose, str]) -> Iterator[Json]:

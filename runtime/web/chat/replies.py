@@ -18,14 +18,26 @@ from lanework.providers import (
 
 Prose = Literal["thinking", "text"]
 PROSE: tuple[Prose, ...] = ("thinking", "text")
+# The `request_id` of a message that holds an AG-UI client's context starts with this.
+CONTEXT = "ag-ui-context"
 
 
 def reply_id(follows: MessageEntry | None) -> str:
     return f"{follows.id}-reply" if follows else "first-reply"
 
 
+def is_shown(entry: MessageEntry) -> bool:
+    """Notes for the model are left out, and so is the placeholder for an answer that a hook sent back."""
+    return entry.source is None and entry.withheld is None and client_id(entry, CONTEXT) is None
+
+
 def is_from_user(entry: Entry) -> TypeGuard[MessageEntry]:
-    return isinstance(entry, MessageEntry) and isinstance(entry.message, UserMessage)
+    return isinstance(entry, MessageEntry) and isinstance(entry.message, UserMessage) and is_shown(entry)
+
+
+def opens_turn(entry: MessageEntry) -> bool:
+    """Whether the replies after it are a new message to a page. After a correction, the same one goes on."""
+    return isinstance(entry.message, UserMessage) and entry.source != "correction"
 
 
 def messages_of(entries: Iterable[Entry]) -> list[MessageEntry]:

@@ -2,6 +2,7 @@
 
 from lanework.providers import Thinking, ToolCall
 from lanework.runtime import Agent
+from tests.runtime.web.ag_ui_pages import contents, outcome, resolving, say
 from tests.runtime.web.chat_agents import (
     LOCATE,
     Halting,
@@ -17,23 +18,6 @@ from tests.support import both_loops
 
 REFUND = ToolCall("refund", {"cents": 500})
 PAINT = {"name": "paint", "description": "Paints the page.", "parameters": {"type": "object"}}
-
-
-async def say(agent, content, **options):
-    await agent.do("addMessage", {"id": f"id of {content}", "role": "user", "content": content})
-    return await agent.do("runAgent", options)
-
-
-def contents(page):
-    return [message.get("content") or "" for message in page["messages"]]
-
-
-def outcome(page):
-    return page["events"][-1]["outcome"]
-
-
-def resolving(page, payload):
-    return [{"interruptId": outcome(page)["interrupts"][0]["id"], "status": "resolved", "payload": payload}]
 
 
 async def give(agent, call_id, content, **options):

@@ -264,7 +264,7 @@ async def test_bad_input_is_refused_and_makes_no_session(db):
             (file("data:image/png;base64,AAAA"), "not a JPEG"),
         ]:
             response = await client.post("ai-sdk", json=sent)
-            assert (response.status_code, cause in response.json()["error"]["message"]) == (400, True), cause
+            assert (response.status_code, cause in response.text) == (400, True), cause
         assert (await client.get("ai-sdk/t/messages")).json() == []
         assert (await client.get("ai-sdk/t/stream")).status_code == 204
         assert (await client.get("ai-sdk/t/other")).status_code == 404
