@@ -32,6 +32,7 @@ _FIELDS = {
     "retry_start": "attempt delay error=failure.kind",
     "retry_end": "succeeded",
     "model_fallback": "failed model error=failure.kind",
+    "account_status": "account status reason",
     "request_healed": "model left_out error=failure.kind",
     "compaction_start": "reason",
     "compaction_end": "reason status error=failure.kind",
@@ -39,7 +40,7 @@ _FIELDS = {
     "navigation_end": "status error=failure.kind",
     "config_update": "changed",
     "value_update": "key",
-    "usage": f"purpose model error {_USAGE} duration",
+    "usage": f"purpose model account error {_USAGE} duration",
     "approval_requested": _REQUEST,
     "approval_resolved": "id call_id approved rule",
     "question_requested": _REQUEST,
@@ -67,8 +68,9 @@ def log_event(event: Event) -> None:
     """Log one line for a stored event to "lanework.events": ids, names and figures, never content.
 
     Give it to `open_runtime(listeners=[log_event])`. A failed operation is an ERROR. Retries, fallbacks,
-    healed requests and handler errors are WARNING. Turns, messages, entries, queue changes and the end of
-    retries are DEBUG, and the rest is INFO. Events that are not stored, such as deltas, are not logged.
+    healed requests, limited accounts and handler errors are WARNING. Turns, messages, entries, queue changes
+    and the end of retries are DEBUG, and the rest is INFO. Events that are not stored, such as deltas, are
+    not logged.
 
     The record's attribute `lanework` has the same fields as a dict, for structured formatters.
     """
@@ -89,7 +91,7 @@ def log_event(event: Event) -> None:
 def _level(event: Event) -> int:
     if isinstance(event, events.Error):
         return logging.ERROR
-    if event.type in _WARNINGS:
+    if event.type in _WARNINGS or (isinstance(event, events.AccountStatus) and event.status == "limited"):
         return logging.WARNING
     return logging.DEBUG if event.type in _DETAILS else logging.INFO
 

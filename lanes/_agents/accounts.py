@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import anyio
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from lanework.hooks.host_code import call_host
 from lanework.lanes._records.limits import checked_name
@@ -18,7 +19,7 @@ class Account:
 
     A request takes the first account for its model that is not limited. If the provider answers that it is
     out of quota, past its rate or not accepted, that is stored for all processes, and the next is tried at
-    once. A run whose metadata has an "account" uses that one alone.
+    once. If the session's or the input's metadata has an "account", that one alone serves its provider.
 
     Example:
         accounts = [
@@ -28,7 +29,8 @@ class Account:
 
     Args:
         name: What events and the ledger call it. It must be the same account wherever this name is used.
-        provider: The prefix of the models that it is for, such as "anthropic". By default, all.
+        provider: The prefix of the models that it is for, such as "anthropic". By default, that of the
+            agent's own model. The key is sent for no other.
         env: The environment variable that holds its key.
         keyring: The service under which the system's keyring holds its key, with `name` as the user. This
             needs the extra "keyring".
@@ -54,34 +56,38 @@ class Account:
             raise UsageError("key must be a function that returns the key, not the key itself.")
 
 
+def with_providers(accounts: tuple[Account, ...], model: str) -> tuple[Account, ...]:
+    """This is settled when the agent is made, since a copy of it or a lane may get another vendor's model."""
+    own = model.partition("/")[0]
+    return tuple([each if each.provider else evolve(each, provider=own) for each in accounts])
+
+
 def serves(account: Account, model: str) -> bool:
-    return account.provider is None or f"{model}/".startswith(f"{account.provider}/")
+    return f"{model}/".startswith(f"{account.provider}/")
 
 
 async def key_of(account: Account, context: Any) -> str:
     """Raises `UsageError`, in words that cannot hold the key."""
-    key: object
     try:
-        if account.key is not None:
-            where, key = "its function", await call_host(account.key, context)
-        elif account.keyring is not None:
-            where, key = (
-                "the keyring",
-                await anyio.to_thread.run_sync(_from_keyring, account.keyring, account.name),
-            )
-        else:
-            where, key = f"${account.env}", os.environ.get(account.env or "")
+        where, key = await _look_up(account, context)
     except Exception as error:
-        is_missing = isinstance(error, ModuleNotFoundError) and error.name == "keyring"
-        why = (
-            'Install Lanework with its extra "keyring".'
-            if is_missing
-            else f"It raised {type(error).__name__}."
-        )
+        why = f"It raised {type(error).__name__}."
+        if isinstance(error, ModuleNotFoundError) and error.name == "keyring":
+            why = 'Install Lanework with its extra "keyring".'
         raise UsageError(f"The key of the account {account.name!r} could not be read. {why}") from error
-    if not (isinstance(key, str) and key):
+    if not (isinstance(key, str) and key.strip()):
         raise UsageError(f"The account {account.name!r} got no key from {where}.")
-    return key
+    return key.strip()
+
+
+async def _look_up(account: Account, context: Any) -> tuple[str, object]:
+    if account.key is not None:
+        return "its function", await call_host(account.key, context)
+    if account.keyring is not None:
+        # A locked keyring waits for a person, and an abort must not wait with it.
+        read = partial(_from_keyring, account.keyring, account.name)
+        return "the keyring", await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
+    return f"${account.env}", os.environ.get(account.env or "")
 
 
 def _from_keyring(service: str, user: str) -> str | None:

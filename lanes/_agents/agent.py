@@ -10,7 +10,7 @@ from attrs import Factory, asdict, evolve, field, frozen
 from lanework.hooks import Hook, RunInfo
 from lanework.hooks.host_code import call_host
 from lanework.hooks.pipeline import Pipeline
-from lanework.lanes._agents.accounts import Account
+from lanework.lanes._agents.accounts import Account, with_providers
 from lanework.lanes._agents.compaction_policy import CompactionPolicy
 from lanework.lanes._agents.handoff import Handoff, transfer_tool
 from lanework.lanes._agents.memory import Memory, tools_of
@@ -220,6 +220,8 @@ class Agent:
         if self.name in [each.target for each in self.handoffs]:
             raise UsageError(f"The agent {self.name!r} cannot hand off to itself. Give each its own name=.")
         # The class is frozen, so the fields that follow from the others are set past its guard.
+        if self.accounts:
+            object.__setattr__(self, "accounts", with_providers(self.accounts, self.model.name))
         memory_tools = tools_of(self.memory, self.name) if self.memory else ()
         object.__setattr__(self, "_own_tools", (*map(transfer_tool, self.handoffs), *memory_tools))
         names = [each.name for each in all_tools(self)]

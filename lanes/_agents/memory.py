@@ -32,8 +32,10 @@ _MOST_HITS = 10
 _MOST_LISTED = 500
 
 
-def _as_names(names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(checked_list(names, "read_only"))
+def _as_read_only(given: bool | Sequence[str]) -> bool | tuple[str, ...]:
+    if isinstance(given, bool):
+        return given
+    return tuple([checked_name(name, "A name in read_only") for name in checked_list(given, "read_only")])
 
 
 @frozen(eq=False, kw_only=True)
@@ -50,36 +52,60 @@ class Memory:
     Args:
         scope: Whose memory a run has, or a function of the `RunInfo` that says so, which may be async. For
             several, give a dict from the folder that the model sees to the scope. None gives the run none.
-        read_only: The folders of that dict which the model may not change.
+        read_only: True if the model may change nothing, or else the folders or scopes that it may not change.
     """
 
     scope: _Scopes | Callable[[RunInfo], _Scopes | Awaitable[_Scopes]]
-    read_only: tuple[str, ...] = field(default=(), converter=_as_names)
+    read_only: bool | tuple[str, ...] = field(default=False, converter=_as_read_only)
+
+    def __attrs_post_init__(self) -> None:
+        if callable(self.scope):
+            return
+        mounts = _as_mounts(self.scope)
+        for name in () if isinstance(self.read_only, bool) else self.read_only:
+            if name not in (*mounts, *mounts.values()):
+                raise UsageError(f"read_only names {name!r}, which is no folder or scope of this memory.")
 
 
 async def mounts_of(given: Memory, run: RunInfo) -> Mounts:
-    scopes: Any = await call_host(given.scope, run) if callable(given.scope) else given.scope
+    return _as_mounts(await call_host(given.scope, run) if callable(given.scope) else given.scope)
+
+
+def _as_mounts(scopes: Any) -> Mounts:
     if scopes is None:
         return {}
-    if isinstance(scopes, list | tuple):
-        scopes = {checked_name(scope, "A memory's scope").replace("/", "-"): scope for scope in scopes}
-    if not isinstance(scopes, Mapping):
+    if isinstance(scopes, Mapping):
+        pairs = [(folder, checked_name(scope, "A memory's scope")) for folder, scope in scopes.items()]
+    elif isinstance(scopes, list | tuple):
+        pairs = [(checked_name(scope, "A memory's scope").replace("/", "-"), scope) for scope in scopes]
+    else:
         return {"": checked_name(scopes, "A memory's scope")}
-    if odd := [folder for folder in scopes if checked_path(folder) != folder or "/" in folder]:
-        raise UsageError(f"A scope's folder is one plain name, not {odd[0]!r:.80}.")
-    return {folder: checked_name(scope, "A memory's scope") for folder, scope in scopes.items()}
+    mounts: Mounts = {}
+    for folder, scope in pairs:
+        if checked_path(folder) != folder or "/" in folder:
+            raise UsageError(f"A scope's folder is one plain name, not {folder!r:.80}.")
+        if mounts.setdefault(folder, scope) != scope:
+            raise UsageError(f"Two scopes would have the folder {folder!r}. Name their folders in a dict.")
+    return mounts
+
+
+def _is_read_only(given: Memory, folder: str, scope: str) -> bool:
+    if isinstance(given.read_only, bool):
+        return given.read_only
+    return folder in given.read_only or scope in given.read_only
 
 
 def shown_path(folder: str, path: str) -> str:
     return "/".join(filter(None, [ROOT, folder, path]))
 
 
-def read_blocks(view: View, mounts: Mounts) -> dict[str, str]:
-    """Return the blocks' texts, by the path that the model knows them by."""
+def read_blocks(view: View, mounts: Mounts, is_shown: Callable[[str, str], bool]) -> dict[str, str]:
+    """Return the blocks' texts by the model's paths. `is_shown` is given each one's folder and name."""
     return {
         shown_path(folder, page.path): page.text or ""
         for folder, scope in mounts.items()
         for page in view.memory(scope).current(BLOCKS)
+        if is_shown(folder, page.path.removeprefix(BLOCKS))
     }
 
 
@@ -90,7 +116,7 @@ def tools_of(given: Memory, agent: str) -> tuple[Tool, ...]:
             if command == "view":
                 return ToolResult(await context._site.read(partial(_view, mounts, args)))
             folder, change = _change(mounts, command, args)
-            if folder in given.read_only:
+            if _is_read_only(given, folder, mounts[folder]):
                 raise UsageError(f"{shown_path(folder, '')} is read-only.")
         except UsageError as error:
             return ToolResult(str(error), is_error=True)
@@ -185,7 +211,8 @@ def _view(mounts: Mounts, args: dict[str, Any], view: View) -> str:
 
 def _numbered(text: str, view_range: list[int] | None) -> str:
     lines = memory.lines_of(text)
-    if view_range is not None and len(view_range) != 2:
+    # Some models fill in every parameter, with an empty list for one that they do not mean.
+    if view_range and len(view_range) != 2:
         raise UsageError("view_range is the first and the last line, where -1 means the end.")
     first, last = map(int, view_range or (1, -1))
     chosen = range(max(first, 1), (len(lines) if last == -1 else min(last, len(lines))) + 1)
@@ -193,9 +220,9 @@ def _numbered(text: str, view_range: list[int] | None) -> str:
 
 
 def _search(mounts: Mounts, query: str, view: View) -> str:
-    words, hits = query.casefold().split(), []
+    words, hits = memory.words_of(query), []
     for folder, scope in mounts.items():
-        for page in memory.search(view.memory(scope), query)[:_MOST_HITS]:
+        for page in memory.search(view.memory(scope), words)[:_MOST_HITS]:
             lines = [
                 line
                 for line in memory.lines_of(page.text or "")

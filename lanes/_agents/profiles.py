@@ -7,8 +7,6 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from lanework.lanes._records.limits import checked_list
-from lanework.lanes._records.memory import BLOCKS
-from lanework.lanes._transitions.memory import ROOT
 from lanework.providers import UsageError
 
 
@@ -41,10 +39,7 @@ class ContextProfile:
     skills: tuple[str, ...] | None = field(default=None, converter=optional(_as_texts))
 
 
-def shows_block(profile: ContextProfile, path: str) -> bool:
+def shows_block(profile: ContextProfile, folder: str, name: str) -> bool:
     if profile.blocks is None:
         return True
-    folder, _, name = path.removeprefix(ROOT).partition(f"/{BLOCKS}")
-    return any(
-        fnmatchcase(name, each) or fnmatchcase(f"{folder[1:]}/{name}", each) for each in profile.blocks
-    )
+    return any(fnmatchcase(name, each) or fnmatchcase(f"{folder}/{name}", each) for each in profile.blocks)

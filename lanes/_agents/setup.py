@@ -1,6 +1,7 @@
 """An agent with one lane's settings applied."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from lanework.hooks import RunInfo
@@ -175,9 +176,7 @@ class Setup:
             raise OperationFailed("hook", f"The memory's scope failed: {describe_error(error)}") from error
 
     def memory_blocks(self, view: View, mounts: Mounts) -> dict[str, str]:
-        return {
-            path: text for path, text in read_blocks(view, mounts).items() if shows_block(self.profile, path)
-        }
+        return read_blocks(view, mounts, partial(shows_block, self.profile))
 
 
 def _argument_for(prompt: Callable[..., object], run: RunInfo) -> Any:

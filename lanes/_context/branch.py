@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lanework.hooks.pipeline import Report
 from lanework.lanes._context.healing import message_without
+from lanework.lanes._context.memory_notes import is_change
 from lanework.lanes._context.pruning import pruned
 from lanework.lanes._context.sight import Sight
 from lanework.lanes._records.entries import (
@@ -117,7 +118,7 @@ class Branch:
             message = self._sight.message(entry, report)
             if entry.seq <= self._pruned_until:
                 message = pruned(message)
-            if self.memory_notes and entry.seq < self.memory_notes[0].seq and _is_memory_change(entry):
+            if self.memory_notes and entry.seq < self.memory_notes[0].seq and is_change(entry):
                 message = None
             self._projected.append(message)
             # The model never sees a fragment, but a history is given it all the same, because it marks a
@@ -142,11 +143,8 @@ class Branch:
             elif entry.kind == MEMORY_CHANGE and self.memory_notes:
                 self.memory_notes.append(entry)
             elif entry.kind == PRUNED and isinstance(entry.data, int):
-                self._pruned_until, self._counts_from, has_changed = (
-                    min(entry.data, entry.seq),
-                    entry.seq,
-                    True,
-                )
+                self._pruned_until = min(entry.data, entry.seq)
+                self._counts_from, has_changed = entry.seq, True
         self._marks_read = len(self.entries)
         return has_changed
 
@@ -250,10 +248,6 @@ class Branch:
                     return max(history.tokens, reply.usage.total + _tokens_since_reply(history))
                 break
         return history.tokens
-
-
-def _is_memory_change(entry: Entry) -> bool:
-    return isinstance(entry, CustomEntry) and entry.kind == MEMORY_CHANGE
 
 
 def _tokens_since_reply(history: History) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanework.lanes._agents.memory import Mounts, shown_path
-from lanework.lanes._records.entries import MEMORY_CHANGE, MEMORY_SNAPSHOT, CustomEntry
+from lanework.lanes._records.entries import MEMORY_CHANGE, MEMORY_SNAPSHOT, CustomEntry, Entry
 from lanework.lanes._records.memory import BLOCKS
 from lanework.providers import UserMessage
 
@@ -40,6 +40,10 @@ def for_system_prompt(mounts: Mounts, blocks: dict[str, str]) -> str:
 
 def from_snapshot(snapshot: CustomEntry) -> str:
     return for_system_prompt(_part(snapshot, "scopes"), _part(snapshot, "blocks"))
+
+
+def is_change(entry: Entry) -> bool:
+    return isinstance(entry, CustomEntry) and entry.kind == MEMORY_CHANGE
 
 
 def as_message(change: CustomEntry) -> UserMessage:

@@ -53,6 +53,9 @@ class Sight:
                 return None
             if entry.withheld is not None:
                 message = evolve(message, content=entry.withheld)
+        elif isinstance(entry, CustomEntry) and entry.kind == MEMORY_CHANGE:
+            # It corrects the system prompt of the agent that has this memory, so no filter may hide it.
+            return memory_notes.as_message(entry) if self.has_memory else None
         elif isinstance(entry, CompactionEntry):
             message = _summary_message("The conversation up to here was replaced by this summary:", entry)
         elif isinstance(entry, BranchSummaryEntry):
@@ -66,8 +69,6 @@ class Sight:
         return message
 
     def _projected(self, entry: CustomEntry, report: Report) -> Message | None:
-        if entry.kind == MEMORY_CHANGE:
-            return memory_notes.as_message(entry) if self.has_memory else None
         if (projector := self.projectors.get(entry.kind)) is None:
             return None
         try:

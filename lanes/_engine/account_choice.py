@@ -1,5 +1,7 @@
 """Choosing the account for one try of a request."""
 
+import math
+
 from attrs import evolve, frozen
 
 from lanework.hooks import RunInfo
@@ -10,19 +12,28 @@ from lanework.lanes._records import keys
 from lanework.lanes._transitions.accounts import PAUSES, AccountUse
 from lanework.providers import ModelError
 
+# In seconds. Whatever a server says, an account is asked again after the longest.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 24 * 3600.0
+
 
 @frozen
 class Choice:
     account: Account
     use: AccountUse
-    # Another account for this model is not limited.
-    has_next: bool
+    # The Unix time from which the best of the other accounts for this model is not limited.
+    other_free_at: float
+    # This one has just been limited, and that other should be tried at once.
+    has_next: bool = False
 
     def after(self, error: ModelError, now: float) -> "Choice":
         if error.kind not in PAUSES:
             return self
-        pause = PAUSES[error.kind] if error.retry_after is None else max(1.0, error.retry_after)
-        return evolve(self, use=evolve(self.use, until=now + pause))
+        pause = PAUSES[error.kind] if error.retry_after is None else error.retry_after
+        until = now + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        # If all are limited, it is the one that comes free first whose answer should decide between waiting
+        # and failing. A second's difference is not worth a request.
+        has_next = self.other_free_at <= until - _SHORTEST_PAUSE
+        return evolve(self, use=evolve(self.use, until=until), has_next=has_next)
 
 
 async def choose(engine: Services, given: tuple[Account, ...], model: str, run: RunInfo) -> Choice | None:
@@ -42,4 +53,5 @@ async def choose(engine: Services, given: tuple[Account, ...], model: str, run: 
     )
     free = [each for each in usable if until[each] <= engine.now()]
     account = free[0] if free else min(usable, key=until.__getitem__)
-    return Choice(account, AccountUse(name=account.name, was_limited=bool(until[account])), len(free) > 1)
+    use = AccountUse(name=account.name, was_limited=bool(until.pop(account)))
+    return Choice(account, use, min(until.values(), default=math.inf))

@@ -143,7 +143,7 @@ class Try:
     @property
     def has_next_account(self) -> bool:
         """Whether the try's account was limited, and another can take over."""
-        return self._choice is not None and self._choice.use.until is not None and self._choice.has_next
+        return self._choice is not None and self._choice.has_next
 
     def spent(self, reply: AssistantMessage | None = None) -> Spent:
         assert self._reply_guard is not None

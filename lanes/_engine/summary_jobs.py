@@ -11,6 +11,7 @@ from attrs import evolve
 
 from lanework.hooks import PlannedCompaction
 from lanework.lanes._agents.setup import OperationFailed
+from lanework.lanes._context import memory_notes
 from lanework.lanes._context.branch import Derived, context_entries
 from lanework.lanes._context.compaction import Room, legal_cuts, next_piece, noted_files, transcript
 from lanework.lanes._context.healing import SAMPLING_OPTIONS
@@ -107,6 +108,9 @@ def _as_people_saw(entries: Sequence[Entry], messages: Sequence[Message | None])
     for position, entry in enumerate(entries):
         if isinstance(entry, MessageEntry) and entry.withheld is not None and shown[position] is not None:
             shown[position] = entry.message
+        elif memory_notes.is_change(entry):
+            # In a summary, a block's text would outlive the block, and the run's right to its scope.
+            shown[position] = None
     return shown
 
 

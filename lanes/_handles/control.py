@@ -36,9 +36,10 @@ async def abort(
     abandon: bool,
     then: UserMessage | None = None,
 ) -> AbortVerdict:
-    def stop(step: Step) -> tuple[AbortVerdict, str | None]:
+    def stop(step: Step) -> tuple[AbortVerdict, str | None, str | None]:
         if then is not None:
             require_guard(engine, step)
+        summary_lane = step.state.summary_lane
         verdict, stopping = commands.abort(step, operation_id, reason, abandon=abandon)
         if then is not None and verdict == "aborted":
             # The next run is for the same user as the stopped one, so it takes over that run's metadata.
@@ -47,14 +48,16 @@ async def abort(
             if origin is not None:
                 item = evolve(item, metadata=origin.metadata, unattended=origin.unattended)
             commands.admit(step, item, "next_run", None)
-        return verdict, stopping
+        return verdict, stopping, None if step.state.summary_lane else summary_lane
 
     await refuse_self_wait(engine, session, lane)
     if then is not None:
         then = await guarded(engine, session, lane, then)
-    verdict, stopping = await engine.apply(session, lane, stop, wake=then is not None)
+    verdict, stopping, stopping_summary = await engine.apply(session, lane, stop, wake=then is not None)
     if verdict == "aborted":
         await _stopped(engine, session, lane, stopping)
+    if stopping_summary:
+        await wait(engine, session, stopping_summary)
     return verdict
 
 
@@ -79,8 +82,10 @@ async def _stopped(engine: Engine, session: str, lane: str, operation_id: str | 
 
 
 def _if_it_changes_silently(lane: str, view: View) -> list[Topic]:
-    """A background task or a sub-agent can come to rest without any event on this lane."""
+    """A background task, a sub-agent or a summary can come to rest without any event on this lane."""
     state = lane_state(view, lane)
+    if state.summary_lane:
+        return [("owner", ""), ("resting", state.summary_lane)]
     if state.tasks.total or state.has_children:
         return [("owner", "")]
     return []

@@ -414,8 +414,8 @@ class Lane:
     async def wait(self) -> None:
         """Return when the lane can do nothing more by itself.
 
-        It waits for runs, background tasks and timers, but not for people or signals. It takes up work that
-        a crash interrupted. A run that fails does not raise here.
+        It waits for runs, background tasks, timers and a summary that is written ahead of need, but not for
+        people or signals. It takes up work that a crash interrupted. A run that fails does not raise here.
         """
         await control.wait(*self._at)
 

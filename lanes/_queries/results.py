@@ -80,11 +80,13 @@ def read_input_result(view: View, input_id: str, *, until_taken: bool) -> RunRes
 
 
 def can_progress(view: View, lane: str) -> bool:
-    """Whether the lane will do more without anybody's help: it has work, a timer or a busy sub-agent."""
+    """Whether the lane will do more without anybody's help: it has work, a timer or a busy lane below."""
     state = lane_state(view, lane)
     if state.has_work or state.is_in_line or state.round.delegating or state.tasks.delegating:
         return True
     if state.round.sleeping or state.tasks.sleeping:
+        return True
+    if state.summary_lane and lane_state(view, state.summary_lane).has_work:
         return True
     if not state.has_children:
         return False

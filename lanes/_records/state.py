@@ -290,7 +290,7 @@ class _Operation:
     retry_at: float = 0.0
     # How many of the agent's fallback models have taken over.
     fallback: int = 0
-    # How often another account has taken over since a request last succeeded.
+    # How often another account has taken over since the last reply, retry or fallback.
     accounts_tried: int = 0
     summarising: Summarising | None = None
     # For the request that is next or in flight.

@@ -19,6 +19,7 @@ From the bottom up:
     undo_marks  what is remembered of each call that an undo has covered
     results     where the result of a call goes
     calls       tool calls: start, park, wake, finish
+    summaries_ahead  a summary that is written beside the run
     handoffs    giving the lane to another agent
     undo_plan   finding the calls that an undo has to take back
     undoing     beginning and ending an undo
@@ -29,7 +30,6 @@ From the bottom up:
     schedules   input that arrives by itself
     memory      changes to a memory's pages
     accounts    which accounts a provider has limited
-    summaries_ahead  a summary that is written beside the run
     own_calls   the calls that a tool or the host makes
     commands    what callers ask of a lane
 """

@@ -10,7 +10,7 @@ from lanework.lanes._records.errors import LaneBusy, LimitExceeded, NotFound, Re
 from lanework.lanes._records.journal import Edit
 from lanework.lanes._records.records import IN_QUEUE, ApprovalPolicy, Input, Pending
 from lanework.lanes._records.state import Compacting, LaneState, Navigating, Run, Settings, Undoing
-from lanework.lanes._transitions import calls, endings, handoffs, operations, queues, signals
+from lanework.lanes._transitions import calls, endings, handoffs, operations, queues, signals, summaries_ahead
 from lanework.lanes._transitions.step import Step, position_at
 from lanework.providers import AssistantMessage, Usage, UsageError, UserMessage
 from lanework.providers.encoding import to_json
@@ -158,6 +158,8 @@ def abort(
 ) -> tuple[Literal["aborted", "idle", "target_changed"], str | None]:
     """Return the verdict, and the operation that is being stopped."""
     operation = step.state.operation
+    if operation_id is None or (operation is not None and operation.id == operation_id):
+        summaries_ahead.stop(step)
     if operation is None and (operation_id is not None or not step.state.has_calls):
         return "idle", None
     if operation is not None and operation_id not in (None, operation.id):

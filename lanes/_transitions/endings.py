@@ -9,7 +9,7 @@ from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit
 from lanework.lanes._records.records import Failure, Outcome, RunRecord
 from lanework.lanes._records.state import Compacting, LaneState, Navigating, OpenCall, Parent, Run, Undoing
-from lanework.lanes._transitions import calls, handoffs, partials, queues, undo_plan, undoing
+from lanework.lanes._transitions import calls, handoffs, partials, queues, summaries_ahead, undo_plan, undoing
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage
 
@@ -77,6 +77,9 @@ def _close_round(step: Step) -> None:
 def _close_run(step: Step, status: Outcome, failure: Failure | None) -> str | None:
     _close_round(step)
     handoffs.complete(step)
+    if step.state.parent is not None:
+        # A sub-agent's lane has no later turn that a summary would serve.
+        summaries_ahead.stop(step)
     run = step.run
     if run.compacting:
         step.emit(events.CompactionEnd, reason=run.compacting, status=status, failure=failure)

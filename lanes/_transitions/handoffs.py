@@ -9,6 +9,7 @@ from attrs import evolve
 from lanework.lanes._records import events, keys
 from lanework.lanes._records.journal import View
 from lanework.lanes._records.state import Transfer
+from lanework.lanes._transitions import summaries_ahead
 from lanework.lanes._transitions.step import Step
 
 
@@ -28,6 +29,7 @@ def complete(step: Step) -> None:
             if _pair(each) != _pair(run.handoff)
         ]
         step.edit.put_value(keys.FILTERED_HANDOFFS, (*others, filtered[-1]))
+    summaries_ahead.discard(step)
     step.update_operation(handoff=None, handoffs=run.handoffs + 1, fallback=0)
     step.revise(
         agent=run.handoff.target,
@@ -36,7 +38,6 @@ def complete(step: Step) -> None:
         # These name a model, tools and a profile of the old agent.
         settings=evolve(state.settings, model=None, active_tools=None, profile=None),
         has_made_forced_call=False,
-        summary_lane=None,
     )
     step.emit(events.HandedOff, source=state.agent, target=run.handoff.target)
 

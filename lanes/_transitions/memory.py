@@ -3,6 +3,9 @@
 Each checks all that it must before it writes, and raises `UsageError` with words that a model can act on.
 """
 
+import string
+from collections.abc import Mapping
+
 from lanework.lanes._records.errors import LimitExceeded
 from lanework.lanes._records.limits import Limits
 from lanework.lanes._records.memory import BLOCKS, MemoryPage, Pages
@@ -13,6 +16,7 @@ ROOT = "/memories"
 _MOST_BLOCKS = 16
 _MOST_PAGES = 5000
 _LONGEST_PATH = 255
+_MOST_WORDS = 32
 
 
 def checked_path(path: object, *, may_be_root: bool = False) -> str:
@@ -34,12 +38,14 @@ def checked_path(path: object, *, may_be_root: bool = False) -> str:
     return "/".join(parts)
 
 
-def write(pages: Pages, path: str, text: str, author: str | None, limits: Limits) -> None:
+def write(pages: Pages, texts: Mapping[str, str], author: str | None, limits: Limits) -> None:
+    """Write some pages, by path: all of them or none."""
     # PostgreSQL stores neither a NUL nor a lone surrogate.
-    text = without_surrogates(text).replace("\0", "\ufffd")
-    _check_room(pages.sizes(), {path: len(text.encode())}, limits)
-    if text != pages.text(path):
-        pages.put(path, text, author)
+    texts = {path: without_surrogates(text).replace("\0", "\ufffd") for path, text in texts.items()}
+    _check_room(pages.sizes(), {path: len(text.encode()) for path, text in texts.items()}, limits)
+    for path, text in texts.items():
+        if text != pages.text(path):
+            pages.put(path, text, author)
 
 
 def _check_room(sizes: dict[str, int], written: dict[str, int], limits: Limits) -> None:
@@ -55,11 +61,11 @@ def _check_room(sizes: dict[str, int], written: dict[str, int], limits: Limits) 
                 "Split it."
             )
     after = sizes | written
-    for path in written.keys() - sizes.keys():
-        if path + "/" == BLOCKS or any(
-            each.startswith(path + "/") or path.startswith(each + "/") for each in sizes
-        ):
-            raise UsageError(f"The path {path} is a folder, or lies under a page.")
+    if new := written.keys() - sizes.keys():
+        folders = {BLOCKS.rstrip("/")}.union(*map(_folders_above, after))
+        for path in sorted(new):
+            if path in folders or any(folder in after for folder in _folders_above(path)):
+                raise UsageError(f"The path {path} is a folder, or lies under a page.")
     if sum(path.startswith(BLOCKS) for path in after) > _MOST_BLOCKS:
         raise LimitExceeded(
             f"There may be {_MOST_BLOCKS} blocks. Merge some, or use a page outside {BLOCKS}."
@@ -73,6 +79,10 @@ def _check_room(sizes: dict[str, int], written: dict[str, int], limits: Limits) 
         )
 
 
+def _folders_above(path: str) -> list[str]:
+    return [path[:position] for position, character in enumerate(path) if character == "/"]
+
+
 def existing(pages: Pages, path: str) -> str:
     if (text := pages.text(path)) is None:
         raise UsageError(f"There is no page {path}.")
@@ -84,7 +94,7 @@ def create(pages: Pages, path: str, text: str, author: str | None, limits: Limit
         raise UsageError(
             f"The page {path} exists already. View it, and change it with str_replace or insert."
         )
-    write(pages, path, text, author, limits)
+    write(pages, {path: text}, author, limits)
 
 
 def replace(pages: Pages, path: str, old: str, new: str, author: str | None, limits: Limits) -> None:
@@ -92,7 +102,7 @@ def replace(pages: Pages, path: str, old: str, new: str, author: str | None, lim
     if (count := text.count(old) if old else 0) != 1:
         advice = "Give more of the text around it." if count else "It may have changed: view it again."
         raise UsageError(f"old_str is in {path} {count} times, and must be there once. {advice}")
-    write(pages, path, text.replace(old, new), author, limits)
+    write(pages, {path: text.replace(old, new)}, author, limits)
 
 
 def insert(pages: Pages, path: str, after_line: int, new: str, author: str | None, limits: Limits) -> None:
@@ -100,7 +110,7 @@ def insert(pages: Pages, path: str, after_line: int, new: str, author: str | Non
     if not 0 <= after_line <= len(lines):
         raise UsageError(f"insert_line must be from 0 to {len(lines)}.")
     lines.insert(after_line, new.removesuffix("\n"))
-    write(pages, path, "\n".join(lines) + "\n", author, limits)
+    write(pages, {path: "\n".join(lines) + "\n"}, author, limits)
 
 
 def lines_of(text: str) -> list[str]:
@@ -113,10 +123,8 @@ def delete(pages: Pages, path: str, author: str | None) -> None:
 
 
 def rename(pages: Pages, path: str, new_path: str, author: str | None, limits: Limits) -> None:
-    sizes, moves = (
-        pages.sizes(),
-        {each: new_path + each[len(path) :] for each in _page_or_folder(pages, path)},
-    )
+    sizes = pages.sizes()
+    moves = {each: new_path + each[len(path) :] for each in _page_or_folder(pages, path)}
     if taken := sorted(sizes.keys() & moves.values()):
         raise UsageError(f"The page {taken[0]} exists already.")
     staying = {each: size for each, size in sizes.items() if each not in moves}
@@ -133,14 +141,19 @@ def _page_or_folder(pages: Pages, path: str) -> list[str]:
     return found
 
 
-def search(pages: Pages, text: str) -> list[MemoryPage]:
+def words_of(text: object) -> set[str]:
+    """A model often asks a whole question, so the marks around a word are no part of it."""
+    words = text.casefold().split() if isinstance(text, str) else []
+    if not 0 < len(words) <= _MOST_WORDS:
+        raise UsageError(f"Give from 1 to {_MOST_WORDS} words to search for.")
+    return {word.strip(string.punctuation) or word for word in words}
+
+
+def search(pages: Pages, words: set[str]) -> list[MemoryPage]:
     """Return the pages that have any of the words, those with the most of them first.
 
     A scope is small enough to be read whole, and so no index holds words that an erasure would have to reach.
     """
-    words = set(text.casefold().split()) if isinstance(text, str) else set()
-    if not words:
-        raise UsageError("Give at least one word to search for.")
     ranked = []
     for page in pages.current():
         body = f"{page.path}\n{page.text}".casefold()

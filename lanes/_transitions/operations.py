@@ -9,7 +9,7 @@ from lanework.lanes._records.entries import BranchSummaryEntry, CompactionEntry,
 from lanework.lanes._records.errors import LaneBusy, LaneLocked, NotFound
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import Compacting, Exclusive, LaneState, Navigating, Run, Summarising
-from lanework.lanes._transitions import calls, endings, partials, quotas, turns
+from lanework.lanes._transitions import calls, endings, partials, quotas, summaries_ahead, turns
 from lanework.lanes._transitions.step import Step, new_id, position_at
 
 
@@ -117,6 +117,7 @@ def begin_run_compaction(step: Step, reason: CompactionReason) -> None:
     if not step.run.aborting:
         endings.end_retries(step, succeeded=False)
         partials.drop(step)
+        summaries_ahead.stop(step)
         step.update_operation(compacting=reason, summarising=Summarising())
         step.emit(events.CompactionStart, reason=reason)
 
@@ -144,7 +145,7 @@ def end_compaction(step: Step, entry: CompactionEntry | None, failure: Failure |
         return
     entry_id = step.append(entry).id if entry else None
     if entry is not None:
-        step.update(summary_lane=None)
+        summaries_ahead.discard(step)
     if not isinstance(operation, Run):
         endings.end(step, "failed" if failure else "completed", failure, entry_id=entry_id)
         return
@@ -177,7 +178,8 @@ def end_navigation(step: Step, summary: BranchSummaryEntry | None) -> None:
     operation = step.operation
     assert isinstance(operation, Navigating)
     if not operation.aborting:
-        step.update(**position_at(step.edit, operation.target), failed_tries=0, summary_lane=None)
+        summaries_ahead.discard(step)
+        step.update(**position_at(step.edit, operation.target), failed_tries=0)
         endings.end(step, "completed", entry_id=step.append(summary).id if summary else None)
 
 

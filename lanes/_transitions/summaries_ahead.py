@@ -1,8 +1,9 @@
 """Writing a summary ahead of need.
 
 It is an ordinary compaction on a lane of its own, made at the tip and working for the run as a sub-agent's
-does. So it is durable, guarded and counted like any other. Nothing waits for it: the lane that asked copies
-the summary at the start of a later turn, unless it has compacted, navigated or changed agents meanwhile.
+does. So it is durable, guarded and counted like any other. No turn waits for it: the lane that asked copies
+the summary at the start of a later turn. If that lane compacts, navigates or changes agents meanwhile, the
+summary is of no use, and is stopped.
 """
 
 from attrs import evolve
@@ -34,6 +35,24 @@ def begin(step: Step) -> None:
 
 def is_over(lane: str, view: View) -> bool:
     return lane_state(view, lane).operation is None
+
+
+def stop(step: Step) -> None:
+    """Abort a summary that is being written. One that is finished can still be put in place."""
+    if not step.state.summary_lane:
+        return
+    beside = step.on(step.state.summary_lane)
+    if (operation := beside.state.operation) is not None:
+        beside.emit(events.OperationAbort, kind=operation.type, reason="parent")
+        beside.revise(operation=evolve(operation, aborting="parent"))
+        step.update(summary_lane=None)
+
+
+def discard(step: Step) -> None:
+    """The context that the summary is of is no longer the lane's."""
+    if step.state.summary_lane is not None:
+        stop(step)
+        step.update(summary_lane=None)
 
 
 def adopt(step: Step) -> None:

@@ -103,7 +103,7 @@ def schedule_retry(step: Step, spent: Spent, failure: Failure, delay: float) -> 
     record_failed_try(step, spent)
     partials.drop(step)
     attempt = step.operation.retries + 1
-    step.update_operation(retries=attempt, retry_at=step.edit.now + delay)
+    step.update_operation(retries=attempt, retry_at=step.edit.now + delay, accounts_tried=0)
     step.emit(events.RetryStart, attempt=attempt, delay=delay, failure=failure)
 
 
@@ -122,7 +122,7 @@ def fall_back(step: Step, spent: Spent, failure: Failure, model: str) -> None:
     record_failed_try(step, spent)
     partials.drop(step)
     endings.end_retries(step, succeeded=False)
-    step.update_operation(fallback=step.operation.fallback + 1)
+    step.update_operation(fallback=step.operation.fallback + 1, accounts_tried=0)
     if isinstance(step.operation, Run):
         # Its window may be smaller, so it gets a compaction of its own.
         step.update_operation(compacted=None, healing=None)

@@ -1,6 +1,6 @@
 """The host's way to a memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from lanework.lanes._records.errors import RequestConflict
 from lanework.lanes._records.journal import T
@@ -45,29 +45,48 @@ class MemoryScope:
             path: The page's path.
             text: All of its text.
             author: Who wrote it, for `history`.
-            revision: Write only if this is still the page's revision, where 0 means that it has none.
+            revision: Write only if this is still the page's revision, where 0 means that there is no page.
 
         Raises:
             RequestConflict: The page has been changed since `revision`.
             LimitExceeded: The page or the memory would be past its size in `Limits`.
         """
         path, author = checked_path(path), checked_name(author, "An author")
-        if not isinstance(text, str):
-            raise UsageError(f"A page's text must be a string, not {type(text).__name__}.")
+        texts = {path: _checked_text(text)}
+        if revision is not None:
+            checked_count(revision, "revision", least=0)
 
         def write(pages: ScopePages) -> int:
             latest = pages.history(path, 1)
-            if revision not in (None, latest[0].revision if latest else 0):
+            expected = {page.revision for page in latest}
+            if not latest or latest[0].text is None:
+                expected.add(0)
+            if revision is not None and revision not in expected:
                 raise RequestConflict(f"The page {path} has been changed since revision {revision}.")
-            memory.write(pages, path, text, author, self._limits)
+            memory.write(pages, texts, author, self._limits)
             return pages.history(path, 1)[0].revision
 
         return await self._change(write)
 
+    async def write_all(self, texts: Mapping[str, str], *, author: str = "host") -> None:
+        """Write several pages, given by path, in one commit: all of them or none. Other pages stay.
+
+        Example:
+            pages = await runtime.memory("user/7").pages()
+            await runtime.memory("user/8").write_all({page.path: page.text for page in pages})
+        """
+        if not isinstance(texts, Mapping):
+            raise UsageError(f"Give a dict of paths and texts, not a {type(texts).__name__}.")
+        checked = {checked_path(path): _checked_text(text) for path, text in texts.items()}
+        if len(checked) < len(texts):
+            raise UsageError("Two of the paths name the same page.")
+        author = checked_name(author, "An author")
+        await self._change(lambda pages: memory.write(pages, checked, author, self._limits))
+
     async def search(self, text: str, *, limit: int = 20) -> list[MemoryPage]:
-        """Return the pages that hold any of the words, whatever their case, the best match first."""
-        limit = checked_count(limit, "limit")
-        return (await self._read(lambda pages: memory.search(pages, text)))[:limit]
+        """Return the pages that hold any of up to 32 words, whatever their case, the best match first."""
+        words, limit = memory.words_of(text), checked_count(limit, "limit")
+        return (await self._read(lambda pages: memory.search(pages, words)))[:limit]
 
     async def pages(self) -> list[MemoryPage]:
         """Return every page and block with its text, by path."""
@@ -90,13 +109,13 @@ class MemoryScope:
 
         return await self._change(delete)
 
-    async def erase(self, path: str | None = None) -> None:
-        """Remove one page, or by default all of this scope, with its history.
+    async def erase(self, path: str | None = None) -> int:
+        """Remove a page, a folder or by default the whole scope, with its history. Return how many pages.
 
         The bytes may stay in the database until `Runtime.vacuum`. Sessions keep what they were shown.
         """
         checked = None if path is None else checked_path(path)
-        await self._change(lambda pages: pages.erase(checked))
+        return await self._change(lambda pages: pages.erase(checked))
 
     async def _read(self, read: Callable[[ScopePages], T]) -> T:
         return await self._store.browse(lambda db: read(ScopePages(db, self.scope)))
@@ -108,3 +127,9 @@ class MemoryScope:
             return change(pages)
 
         return await self._store.change(apply)
+
+
+def _checked_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise UsageError(f"A page's text must be a string, not {type(text).__name__}.")
+    return text

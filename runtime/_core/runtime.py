@@ -273,7 +273,8 @@ class Runtime:
             metadata: List only those that began with an input whose metadata has these items.
             limit: The size of the page.
             after: The last run of the page before, or its id.
-            profile: List only those that began with their lane set to this context profile.
+            profile: List only those that began with their lane set to this context profile. A lane that was
+                set to none counts as "default".
         """
         _check_choice(status, RunStatus, "status")
         filters: dict[str, Any] = {

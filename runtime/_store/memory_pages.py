@@ -56,11 +56,15 @@ class ScopePages:
         sql = "DELETE FROM memory WHERE scope = ? AND path = ? AND revision <= ?"
         self._db.write(sql, *place, last + 1 - _REVISIONS_KEPT)
 
-    def erase(self, path: str | None) -> None:
-        if path is None:
-            self._db.write("DELETE FROM memory WHERE scope = ?", self._scope)
-        else:
-            self._db.write("DELETE FROM memory WHERE scope = ? AND path = ?", self._scope, path)
+    def erase(self, path: str | None) -> int:
+        """Remove every revision of a page, of a folder's pages or of all. Return how many pages that were."""
+        chosen, values = "FROM memory WHERE scope = ?", [self._scope]
+        if path is not None:
+            chosen += " AND (path = ? OR (path >= ? AND path < ?))"
+            values += [path, *key_range(path + "/")]
+        count: int = self._db.rows(f"SELECT count(DISTINCT path) {chosen}", *values)[0][0]
+        self._db.write(f"DELETE {chosen}", *values)
+        return count
 
 
 def scopes(db: Connection, after: str, limit: int) -> list[str]:

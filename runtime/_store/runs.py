@@ -35,7 +35,7 @@ def list_runs(
         for body in bodies:
             with contextlib.suppress(Damaged):
                 run = decode(body, RunRecord)
-                is_wanted = run.kind == "run" and profile in (None, run.profile)
+                is_wanted = run.kind == "run" and profile in (None, run.profile or "default")
                 if is_wanted and metadata_index.has_metadata(run.metadata, metadata):
                     yield run if run.ended is not None else _as_it_stands(db, run)
 

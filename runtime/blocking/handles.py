@@ -173,6 +173,7 @@ class MemoryScope(Handle[aio.MemoryScope]):
 
     read = twin(aio.MemoryScope.read)
     write = twin(aio.MemoryScope.write)
+    write_all = twin(aio.MemoryScope.write_all)
     search = twin(aio.MemoryScope.search)
     pages = twin(aio.MemoryScope.pages)
     history = twin(aio.MemoryScope.history)

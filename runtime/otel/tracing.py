@@ -114,6 +114,8 @@ class Tracing:
 
     def _hear(self, event: Event) -> None:
         key = event.session, event.run
+        # One that is asked for, or written ahead of need, is an operation of its own and no part of a run.
+        is_compaction = (event.run or "").startswith("compaction_")
         match event:
             case events.RunStart() | events.RunResume():
                 self._begin_run(event)
@@ -122,12 +124,16 @@ class Tracing:
                 self._note(self._open[key].span, event)
             case events.RunSuspend():
                 self._suspend(key, event.time, event.reason)
-            case events.CompactionStart(reason="manual"):
-                self._work(key, event, "compaction").span.attributes["lanework.compaction.reason"] = "manual"
+            case events.CompactionStart() if is_compaction:
+                span = self._work(key, event, "compaction").span
+                span.attributes["lanework.compaction.reason"] = event.reason
             case events.NavigationStart():
                 self._work(key, event, "navigation")
-            case events.CompactionEnd(reason="manual") | events.NavigationEnd():
-                self._work(key, event, event.type.removesuffix("_end"))
+            case events.CompactionEnd() if is_compaction:
+                self._work(key, event, "compaction")
+                self._end(key, event.time, event.status, event.failure)
+            case events.NavigationEnd():
+                self._work(key, event, "navigation")
                 self._end(key, event.time, event.status, event.failure)
             case events.TaskEnd():
                 self._end_task(event)

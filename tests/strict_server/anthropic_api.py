@@ -57,6 +57,11 @@ def read(received):
     require(all(block["text"].strip() for block in system), "system text must not be blank")
     received.system = "\n".join(block["text"] for block in system)
     for tool in body.get("tools", []):
+        if tool.get("type") == "memory_20250818":
+            only_fields(tool, "type name cache_control", "the memory tool")
+            require(tool["name"] == "memory", "the memory tool must be named memory")
+            received.add_tool("memory", {"type": "object"})
+            continue
         only_fields(tool, TOOL_FIELDS, "tool")
         if tool.get("defer_loading"):
             require("cache_control" not in tool, "a tool with defer_loading cannot have cache_control")
