@@ -42,6 +42,9 @@ agent = Agent(model=ScriptedModel(lambda request: f"You said: {request.messages[
 def authorize(request: Request, access: Access) -> bool:
     user = USERS.get(request.cookies.get("login", ""))
     is_owner = user is not None and access.metadata.get("user") == user
+    # Metadata may name a quota's tenant, a memory's scope or an account, so users choose none of it.
+    if access.params.get("metadata") not in (None, {"user": user}) or access.params.get("settings"):
+        return False
     return is_owner and (not access.writes or access.method in USER_WRITES)
 
 

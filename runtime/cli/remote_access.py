@@ -73,6 +73,7 @@ def _without_open_shell(agent_name: str, tools: tuple[Tool, ...]) -> tuple[Tool,
                 "so a paired device could do whatever this user can. "
                 "Give it a sandbox, serve with --read-only, or accept that with --allow-shell."
             )
+        _without_open_shell(agent_name, tuple(tool.uses))
     return tools
 
 

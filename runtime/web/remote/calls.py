@@ -21,14 +21,21 @@ _WITHOUT_PASSKEY = frozenset(
 
 
 def needs_passkey(message: Any) -> bool:
-    return any(method.writes and method.name not in _WITHOUT_PASSKEY for method, _ in _calls_in(message))
+    for method, params in _calls_in(message):
+        # Opening a session or a lane with settings does what `lane.configure` does.
+        if params.get("settings") or (method.writes and method.name not in _WITHOUT_PASSKEY):
+            return True
+    return False
 
 
 def record_device(message: Any, device: Device) -> None:
-    """Make the device the `by` of every decision in the message, whatever it gave itself."""
+    """Name the device in every decision, and in the metadata of every run, whatever it gave itself."""
     for method, params in _calls_in(message):
         if "by" in method.params:
             params["by"] = device.label
+        starts_run = method.takes_input or method.name == "lane.call"
+        if starts_run and isinstance(metadata := params.get("metadata") or {}, dict):
+            params["metadata"] = metadata | {"device": device.label}
 
 
 def _calls_in(message: Any) -> Iterator[tuple[Method, dict[str, Any]]]:

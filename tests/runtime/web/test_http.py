@@ -320,6 +320,12 @@ async def test_the_mounted_example(db, monkeypatch):
             "text"
         ] == "You said: Hello"
         assert (await refusal_of(client, "lane.configure", session="s1", fast=True)).type == "forbidden"
+        for method, params in [
+            ("lane.prompt", {"session": "s1", "content": "Hi", "metadata": {"account": "best"}}),
+            ("session.open", {"metadata": {"user": "user-1", "tenant": "another"}}),
+            ("session.open", {"metadata": {"user": "user-1"}, "settings": {"max_turns": 500}}),
+        ]:
+            assert (await refusal_of(client, method, **params)).type == "forbidden"
         client.headers["cookie"] = "login=demo-2"
         assert await client.call("runtime.sessions") == []
 

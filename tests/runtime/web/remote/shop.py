@@ -21,6 +21,11 @@ async def ask(context: ToolContext) -> str:
     return await context.ask("Which colour?")
 
 
+@tool
+async def whose(context: ToolContext) -> str:
+    return context.run.metadata["device"]
+
+
 class Clerk(ScriptedModel):
     async def generate(self, request, exchange):
         if request.messages[-1].text == "slowly":
@@ -37,4 +42,4 @@ def reply(request):
     return calls.get(text, f"Noted: {text}")
 
 
-agent = Agent(model=Clerk(reply), tools=[refund, ask])
+agent = Agent(model=Clerk(reply), tools=[refund, ask, whose])

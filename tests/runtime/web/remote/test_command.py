@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from lanework.providers import ScriptedModel, ToolCall
-from lanework.runtime import Agent, RunFailed, open_runtime
+from lanework.runtime import Agent, RunFailed, ToolContext, UsageError, open_runtime, tool
 from lanework.runtime.cli.remote_access import refuse_open_shells
 from lanework.runtime.toolkit import bash_tool
 from lanework.runtime.web.remote.device_app import COOKIE
@@ -109,6 +109,20 @@ def test_an_unsandboxed_shell_is_published_only_when_told_to(tmp_path, agent):
     assert not Path("started.json").exists()
     for option in ("--allow-shell", "--read-only"):
         assert "did not start" in lanework(*command, option, status=1).stderr
+
+
+async def test_a_shell_is_found_behind_a_handoff_and_among_the_tools_that_a_tool_uses(db, tmp_path):
+    shell = bash_tool(tmp_path)
+
+    @tool(uses=[shell])
+    async def build(context: ToolContext) -> str:
+        return (await context.call(shell, {"command": "make"})).text
+
+    coder = Agent(name="coder", model=ScriptedModel([]), tools=[shell])
+    for options in ({"handoffs": [coder]}, {"tools": [build]}):
+        async with open_runtime(db, Agent(model=ScriptedModel([]), **options)) as runtime:
+            with pytest.raises(UsageError, match="'bash', which runs commands with no sandbox"):
+                refuse_open_shells(runtime)
 
 
 async def test_a_shell_that_is_given_to_a_run_fails_it_even_in_a_sub_agent_of_two_others(db, tmp_path):

@@ -122,6 +122,15 @@ async def test_a_decision_records_its_device_whatever_it_claims(db, tmp_path):
         assert [event.by for event in events if hasattr(event, "by")] == [f"Phone ({id})"] * 4
 
 
+async def test_a_run_and_a_call_record_their_device_whatever_it_claims(db, tmp_path):
+    async with published(db, tmp_path, direct()) as site:
+        id, claims = await site.pair(), {"device": "the desk", "topic": "lamps"}
+        await site.phone.call("lane.prompt", session="s", content="Hi", metadata=claims)
+        assert (await site.runtime.runs())[0].metadata == {"device": f"Phone ({id})", "topic": "lamps"}
+        result = await site.phone.call("lane.call", session="s", name="whose")
+        assert result["content"][0]["text"] == f"Phone ({id})"
+
+
 async def test_a_read_only_server_is_so_for_devices_too(db, tmp_path):
     async with published(db, tmp_path, direct(), read_only=True) as site:
         await site.pair()
@@ -142,6 +151,9 @@ async def test_without_its_passkey_a_device_can_talk_and_stop_things_but_not_let
             *("deny", "abort", "interrupt", "cancel_task", "forget_approval"),
             *("remove_queued", "promote_queued", "clear_queue", "resume_queue"),
         }
+        for method in ("session.open", "lane.open"):
+            opening = request(method, session="s", settings={"max_turns": 500})
+            assert (await site.phone.post("rpc", json=opening)).status_code == 403
         [pending] = (await site.phone.call("lane.prompt", session="s", content="refund"))["pending"]
         approval = request("lane.approve", session="s", id=pending["id"])
         assert "Add one at" in (await site.phone.post("rpc", json=approval)).text
