@@ -28,22 +28,20 @@ async def run_agent(options: ChatOptions, gate: Gate, visit: Visit) -> None:
     asked = read_input(body, options)
     thread = await _open(evolve(caller, method="ag_ui.run", params=body), options, asked)
     pending = await thread.lane.pending()
-    results = provided(asked, pending)
+    steps = provided(asked, pending) + decisions(asked, pending)
     answered = {request.call_id for request in pending if request.kind == "tool"} & asked.results.keys()
     encoder = AgUiEncoder(asked, answered)
 
     plan = None
-    if results and asked.ends_in_question:
-        plan = await _submit(thread, asked, results)
-    elif steps := results + decisions(asked, pending):
+    if asked.question is not None and (asked.ends_in_question or not steps):
+        plan = await _submit(thread, asked, steps)
+    if plan is None and steps:
         plan = await thread.join()
         # If all that it answers is closed, the client has missed how the run went on.
         decided = {params.get("id") for _, params in steps}
         encoder.needs_snapshot = decided.isdisjoint(request.id for request in pending)
         await _declare_tools(thread, asked, is_mid_run=True)
         plan.follows = await thread.decide(steps) or plan.follows
-    elif asked.question is not None:
-        plan = await _submit(thread, asked, [])
 
     async def work(send: Send) -> None:
         await send(encoder.start())
@@ -58,15 +56,16 @@ async def run_agent(options: ChatOptions, gate: Gate, visit: Visit) -> None:
 
 
 async def _open(caller: Caller, options: ChatOptions, asked: RunInput) -> Thread:
+    may_be_new = asked.question is not None and not asked.resume
     try:
-        return await Thread.open(caller, options, asked.thread_id, create=asked.question is not None)
+        return await Thread.open(caller, options, asked.thread_id, create=may_be_new)
     except (SessionNotFound, NotFound):
         if asked.resume:
             raise
         raise UsageError("The thread is new, and the body has no user message.") from None
 
 
-async def _submit(thread: Thread, asked: RunInput, results: list[Step]) -> Plan | None:
+async def _submit(thread: Thread, asked: RunInput, answers: list[Step]) -> Plan | None:
     """Send the last user message. Return None if the thread had it already."""
     assert asked.question is not None
     id, content = asked.question
@@ -77,18 +76,18 @@ async def _submit(thread: Thread, asked: RunInput, results: list[Step]) -> Plan 
             return None
     # A message that will be refused as busy must not change the tools or the context of the run in its way.
     operation = (await thread.lane.lifecycle()).operation
-    if operation is None or operation.interrupted or results:
+    if operation is None or operation.interrupted or answers:
         await _declare_tools(thread, asked, is_mid_run=operation is not None)
         await _add_context(thread, asked.context, id)
     request_id = f"{PROTOCOL}/{id}"
     try:
-        plan = await thread.submit(content, request_id, with_answers=results)
+        plan = await thread.submit(content, request_id, with_answers=answers)
     except NotOnBranch:
         return None
     except RequestConflict:
         # A snapshot gives the client its message as it was stored, which a guard may have changed.
         since = await thread.messages_from(lambda entry: entry.request_id == request_id)
-        if since and user_content(since[0]) == content:
+        if asked.resume or (since and user_content(since[0]) == content):
             return None
         raise
     return plan if plan.awaits else None
@@ -134,7 +133,8 @@ async def _add_context(thread: Thread, context: str, message_id: str) -> None:
             break
     # A repeat of the request may bring a newer context, and its run has already had the older one.
     with contextlib.suppress(RequestConflict):
-        await thread.lane.append_message(context, request_id=f"{CONTEXT}/{message_id}")
+        request_id = f"{CONTEXT}/{message_id}"
+        await thread.lane.append_message(context, request_id=request_id, metadata=thread.options.metadata)
 
 
 async def _last_calls(thread: Thread) -> set[str]:

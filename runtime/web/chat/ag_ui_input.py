@@ -23,7 +23,7 @@ class RunInput:
 
     Attributes:
         message_ids: Those of all the messages that the client has, in order.
-        question: The id and the content of the last user message.
+        question: The id and the content of the last user message. Beside a resume, only if it comes last.
         ends_in_question: Whether that is the last message of all.
         results: By call, the tool messages that the client has.
         tools: The client's tools that the host allows, as the arguments of `client_tool`.
@@ -48,7 +48,7 @@ def read_input(body: Any, options: ChatOptions) -> RunInput:
     messages = [] if resume and not body.get("messages") else member(body, "messages", list, "The body")
     asked = [message for message in messages if member(message, "role", str, "A message") == "user"]
     question = None
-    if asked and not resume:
+    if asked and (not resume or messages[-1] is asked[-1]):
         question = member(asked[-1], "id", str, "A message"), _content(asked[-1])
     return RunInput(
         thread_id=thread_id,

@@ -46,6 +46,9 @@ def as_messages(entries: list[Entry], view: Json, pending: list[Pending]) -> lis
         reply = _assembled(id, chunks)
         if reply["parts"]:
             messages.append(reply)
+    run = view["run"]
+    if messages and run is not None and run["status"] == "failed":
+        messages[-1].setdefault("metadata", {}).update(status="failed", error=run["error"])
     return messages
 
 

@@ -113,15 +113,17 @@ class Thread:
         """Send a message. If it is a repeat, the plan's backlog starts at it and `awaits` is None.
 
         A page may keep its answers until the user writes again. If they are all that the run waits for, the
-        message joins that run, and the model sees it right after the results.
+        message joins that run, and the model sees it right after the results. If one of them aborts the run,
+        the message starts the next.
         """
         after = (await self.session.info()).last_event
         known = max((entry.seq for entry in await self.lane.entries(limit=1)), default=0)
         params: Json = {"content": content, "request_id": request_id}
         if self.options.metadata:
             params["metadata"] = self.options.metadata
-        answers = [step for step in with_answers if step[0] != "lane.abort"]
-        joins = bool(answers) and len(answers) == len(await self.lane.pending())
+        if any(method == "lane.abort" for method, _ in with_answers):
+            await self.decide(with_answers)
+        joins = await self._answers_all(with_answers)
         if joins:
             params["when_busy"] = "steer"
         try:
@@ -130,10 +132,10 @@ class Thread:
             raise LaneBusy(
                 "The last reply is still running or waiting. Answer it, wait or stop it."
             ) from None
-        if joins:
-            await self.decide(answers)
         plan = Plan(follows=receipt["id"], after=after, backlog=[], awaits=request_id)
         if any(item.id == plan.follows for item in (await self.lane.lifecycle()).queued):
+            if joins:
+                await self.decide(with_answers)
             return plan
         since = await self.messages_from(lambda entry: entry.request_id == request_id)
         if not since:
@@ -143,6 +145,12 @@ class Thread:
         if since[0].seq <= known:
             plan.backlog, plan.awaits = since, None
         return plan
+
+    async def _answers_all(self, steps: Collection[Step]) -> bool:
+        if not steps:
+            return False
+        waiting = {request.id for request in await self.lane.pending()}
+        return bool(waiting) and waiting <= {params.get("id") for _, params in steps}
 
 
 class NotOnBranch(RequestConflict):

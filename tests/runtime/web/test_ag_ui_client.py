@@ -1,12 +1,15 @@
 """`/ag-ui`, as the real package `@ag-ui/client` uses it."""
 
-from lanework.providers import Thinking, ToolCall
+import pytest
+
+from lanework.providers import ScriptedModel, Thinking, ToolCall
 from lanework.runtime import Agent
 from tests.runtime.web.ag_ui_pages import contents, outcome, resolving, say
 from tests.runtime.web.chat_agents import (
     LOCATE,
     Halting,
     add,
+    ask,
     echo,
     locating,
     paying_twice,
@@ -208,3 +211,30 @@ async def test_inner_calls_interrupt_and_reach_the_client(db, node):
             page = await agent.do("runAgent", {"resume": resolving(page, payload)})
         page = await give(agent, *outcome(page)["pendingToolCallIds"], "Oslo")
     assert (contents(page)[2].endswith(" in Oslo"), contents(page)[-1], paid) == (True, "Done.", [1, 3])
+
+
+@pytest.mark.parametrize("call", [REFUND, ToolCall("ask")])
+async def test_a_message_that_comes_with_a_resume_is_not_lost(db, node, call):
+    paid = []
+    agent = scripted(lambda request: echo(request) if request.turn else call, refunding(paid), ask)
+    async with open_door(db, agent) as (_, client):
+        agent = await node.ag_ui(client)
+        [interrupt] = outcome(await say(agent, "Hi"))["interrupts"]
+        page = await say(
+            agent, "Never mind", resume=[{"interruptId": interrupt["id"], "status": "cancelled"}]
+        )
+    assert [message["role"] for message in page["messages"]] == [
+        "user",
+        "assistant",
+        "tool",
+        "user",
+        "assistant",
+    ]
+    assert (contents(page)[-1], paid) == ("Hi | Never mind", [])
+
+
+async def test_a_clients_tool_replaces_none_that_a_function_gives(db, node):
+    agent = Agent(model=ScriptedModel([REFUND]), tools=lambda run: [refunding([])])
+    async with open_door(db, agent, client_tools=True) as (_, client):
+        page = await say(await node.ag_ui(client), "Hi", tools=[PAINT | {"name": "refund"}])
+    assert outcome(page)["interrupts"][0]["reason"] == "tool_call"

@@ -128,6 +128,7 @@ async def test_a_page_that_reconnects_after_steering_has_each_text_once(db, node
         await chat.until('"parts":[{"type":"step-start"},{"type":"text","text":"All is"')
         model.go_on.set()
         page = await chat.settle()
+        assert shown(await chat.do("regenerate"))[-1] == "All is well."
     assert [shown(page, index) for index in range(len(page["messages"]))] == [
         ["Hi"],
         ["Looking.", ("look", "output-available", "Seen.")],
@@ -218,6 +219,7 @@ async def test_a_run_over_its_quota_fails_as_budget_whatever_metadata_the_client
         sent = body(text("Hi"), metadata=claims)
         sent["messages"][0]["metadata"] = claims
         assert '"code":"budget"' in (await client.post("ai-sdk", json=sent)).text
+        assert "quota" in (await reload(node, client))[1]["messages"][-1]["metadata"]["error"]
         page = await say(await node.ag_ui(client, id="u"), "Hi", forwardedProps={"metadata": claims})
         assert (page["events"][-1]["type"], page["events"][-1]["code"]) == ("RUN_ERROR", "budget")
         assert [run.metadata for run in await runtime.runs()] == [{}, {}]
