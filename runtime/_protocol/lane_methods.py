@@ -10,7 +10,7 @@ from lanework.runtime import Done, Lane, NotDone, RunResult, Schedule, Session, 
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.table import Table
-from lanework.runtime._support.documents import DOCUMENT_PREFIX
+from lanework.runtime._support.documents import ENGINE_PREFIX
 
 Content = str | list[str | Text | Image | File]
 WhenBusy = Literal["raise", "steer", "follow_up", "next_run", "interrupt"]
@@ -215,9 +215,9 @@ async def complete(
 @TABLE.method("lane.append_custom", writes=True)
 async def append_custom(caller: Caller, lane: Lane, kind: str, data: Any = None) -> CustomEntry:
     """Add the host's own JSON to the branch."""
-    if kind.startswith(DOCUMENT_PREFIX):
-        # Tools trust their documents, which may hold a price or a permission.
-        caller.require_host("write a document")
+    if kind.startswith(ENGINE_PREFIX):
+        # Tools trust their documents, and a memory's entry goes into the system prompt.
+        caller.require_host("write a document, or another of the engine's own entries")
     return await lane.append_custom(kind, data)
 
 

@@ -129,6 +129,7 @@ async def test_http_guards_input_and_takes_no_folder_or_document(tmp_path):
             ("lane.configure", folder),
             ("lane.configure", {"cwd": None}),
             ("lane.append_custom", {"kind": "lanework.document/cart", "data": {"items": ["gold"]}}),
+            ("lane.append_custom", {"kind": "lanework.memory", "data": {}}),
         ):
             with pytest.raises(Refused) as refusal:
                 await client.call(method, **{"session": "s"} | params)
