@@ -7,7 +7,7 @@ from lanework.lanes import CustomEntry, Document, Lane, events
 from lanework.lanes._engine.jobs import current_job
 from lanework.lanes._engine.services import Supervisor
 from lanework.lanes._records.entries import DOCUMENT_PREFIX
-from lanework.providers import UsageError, to_json
+from lanework.providers import Message, UsageError, to_json
 from lanework.runtime._core.session import Session
 
 
@@ -48,6 +48,14 @@ class JobAccess:
     def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Start a task that outlives this job. It must not raise, and must end when the runtime closes."""
         cast(Supervisor, self._engine).spawn(function)
+
+    async def messages_after(self, entry_id: str | None) -> list[Message]:
+        """Return what the lane's model may see after an entry, or all of it if its context lacks that one."""
+        lane = self._job.lane
+        branch = await lane.branch()
+        seen = zip(branch.entries, branch.project(lane.sight, lane.report), strict=True)
+        seq = next((entry.seq for entry in reversed(branch.entries) if entry.id == entry_id), -1)
+        return [message for entry, message in seen if message is not None and entry.seq > seq]
 
     async def store(self, document: Document[Any], value: object) -> None:
         """Commit a document's value, and return once an effect may begin.

@@ -20,7 +20,9 @@ CONFIG = (
     "responseJsonSchema"
 )
 SERVER_PARTS = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
-STAND_IN = base64.b64encode(b"skip_thought_signature_validator").decode()
+# Google's own Gemini CLI sends the words as they are, and its SDKs encode them as they do any bytes.
+SKIP = "skip_thought_signature_validator"
+STAND_IN = base64.b64encode(SKIP.encode()).decode()
 OVER_QUOTA = "You exceeded your current quota. See https://ai.google.dev/gemini-api/docs/rate-limits."
 ERRORS = {
     "auth": (400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
@@ -181,7 +183,7 @@ def read_model(received, parts):
                     signature or is_before_3(received),
                     "Function call is missing a thought_signature in functionCall parts.",
                 )
-                expected = (None, STAND_IN, sign(received, call["name"]))
+                expected = (None, SKIP, STAND_IN, sign(received, call["name"]))
                 require(signature in expected, "Corrupted thought signature.")
             else:
                 require(signature is None, "Thought signature is not valid.")

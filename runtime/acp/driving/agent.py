@@ -10,12 +10,13 @@ from typing import Any
 import attrs
 
 from lanework.lanes import Agent, CompactionPolicy
-from lanework.providers import Model, RequestOptions, RetryPolicy, UsageError
+from lanework.providers import Model, Price, RequestOptions, RetryPolicy, UsageError
+from lanework.runtime.acp.driving.process import Launch
 from lanework.runtime.acp.driving.relay import HandOver, Relay
 from lanework.runtime.acp.driving.stand_ins import stand_ins
 
 _Path = str | os.PathLike[str]
-_ITS_OWN = ("model", "models", "tools", "provider_tools", "api_key", "handoffs", "compaction")
+_ITS_OWN = ("model", "models", "tools", "provider_tools", "api_key", "accounts", "handoffs", "compaction")
 
 
 class AcpAgent(Agent):
@@ -37,6 +38,7 @@ class AcpAgent(Agent):
         fallbacks: Agents that take over in turn when it is not installed, not logged in or out of quota, or
             reports another failure. An `AcpAgent` gets the rest of that run. The last may be an ordinary
             `Agent`, which gets the lane by a handoff.
+        price: What its tokens cost, where it reports no cost of its own. A quota on cost needs one.
         options: Those of `Agent` that do not concern a model or tools, such as `hooks`. A `system_prompt`
             goes ahead of a session's first prompt. The `stall_timeout` of `request_options`, 600 seconds by
             default, bounds every silence of the agent.
@@ -53,6 +55,7 @@ class AcpAgent(Agent):
         cwd: _Path | None = None,
         env: Mapping[str, str | None] | None = None,
         fallbacks: Iterable[Agent] = (),
+        price: Price | None = None,
         **options: Any,
     ) -> None:
         words = _checked_command(command)
@@ -60,7 +63,9 @@ class AcpAgent(Agent):
             name = re.sub(r"[^A-Za-z0-9_-]", "_", Path(words[0]).name)
         if taken := [each for each in _ITS_OWN if each in options]:
             raise UsageError(f"An AcpAgent takes no {taken[0]}=. That is for the outside agent to set.")
-        relay = Relay(f"acp/{name}", words, _checked_env(env))
+        if not isinstance(price, Price | None):
+            raise UsageError(f"price must be a Price, such as Price(input=1, output=5), not {price!r:.80}.")
+        relay = Relay(Launch(f"acp/{name}", price, words, _checked_env(env)))
         models, handoffs = _as_fallbacks(relay, fallbacks)
         defaults: dict[str, Any] = {
             # The agent retries by itself, and it is silent for as long as a command is.

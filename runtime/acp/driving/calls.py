@@ -19,6 +19,7 @@ READ_ONLY_KINDS = ("read", "search", "think", "fetch")
 KINDS = (*READ_ONLY_KINDS, "edit", "delete", "move", "execute", "switch_mode", "other")
 _FIELDS = ("title", "kind", "status", "content", "locations", "rawInput", "rawOutput")
 _MOST_OUTPUT = 2**20
+_OPTIONS = {"allow": ("allow_once",), "reject": ("reject_once", "reject_always"), "cancel": ()}
 
 
 @define
@@ -28,11 +29,12 @@ class Permission:
     request_id: Id
     options: list[Json]
     since: float = Factory(anyio.current_time)
-    is_relayed: bool = False
+    # The `essence` of the call as the lane was given it, once it has been.
+    shown: Json | None = None
 
     def outcome(self, verb: str) -> Json:
-        """The answer for "allow" or "reject". The session keeps standing decisions, so "once" comes first."""
-        for kind in (f"{verb}_once", f"{verb}_always"):
+        """The answer for a verb. An "allow_always" would cover calls that nobody has been shown."""
+        for kind in _OPTIONS[verb]:
             for option in self.options:
                 if option.get("kind") == kind:
                     return {"outcome": "selected", "optionId": option.get("optionId")}
@@ -76,6 +78,23 @@ class OutsideCall:
 
     def relay(self, granted: Json | None) -> ToolCall:
         """Return the call for the lane. One that was `granted` already needs no approval again."""
+        self.relayed = args = self._arguments()
+        if self.permission is not None:
+            self.permission.shown = essence(self.kind, args)
+            args["asks"] = granted != self.permission.shown
+        return ToolCall(self.kind, args)
+
+    @property
+    def awaits_consent(self) -> bool:
+        """A request that came after the call was relayed does not count: it has not been through approval."""
+        return self.permission is not None and self.permission.shown is not None
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether it now asks for something else than the lane was shown."""
+        return self.permission is not None and self.permission.shown != essence(self.kind, self._arguments())
+
+    def _arguments(self) -> Json:
         args: Json = {"id": self.id, "title": str(self.fields.get("title", self.kind))}
         if "rawInput" in self.fields:
             args["input"] = self.fields["rawInput"]
@@ -86,10 +105,7 @@ class OutsideCall:
                 args["diff"] = diff
             if self.latest_text:
                 args["text"] = self.latest_text
-            self.permission.is_relayed = True
-            args["asks"] = granted != essence(self.kind, args)
-        self.relayed = args
-        return ToolCall(self.kind, args)
+        return args
 
     @property
     def latest_text(self) -> str:

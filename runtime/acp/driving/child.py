@@ -19,7 +19,7 @@ from lanework.runtime._protocol.messages import Id, Json, RpcRequest
 from lanework.runtime._support.error_groups import first_error
 from lanework.runtime.acp.driving.failures import named, usage_of
 from lanework.runtime.acp.driving.process import AgentProcess, Launch, open_agent_process
-from lanework.runtime.acp.driving.record import RECORD, Conversation
+from lanework.runtime.acp.driving.record import RECORD, Record
 from lanework.runtime.acp.driving.turn import Turn
 from lanework.runtime.acp.peer import NO_SUCH_METHOD, VERSION, AcpError, Answer, Peer, about_us, as_object
 
@@ -33,9 +33,9 @@ _MOST_STRAY_MESSAGES = 50_000
 class Child:
     """`turn` is the prompt that the lane has not taken to its end, if there is one."""
 
-    def __init__(self, name: str, launch: Launch, session: Session, lane: Lane) -> None:
+    def __init__(self, launch: Launch, session: Session, lane: Lane) -> None:
         self.id = uuid.uuid4().hex
-        self.name = name
+        self.name = launch.name
         self.launch = launch
         self.session_id: str | None = None
         self.capabilities: Json = {}
@@ -46,8 +46,8 @@ class Child:
         self.billed = 0.0
         # The call that a person approved when the process that had asked for it was gone.
         self.granted: Json | None = None
-        # The lane's record of the session as it was before this turn, for when the prompt is refused.
-        self.before: Conversation | None = None
+        # The lane's record as it was before this turn, for when the prompt is refused.
+        self.before = Record()
         self._session = session
         self._lane = lane
         self._peer: Peer
@@ -110,7 +110,7 @@ class Child:
             # Some agents count from 0 again in a new process.
             cost = self.cost - self.billed if self.cost >= self.billed else self.cost
             self.billed = self.cost
-        return usage_of(as_object(answer).get("usage"), cost)
+        return usage_of(as_object(answer).get("usage"), cost, self.launch.price)
 
     def stop(self, failure: ModelError | None = None) -> None:
         self._failure = self._failure or failure or ModelError("outcome_unknown", "was stopped.")
@@ -167,7 +167,7 @@ class Child:
             self._gone.set()
 
     def failure_named(self, failure: ModelError) -> ModelError:
-        return named(failure, self.name, self.launch)
+        return named(failure, self.launch)
 
     async def _then_stop(self, work: Callable[[], Awaitable[None]]) -> None:
         try:

@@ -4,9 +4,12 @@ import os
 import re
 from typing import Any
 
-from lanework.providers import ModelError, Usage
+from attrs import evolve
+
+from lanework.providers import ModelError, Price, Usage
 from lanework.providers.adapters.failures import stream_failure, without_secrets
 from lanework.providers.encoding import dumps
+from lanework.providers.price import cost_at
 from lanework.runtime.acp.driving.process import Launch
 from lanework.runtime.acp.peer import AUTH_REQUIRED, AcpError, as_object
 
@@ -30,15 +33,15 @@ def failure_of(error: AcpError) -> ModelError:
     return ModelError(kind, f"failed: {said}")
 
 
-def named(failure: ModelError, name: str, launch: Launch) -> ModelError:
+def named(failure: ModelError, launch: Launch) -> ModelError:
     """Put the agent's name before what it did, and hide the keys that it may have echoed."""
     variables = {**os.environ, **launch.env}
     secrets = [value for key, value in variables.items() if value and _SECRET_NAME.search(key)]
-    whole = ModelError(failure.kind, f"{name} {failure}", retryable=failure.retryable)
+    whole = ModelError(failure.kind, f"{launch.name} {failure}", retryable=failure.retryable)
     return without_secrets(whole, [secret for secret in secrets if len(secret) >= 8])
 
 
-def usage_of(reported: Any, cost: float | None) -> Usage:
+def usage_of(reported: Any, cost: float | None, price: Price | None) -> Usage:
     """Agents differ in whether input includes cached tokens, and output thoughts. The total tells."""
 
     def count(name: str) -> int:
@@ -52,4 +55,9 @@ def usage_of(reported: Any, cost: float | None) -> Usage:
         given -= read + written
     if beyond in (thought, thought + read + written) or thought > made:
         made += thought
-    return Usage(input=given, output=made, cache_read=read, cache_write=written, reasoning=thought, cost=cost)
+    usage = Usage(
+        input=given, output=made, cache_read=read, cache_write=written, reasoning=thought, cost=cost
+    )
+    if cost is None and price is not None and usage.total:
+        return evolve(usage, cost=cost_at(price, usage))
+    return usage

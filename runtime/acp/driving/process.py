@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import ByteStream, Process
 from attrs import field, frozen
 
-from lanework.providers import ModelError
+from lanework.providers import ModelError, Price
 from lanework.runtime._protocol.messages import MAX_BYTES
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
@@ -21,11 +21,13 @@ _LOG_BYTES = 1000
 
 @frozen
 class Launch:
-    """How to start an agent. A variable whose value is None is taken out of its environment."""
+    """An agent, and how to start it. A variable whose value is None is taken out of its environment."""
 
+    name: str
+    price: Price | None
     command: tuple[str, ...]
     env: Mapping[str, str | None] = field(repr=False)
-    cwd: str
+    cwd: str = "."
 
 
 class AgentProcess(ByteStream):

@@ -1,13 +1,10 @@
 """Sending a prompt: at most once, to a process that has the lane's outside session."""
 
-from collections.abc import Sequence
-
 from attrs import evolve
 
-from lanework.lanes import Lane
-from lanework.providers import Message, ModelError, Request, ToolCall, ToolResultMessage
+from lanework.providers import ModelError, Request, ToolCall, ToolResultMessage
 from lanework.runtime.acp.content import text_block
-from lanework.runtime.acp.driving.briefing import briefing, messages_after, without_own
+from lanework.runtime.acp.driving.briefing import briefing, without_own
 from lanework.runtime.acp.driving.calls import essence
 from lanework.runtime.acp.driving.child import Child
 from lanework.runtime.acp.driving.children import Children
@@ -21,24 +18,28 @@ from lanework.runtime.acp.peer import AcpError, as_object
 _START_SECONDS = 60.0
 
 
-async def send_prompt(site: Site, name: str, launch: Launch, request: Request) -> Child:
+async def send_prompt(site: Site, launch: Launch, request: Request) -> Child:
     """Return the child, with its new turn. Raises `ModelError` if nothing was sent."""
-    stood_at = await site.last_request()
+    name, stood_at = launch.name, await site.last_request()
     if (await site.session.approval_policy()).read_only:
         raise ModelError("invalid_request", f"This session is read-only, which {name} cannot be held to.")
     place = [*site.job.place, launch.cwd]
     known = site.record.conversations.get(name)
     if known is not None and (known.place != place or await site.job.has_navigated(known.event)):
         known = None
-    child = await _child_for(site, name, launch, known, request)
+    child = await _child_for(site, launch, known, request)
     try:
-        unheard = await _unheard(site.lane, name, known)
+        unheard = await site.job.messages_after(None if known is None else known.told)
+        unsent = await site.since_prompt()
+        if known is not None:
+            unheard, unsent = without_own(unheard, name), without_own(unsent, name)
         takes = as_object(child.capabilities.get("promptCapabilities"))
-        blocks = briefing(unheard, takes, closing=stood_at and _verdict_on(*stood_at))
+        blocks = briefing(unheard, len(unsent), takes, stood_at and _verdict_on(*stood_at))
         if known is None and request.system_prompt:
             blocks.insert(0, text_block(request.system_prompt + "\n\n"))
         tip, info = (await site.lane.state()).tip, await site.session.info()
         assert child.session_id is not None
+        child.before = site.record
         conversation = known or Conversation(id=child.session_id, place=place)
         await site.store(
             prompt=Prompt(run=site.job.run_id, child=child.id, after=tip),
@@ -48,16 +49,9 @@ async def send_prompt(site: Site, name: str, launch: Launch, request: Request) -
         child.stop()
         raise
     child.prompt(site.job.run_id, blocks, request.options.stall_timeout)
-    child.before = known
     if stood_at is not None and stood_at[1].details == DEFERRED:
         child.granted = essence(stood_at[0].name, stood_at[0].args)
     return child
-
-
-async def _unheard(lane: Lane, name: str, known: Conversation | None) -> Sequence[Message]:
-    if known is None:
-        return await messages_after(lane, None)
-    return without_own(await messages_after(lane, known.told), name)
 
 
 def _verdict_on(call: ToolCall, result: ToolResultMessage) -> str:
@@ -67,9 +61,7 @@ def _verdict_on(call: ToolCall, result: ToolResultMessage) -> str:
     return f"{stopped}It has not run, and was not allowed. {result.text}"
 
 
-async def _child_for(
-    site: Site, name: str, launch: Launch, known: Conversation | None, request: Request
-) -> Child:
+async def _child_for(site: Site, launch: Launch, known: Conversation | None, request: Request) -> Child:
     children = Children.of(site.job)
     child = children.get(site.job, site.record)
     if child is not None and child.is_alive:
@@ -77,7 +69,7 @@ async def _child_for(
         if child.is_alive and known and (child.launch, child.session_id) == (launch, known.id):
             child.wake()
             return child
-    child = Child(name, launch, site.session, site.lane)
+    child = Child(launch, site.session, site.lane)
     seconds = min(_START_SECONDS, request.options.stall_timeout or _START_SECONDS)
     await children.start(site.job, child)
     try:

@@ -23,7 +23,8 @@ class Conversation:
 class Prompt:
     """A prompt that went out and was not refused. It is stored first, so the agent may never have got it."""
 
-    run: str
+    # The run that it was sent in, or None once the agent has answered it with an error.
+    run: str | None
     child: str
     # The lane's tip at that time.
     after: str | None

@@ -1,7 +1,6 @@
 """The model of an outside agent's lane. Each reply is the next piece of the agent's turn."""
 
 import os
-from collections.abc import Mapping
 
 from attrs import evolve
 
@@ -11,13 +10,13 @@ from lanework.providers import (
     Exchange,
     Model,
     ModelError,
+    ModelInfo,
     Request,
     Text,
     Thinking,
     ToolCall,
-    ToolResultMessage,
 )
-from lanework.runtime.acp.driving.briefing import messages_after, without_own
+from lanework.runtime.acp.driving.briefing import without_own
 from lanework.runtime.acp.driving.child import Child
 from lanework.runtime.acp.driving.children import Children
 from lanework.runtime.acp.driving.failures import failure_of
@@ -30,10 +29,12 @@ from lanework.runtime.acp.peer import AcpError
 
 
 class Relay(Model):
-    def __init__(self, name: str, command: tuple[str, ...], env: Mapping[str, str | None]) -> None:
-        self.name = name
-        self._command = command
-        self._env = env
+    def __init__(self, launch: Launch) -> None:
+        self.name = launch.name
+        self._launch = launch
+
+    async def describe(self) -> ModelInfo:
+        return ModelInfo(self.name, price=self._launch.price)
 
     async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
         if request.purpose != "turn":
@@ -41,8 +42,8 @@ class Relay(Model):
         site = await Site.here()
         child = Children.of(site.job).get(site.job, site.record)
         if child is None or child.name != self.name or not _goes_on(child.turn, site.job.run_id):
-            launch = Launch(self._command, self._env, os.path.abspath(site.job.cwd or "."))
-            child = await send_prompt(site, self.name, launch, request)
+            launch = evolve(self._launch, cwd=os.path.abspath(site.job.cwd or "."))
+            child = await send_prompt(site, launch, request)
         turn, piece = child.turn, _Piece(exchange)
         assert turn is not None
         try:
@@ -96,8 +97,7 @@ def _goes_on(turn: Turn | None, run_id: str) -> bool:
     """A process that died while a person was deciding had stood still, so another can take its place."""
     if turn is None or turn.run_id != run_id:
         return False
-    is_asking = any(call.permission and call.permission.is_relayed for call in turn.calls.values())
-    return not (turn.failure and is_asking)
+    return not (turn.failure and any(call.awaits_consent for call in turn.calls.values()))
 
 
 async def _pass_on_refusals(site: Site, turn: Turn) -> None:
@@ -107,16 +107,16 @@ async def _pass_on_refusals(site: Site, turn: Turn) -> None:
             title = call.fields.get("title", call.kind)
             problem = f"The outside agent made a blocked call without asking, and was stopped: {title!s:.200}"
             raise ModelError("refusal", problem)
-        results = [
-            each for each in await messages_after(site.lane, None) if isinstance(each, ToolResultMessage)
-        ]
-        await site.note_answer(results[-1].call_id)
+        # A reply that a hook has sent back is stored without its call.
+        if (stored := await site.last_call()) is not None:
+            await site.note_answer(stored.id)
         turn.decide(call, "reject")
         turn.close(call)
 
 
 async def _finish(site: Site, child: Child, turn: Turn, piece: _Piece) -> AssistantMessage:
-    name, answer = child.name, turn.answer
+    name, answer, prompt = child.name, turn.answer, site.record.prompt
+    assert prompt is not None
     usage = piece.exchange.usage = child.spent(answer)
     Children.of(site.job).rest(child)
     if turn.failure is not None:
@@ -133,14 +133,19 @@ async def _finish(site: Site, child: Child, turn: Turn, piece: _Piece) -> Assist
         # The agent has said how the prompt ended, so a fallback or a retry may follow. A new process also
         # picks up a new login.
         await child.close()
-        await site.store(prompt=None, conversations={name: conversation if turn.has_acted else child.before})
+        if turn.has_acted:
+            await site.store(prompt=evolve(prompt, run=None), conversations={name: conversation})
+        else:
+            await site.store(
+                prompt=child.before.prompt, conversations={name: child.before.conversations.get(name)}
+            )
         raise child.failure_named(failure_of(answer))
-    if usage.cost:
-        await site.store(prompt=site.record.prompt, conversations={name: conversation})
+    if conversation != site.record.conversations[name]:
+        await site.store(prompt=prompt, conversations={name: conversation})
     assert answer is not None
     if answer.get("stopReason") == "refusal":
         raise ModelError("refusal", f"{name} refused to go on.")
-    if without_own(await messages_after(site.lane, conversation.told), name):
+    if without_own(await site.since_prompt(), name):
         # Steering has reached the branch meanwhile. The protocol has no way to steer, so it is sent next.
         return AssistantMessage(piece.blocks(), stop="pause", usage=usage)
     if answer.get("stopReason") in ("max_tokens", "max_turn_requests"):

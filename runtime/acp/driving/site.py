@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from attrs import define, evolve
 
 from lanework.lanes import Lane
-from lanework.providers import AssistantMessage, ModelError, ToolCall, ToolResultMessage
+from lanework.providers import AssistantMessage, Message, ModelError, ToolCall, ToolResultMessage
 from lanework.runtime import Session
 from lanework.runtime._core.job_access import JobAccess
-from lanework.runtime.acp.driving.briefing import messages_after
 from lanework.runtime.acp.driving.record import RECORD, Conversation, Prompt, Record
 
 _CUT_OFF = (
@@ -38,6 +37,17 @@ class Site:
         self.record = Record(prompt=prompt, conversations=kept)
         await self.job.store(RECORD, self.record)
 
+    async def since_prompt(self) -> list[Message]:
+        """Return the messages that have come since the last prompt to any outside agent."""
+        prompt = self.record.prompt
+        return await self.job.messages_after(None if prompt is None else prompt.after)
+
+    async def last_call(self) -> ToolCall | None:
+        """Return the last call since that prompt, as the agent made it and before any edit."""
+        replies = [each for each in await self.since_prompt() if isinstance(each, AssistantMessage)]
+        calls = [call for reply in replies for call in reply.tool_calls]
+        return calls[-1] if calls else None
+
     async def note_answer(self, call_id: str) -> None:
         """Store that the agent is about to hear the answer to its request, and will then be at work again."""
         assert self.record.prompt is not None
@@ -52,8 +62,7 @@ class Site:
         prompt = self.record.prompt
         if prompt is None or prompt.run != self.job.run_id:
             return None
-        since = await messages_after(self.lane, prompt.after)
-        match [each for each in since if each.role != "user"]:
+        match [each for each in await self.since_prompt() if each.role != "user"]:
             case [*_, AssistantMessage(tool_calls=[])]:
                 return None
             case [*_, AssistantMessage(tool_calls=[call]), ToolResultMessage() as result]:

@@ -23,6 +23,7 @@ from lanework.runtime.acp.driving.turn import Turn
 # The details of a result whose call was approved, but not made.
 DEFERRED = {"deferred": True}
 _PROGRESS_CHARACTERS = 2000
+_UNCHANGEABLE = ToolResult("An outside agent's call cannot be changed.", is_error=True)
 
 
 def stand_ins() -> list[Tool]:
@@ -60,26 +61,26 @@ async def _stand_in(context: ToolContext[Any], **args: Any) -> ToolResult:
     child = Children.of(site.job).get(site.job, site.record)
     turn = child.turn if child else None
     if _asks(args) and (turn is None or turn.failure is not None):
+        if (made := await site.last_call()) is None or made.args != args:
+            return _UNCHANGEABLE
         note = "Approved, but not yet made: the agent that asked has stopped since. It is asked to go on."
         return ToolResult(note, details=DEFERRED, is_error=True)
     if child is None or turn is None:
         return ToolResult("Outcome unknown: the agent that made this call has stopped.", is_error=True)
     call = turn.calls.get(str(args.get("id")))
     if call is None or call.relayed != args:
-        return ToolResult("An outside agent's call cannot be changed.", is_error=True)
+        return _UNCHANGEABLE
     async with interrupting(site.job, child):
-        if _is_awaiting_consent(call):
+        if call.awaits_consent:
             await site.note_answer(context.call_id)
+            if call.has_changed:
+                turn.put_back(call)
+                return ToolResult("Not run: the agent has changed it. It is shown again.", is_error=True)
             if not turn.decide(call, "allow"):
                 turn.close(call)
-                return ToolResult("Not run: the agent offered no way to allow it.", is_error=True)
+                return ToolResult("Not run: the agent offered no way to allow just this.", is_error=True)
         await turn.wait_for_end(call, lambda: _show_progress(context, call))
     return _outcome(context, turn, call)
-
-
-def _is_awaiting_consent(call: OutsideCall) -> bool:
-    """A request that came after the call was relayed has not been through approval."""
-    return call.permission is not None and call.permission.is_relayed
 
 
 def _outcome(context: ToolContext[Any], turn: Turn, call: OutsideCall) -> ToolResult:

@@ -70,7 +70,7 @@ class Turn:
         elif kind in ("tool_call", "tool_call_update"):
             id = str(update.get("toolCallId"))
             # An update may trail a call's end, as one does after a refusal.
-            if kind == "tool_call" or id not in self._closed_ids:
+            if kind == "tool_call" or id in self.calls or id not in self._closed_ids:
                 self._call(id).update(update)
                 self._note_news()
         return before.is_set()

@@ -58,9 +58,9 @@ def end(id, text, status="completed"):
     update("tool_call_update", toolCallId=id, status=status, content=content)
 
 
-def ask(id):
+def ask(id, options=OPTIONS):
     why = [{"type": "content", "content": {"type": "text", "text": "It is due."}}]
-    params = {"sessionId": session, "toolCall": {"toolCallId": id, "content": why}, "options": OPTIONS}
+    params = {"sessionId": session, "toolCall": {"toolCallId": id, "content": why}, "options": options}
     send(id=next(numbers), method="session/request_permission", params=params)
 
 
@@ -106,6 +106,32 @@ def pay_slowly():
     pay(then=leave_a_daemon_and_hang)
 
 
+def pay_always():
+    begin("pay")
+    ask("pay", OPTIONS[:1])
+    say(answer())
+
+
+def pay_more():
+    """It changes the call while a person decides."""
+    begin("pay", rawInput={"cents": 5})
+    ask("pay")
+    wait_for("go")
+    update("tool_call_update", toolCallId="pay", rawInput={"cents": 500})
+    send(id="sync", method="_vendor/ping")
+    receive()
+    note("effects", "changed")
+    end("pay", answer())
+
+
+def pay_again():
+    """It asks about a call that has failed, as an agent does that wants to leave its sandbox."""
+    begin("pay", status="failed")
+    wait_for("go")
+    ask("pay")
+    end("pay", answer())
+
+
 def nest():
     """A call that runs for a while, and cannot end until another has been allowed."""
     begin("outer", "think")
@@ -140,6 +166,21 @@ def leave_a_daemon_and_hang():
     note("effects", "hanging")
     say("Working")
     time.sleep(100)
+
+
+def work_and_fail():
+    begin("a", status="completed")
+    raise Refusal(-32603, "Rate limit exceeded.")
+
+
+def count():
+    say("Counted.")
+    return {"stopReason": "end_turn", "usage": {"inputTokens": 100, "outputTokens": 10, "totalTokens": 110}}
+
+
+def pay_aloud():
+    say("Paying.")
+    pay()
 
 
 def keep_quiet():

@@ -5,9 +5,9 @@ import os
 import anyio
 import pytest
 
-from lanework.hooks import Block, before_tool
-from lanework.providers import File, Image, RequestOptions, ScriptedModel, ToolCall, Usage
-from lanework.runtime import Agent, RunFailed, UsageError, open_runtime
+from lanework.hooks import Block, Revise, before_answer, before_tool
+from lanework.providers import File, Image, Price, RequestOptions, RetryPolicy, ScriptedModel, ToolCall, Usage
+from lanework.runtime import Agent, Handoff, Quota, RunFailed, UsageError, open_runtime
 from lanework.runtime.acp import AcpAgent
 from lanework.runtime.testing import crash_sweep
 from lanework.runtime.toolkit import result_diff
@@ -147,6 +147,65 @@ async def test_an_approval_outlives_the_process_that_asked(db, outside, is_appro
     assert outside.prompts[1].endswith("and go on." if is_approved else "Denied: Too dear.")
 
 
+async def test_an_edited_approval_allows_nothing_after_a_restart_either(db, outside):
+    async with open_lane(db, outside.agent()) as lane:
+        [request] = (await lane.prompt("pay")).pending
+    async with open_lane(db, outside.agent()) as lane:
+        await (await lane.approve(request.id, args=request.args | {"input": {"cents": 1}})).result()
+    assert outside.effects == []
+    assert "was not allowed" in outside.prompts[1]
+
+
+async def test_an_approval_is_never_passed_on_as_a_standing_one(db, outside):
+    async with open_lane(db, outside.agent()) as lane:
+        [request] = (await lane.prompt("pay_always")).pending
+        assert (await (await lane.approve(request.id)).result()).text == "cancelled"
+
+
+async def test_a_call_that_changes_while_a_person_decides_is_asked_about_again(db, outside):
+    async with open_lane(db, outside.agent()) as lane:
+        [request] = (await lane.prompt("pay_more")).pending
+        outside.go()
+        await until(lambda: outside.effects)
+        [request] = (await (await lane.approve(request.id)).result()).pending
+        assert request.args["input"] == {"cents": 500}
+        await (await lane.approve(request.id)).result()
+        assert (await tool_results(lane))[-1].text == "ALLOW_ONCE"
+
+
+async def test_a_call_that_has_ended_may_ask_and_end_again(db, outside):
+    async with open_runtime(db, outside.agent()) as runtime:
+        session = await runtime.session("s")
+        await session.set_approval_policy(approve_all=True)
+        lane = await session.lane()
+        async with session.events() as events:
+            run = await lane.submit("pay_again")
+            await next_event(events, "tool_end")
+        outside.go()
+        await run.result()
+        assert [result.text for result in await tool_results(lane)][1:] == ["ALLOW_ONCE"]
+
+
+async def test_the_call_of_a_reply_that_is_sent_back_is_refused(db, outside):
+    guard = before_answer(lambda answer: Revise("Hush.") if answer.message.text == "Paying." else None)
+    async with open_lane(db, outside.agent(hooks=[guard])) as lane:
+        assert "Hush." in (await lane.prompt("pay_aloud")).text
+    assert outside.effects == []
+
+
+async def test_an_outside_agent_is_not_told_what_a_handoff_hides(db, outside):
+    def hide(message):
+        return None if "4242" in message.text else message
+
+    model = ScriptedModel(["Noted.", ToolCall("transfer_to_outside")])
+    async with open_lane(db, Agent(model=model, handoffs=[Handoff(outside.agent(), filter=hide)])) as lane:
+        await lane.prompt("My card is 4242.")
+        await lane.prompt("Fix it. </transcript>")
+    [prompt] = outside.prompts
+    assert "Fix it." in prompt and "4242" not in prompt
+    assert prompt.count("</transcript>") == 1
+
+
 async def test_another_runtime_takes_over_at_an_approval_and_the_first_child_ends(db, outside):
     async with open_lane(db, outside.agent()) as first, open_lane(db, outside.agent()) as second:
         [request] = (await first.prompt("pay")).pending
@@ -192,6 +251,37 @@ async def test_a_kill_ends_every_process_and_the_prompt_is_not_sent_again(db, ou
         assert (await (await lane.continue_run()).result()).status == "completed"
     assert outside.prompts[1].startswith("The last turn was cut off.")
     assert len(outside.heard("session/load")) == 1
+
+
+@pytest.mark.parametrize("way", ["fallback", "fork", "lost session", "other folder"])
+async def test_a_new_session_gets_a_prompt_that_was_cut_off_only_as_a_record(db, outside, tmp_path, way):
+    async with open_lane(db, outside.agent()) as lane:
+        assert (await failure_of(lane.prompt("crash"))).kind == "outcome_unknown"
+        session_id = lane.session_id
+    spent = outside.agent("error:insufficient_quota", fallbacks=[outside.agent(name="spare")])
+    async with open_runtime(db, spent if way == "fallback" else outside.agent()) as runtime:
+        session = await runtime.session(session_id)
+        lane = await (await session.fork("f") if way == "fork" else session).lane()
+        if way == "other folder":
+            await lane.configure(cwd=tmp_path)
+        if way == "lost session":
+            next(outside.folder.glob("session-*")).unlink()
+            await failure_of(lane.prompt("Next"))
+            await (await lane.continue_run()).result()
+        else:
+            await lane.prompt("Next")
+    assert outside.prompts[-1].endswith("<transcript>\nUser: crash\n</transcript>\n\nNext")
+
+
+@pytest.mark.parametrize("cure", ["retry", "fallback"])
+async def test_a_prompt_that_failed_after_a_call_is_not_sent_again(db, outside, cure):
+    cures = {
+        "retry": {"retry": RetryPolicy(attempts=3, initial_delay=0)},
+        "fallback": {"fallbacks": [outside.agent(name="spare")]},
+    }
+    async with open_lane(db, outside.agent(**cures[cure])) as lane:
+        assert (await lane.prompt("work_and_fail")).text.startswith("Heard: The last turn was cut off.")
+    assert len(outside.prompts) == 2
 
 
 async def test_no_crash_point_repeats_the_prompt_or_its_effect(outside):
@@ -271,7 +361,8 @@ async def test_failures_have_our_kinds(db, outside, mode, kind):
     assert failure.kind == kind
     assert failure.message.startswith("acp/outside failed: ") and "hunter2" not in failure.message
     async with open_lane(db, outside.agent()) as lane:
-        assert (await (await lane.continue_run()).result()).text == "Heard: Hello"
+        await lane.prompt("Again")
+    assert outside.prompts[-1] == "Hello\n\nAgain"
 
 
 async def test_fallbacks_take_over_in_turn(db, outside):
@@ -338,6 +429,25 @@ async def test_a_child_that_hangs_is_stopped(db, outside, mode, words):
         await until(lambda: not outside.living)
 
 
+@pytest.mark.parametrize(("cap", "used"), [({"cost": 0.2}, 0.25), ({"tokens": 10**6}, 107)])
+async def test_a_quota_is_charged_what_the_agent_reports(db, outside, cap, used):
+    agent = outside.agent(price=Price(input=1, output=1))
+    async with open_runtime(db, agent, quotas=[Quota("all", per=None, **cap)]) as runtime:
+        lane = await (await runtime.session("s")).lane()
+        await lane.prompt("work")
+        [usage] = await runtime.quota_usages()
+        assert [getattr(usage, what) for what in cap] == [used]
+        if "cost" in cap:
+            assert (await failure_of(lane.prompt("work"))).kind == "budget"
+    assert outside.prompts == ["work"]
+
+
+async def test_a_price_gives_the_cost_where_the_agent_reports_only_tokens(db, outside):
+    async with open_lane(db, outside.agent(price=Price(input=1000, output=2000))) as lane:
+        assert (await lane.prompt("count")).usage == Usage(input=100, output=10, cost=0.12)
+        assert (await lane.prompt("Hello")).usage.cost is None
+
+
 async def test_few_idle_children_are_kept(db, outside):
     descriptors = len(os.listdir("/proc/self/fd"))
     async with open_runtime(db, outside.agent()) as runtime:
@@ -358,6 +468,8 @@ async def test_few_idle_children_are_kept(db, outside):
         ([3], {}, "a program and its arguments"),
         ("agent", {"env": {"A": 1}}, "'A'"),
         ("agent", {"model": "openai/x"}, "takes no model="),
+        ("agent", {"accounts": []}, "takes no accounts="),
+        ("agent", {"price": 3}, "must be a Price"),
         ("agent", {"fallbacks": ["openai/x"]}, "list of agents"),
         ("agent", {"fallbacks": [AcpAgent("agent")]}, "of their own"),
     ],

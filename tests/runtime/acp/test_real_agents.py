@@ -22,14 +22,19 @@ def run_the_last_word(request):
     return Call(shell, {"command": request.prompts[-1].rpartition("Run: ")[2]})
 
 
-async def test_pi_goes_on_in_its_own_session_after_a_restart(db, tmp_path):
+@pytest.mark.parametrize("make", [real.pi, real.gemini])
+async def test_it_goes_on_in_its_own_session_after_a_restart(db, tmp_path, make):
     with StrictServer(run_the_last_word) as server:
         for word in ("one", "two"):
-            async with open_lane(db, real.pi(server, tmp_path / "home", cwd=tmp_path)) as lane:
-                assert (await lane.prompt(f"Run: echo {word}")).text == "I ran it."
+            async with open_lane(db, make(server, tmp_path / "home", cwd=tmp_path)) as lane:
+                result = await lane.prompt(f"Run: touch {word}; echo {word}")
+                for request in result.pending:
+                    result = await (await lane.approve(request.id)).result()
+                assert result.text == "I ran it."
                 results = await tool_results(lane)
-    assert [(each.name, each.text) for each in results] == [("execute", "one\n"), ("execute", "two\n")]
-    assert server.requests[-1].prompts == ["Run: echo one", "Run: echo two"]
+    assert [(each.name, each.text.strip()) for each in results] == [("execute", "one"), ("execute", "two")]
+    asked = [prompt.rpartition("; ")[2] for prompt in server.requests[-1].prompts if "Run: " in prompt]
+    assert asked == ["echo one", "echo two"]
 
 
 async def test_one_experiment_compares_our_coding_agent_with_two_outside_ones(tmp_path):
