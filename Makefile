@@ -25,6 +25,8 @@ environment = $(UV) venv --quiet --clear --python $(2) $(1) && \
 
 demo: $(UV)
 	@$(RUN) python examples/crash_demo.py $(MODEL) $(if $(DB),--db '$(DB)')
+	@echo
+	@$(RUN) python examples/trip.py
 
 test: $(UV)
 	$(call suite,$(RUN) python)
