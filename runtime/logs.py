@@ -5,6 +5,8 @@ import logging
 import re
 from operator import attrgetter
 
+from attrs import asdict
+
 from lanework.lanes import Event, events
 
 __all__ = ["log_event"]
@@ -14,6 +16,7 @@ _PLAIN = re.compile(r"[A-Za-z0-9_./:@+-]+")
 _MAX_VALUE = 200
 
 _USAGE = "input=usage.input output=usage.output cache_read=usage.cache_read cost=usage.cost"
+_ORIGIN = "parent_call undoes"
 _REQUEST = "id=request.id call_id=request.call_id tool=request.tool"
 # Only what is listed is logged, so that a new field cannot leak content. "a=b.c" logs `event.b.c` as "a".
 _FIELDS = {
@@ -25,8 +28,8 @@ _FIELDS = {
     "turn_start": "turn",
     "turn_end": "turn",
     "message_end": "stop=message.stop",
-    "tool_start": "call_id tool=name",
-    "tool_end": "call_id=result.call_id tool=result.name is_error=result.is_error",
+    "tool_start": f"call_id tool=name {_ORIGIN}",
+    "tool_end": f"call_id=result.call_id tool=result.name is_error=result.is_error {_ORIGIN} certainty",
     "entry_added": "entry=entry.id kind=entry.type",
     "queue_update": "input_id kind status",
     "retry_start": "attempt delay error=failure.kind",
@@ -46,9 +49,13 @@ _FIELDS = {
     "question_requested": _REQUEST,
     "question_answered": "id call_id rule",
     "client_tool_requested": _REQUEST,
+    "outcome_requested": _REQUEST,
+    "outcome_settled": "id call_id done rule",
+    "undo_start": "of_run",
+    "undo_end": "of_run status",
     "handoff": "source target",
     "task_start": "task_id tool=name",
-    "task_end": "task_id tool=name status",
+    "task_end": "task_id tool=name status certainty",
     "handler_error": "handler",
     "error": "error=failure.kind",
 }
@@ -82,8 +89,10 @@ def log_event(event: Event) -> None:
         owner, _, rest = (path or name).partition(".")
         if (value := getattr(event, owner)) is not None and rest:
             value = attrgetter(rest)(value)
-        if value is not None:
+        if value is not None and (name, value) != ("certainty", "known"):
             fields[name] = ",".join(value) if isinstance(value, tuple) else value
+    if isinstance(event, events.UndoEnd):
+        fields |= {status: len(calls) for status, calls in asdict(event.report, recurse=False).items()}
     line = " ".join([f"{name}={_shown(value)}" for name, value in fields.items()])
     _log.log(level, "%s %s", event.type, line, extra={"lanework": {"type": event.type, **fields}})
 

@@ -36,7 +36,11 @@ def outcome_of(value: object) -> CallOutcome:
     except UsageError as error:
         return unknown(f"The call ran, but its result is lost. {error}", None)
     return CallOutcome(
-        content=result.content, details=result.details, is_error=result.is_error, usage=result.usage
+        content=result.content,
+        details=result.details,
+        is_error=result.is_error,
+        usage=result.usage,
+        certainty="unknown" if result.is_error and result.details == {"outcome": "unknown"} else "known",
     )
 
 
@@ -88,8 +92,7 @@ async def undo_for(job: Job, setup: Setup, run: RunInfo, step: OpenCall) -> Tool
     verdict, _ = await recover(job, setup, run, tool, step)
     if isinstance(verdict, Done):
         result = outcome_of(verdict.result).as_message(evolve(step, id=undoes.call_id))
-        if not result.is_error:
-            return await _undo_as_a_tool(tool, step, result)
+        return await _undo_as_a_tool(tool, step, result)
     if step.ran:
         # The undo has begun, so it may itself be why the effect is no longer found.
         return unknown()

@@ -36,7 +36,8 @@ class Companion:
         self._parameters = read_parameters(function)
         for each in self._parameters:
             is_needed = each.default is each.empty and each.kind is not each.VAR_KEYWORD
-            if is_needed and each.annotation is not ToolContext and not takes(each.name):
+            name = "result" if each.annotation is ToolResultMessage else each.name
+            if is_needed and each.annotation is not ToolContext and not takes(name):
                 raise UsageError(f"{option}= takes {each.name!r}, which is not one of the tool's parameters.")
 
     def given(self, values: Mapping[str, Any], result: ToolResultMessage | None = None) -> Callable[..., Any]:
@@ -60,6 +61,8 @@ class Companion:
                 named = {**values, **named}
             elif each.annotation is ToolContext:
                 named[each.name] = context
+            elif each.annotation is ToolResultMessage:
+                named[each.name] = result
             elif each.name in values:
                 named[each.name] = values[each.name]
             elif each.name == "result" and result is not None:

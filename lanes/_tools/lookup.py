@@ -27,7 +27,7 @@ def reached_through(tools: Sequence[Tool], names: Sequence[str]) -> Tool | None:
 def _used_by(tool: Tool) -> Iterator[Tool]:
     """The tools that it declares, and then those that its function's code names."""
     yield from tool.uses
-    function = inspect.unwrap(routine_of(tool.function))
+    function = routine_of(inspect.unwrap(routine_of(tool.function)))
     if (code := getattr(function, "__code__", None)) is None:
         return
     values = [function.__globals__.get(name) for name in _names_in(code)]

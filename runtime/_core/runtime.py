@@ -496,6 +496,25 @@ class Runtime:
 
         return await self._store.upkeep(check_database)
 
+    async def preflight(self, *agents: Agent) -> list[str]:
+        """Before a deploy, return a sentence for each piece of unfinished work that new code would break.
+
+        It finds an agent, tool, model or profile that is gone, waiting arguments that no longer fit, a
+        changed `replay` rule, and a document that no longer loads. It changes nothing, runs in other
+        processes go on meanwhile, and finished work is not read.
+
+        Example:
+            async with open_runtime("agents.db") as runtime:
+                assert await runtime.preflight(new_agent) == []
+
+        Args:
+            agents: All the agents of the new code. By default, this runtime's own. A runtime that is opened
+                without any cannot take up work or send a schedule's prompt while it looks.
+        """
+        from lanework.runtime._core.preflight import preflight
+
+        return await preflight(self._engine, self._store, agents_by_name(agents) or self.agents)
+
     async def close(self) -> None:
         """Close the runtime ahead of the end of its block, and return once it has closed.
 

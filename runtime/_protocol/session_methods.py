@@ -198,6 +198,13 @@ async def resume_all(caller: Caller, concurrency: int = 16) -> ResumeReport:
     return await caller.runtime.resume_all(concurrency=min(concurrency, 1000))
 
 
+@TABLE.method("runtime.preflight", waits=True)
+async def preflight(caller: Caller) -> list[str]:
+    """List the unfinished work that the agents, as they are now defined, would break."""
+    await _require_every_session(caller, instead="lane.pending")
+    return await caller.runtime.preflight()
+
+
 @TABLE.method("runtime.delete_sessions", writes=True, waits=True)
 async def delete_sessions(
     caller: Caller, metadata: Metadata | None = None, idle_for: float | None = None, dry_run: bool = False

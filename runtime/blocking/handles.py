@@ -287,6 +287,7 @@ class Runtime(Handle[aio.Runtime]):
     vacuum = twin(aio.Runtime.vacuum)
     backup = twin(aio.Runtime.backup)
     check = twin(aio.Runtime.check)
+    preflight = twin(aio.Runtime.preflight)
 
 
 def _unwrapped(value: Any) -> Any:

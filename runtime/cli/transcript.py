@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len, chop_cells
@@ -13,6 +13,8 @@ from lanework.runtime.cli.output import Line, Painted
 from lanework.runtime.cli.text import counted, one_line
 
 Json = dict[str, Any]
+# Gives the lines that go under a call, by its id.
+_Below = Callable[[str], Iterator[Line]]
 
 _RESULT_LINES = 4
 _PREVIEW = 160
@@ -40,12 +42,12 @@ def call_text(name: str, args: Json) -> str:
     return f"{name}({', '.join(shown)})"
 
 
-def entry_lines(entry: Json, *, full: bool = False) -> list[Line]:
+def entry_lines(entry: Json, *, full: bool = False, below: _Below | None = None) -> list[Line]:
     """Without `full`, thinking is left out, and arguments, results and summaries are cut short."""
     if entry.get("source") == "undo":
         return [Line(_content_text(entry["message"]), "notice")]
     if entry["type"] == "message":
-        return list(_message_lines(entry["message"], full))
+        return list(_message_lines(entry["message"], full, below))
     if entry["type"] == "custom":
         if entry["kind"].startswith(DOCUMENT_PREFIX) and not full:
             return []
@@ -63,18 +65,28 @@ def handoff_lines(speaker: str | None, entry: Json) -> list[Line]:
     return [Line(one_line(f"[{agent} takes over from {speaker}]"), "notice")]
 
 
-def _message_lines(message: Json, full: bool) -> Iterator[Line]:
+def call_line(name: str, args: Json, full: bool) -> Line:
+    text = f"* {call_text(name, args)}"
+    return Line(text if full else one_line(text, _PREVIEW), "tool")
+
+
+def result_line(result: Json, full: bool) -> Line:
+    label = f"{result['name']} failed" if result["is_error"] else result["name"]
+    return Line(
+        _indented(f"{label}: {_content_text(result)}", full), "error" if result["is_error"] else "faint"
+    )
+
+
+def _message_lines(message: Json, full: bool, below: _Below | None = None) -> Iterator[Line]:
     if message["role"] == "user":
         yield Line("> " + _content_text(message).replace("\n", "\n> "), "strong")
     elif message["role"] == "tool_result":
-        label = f"{message['name']} failed" if message["is_error"] else message["name"]
-        text = _indented(f"{label}: {_content_text(message)}", full)
-        yield Line(text, "error" if message["is_error"] else "faint")
+        yield result_line(message, full)
     else:
         for block in message["content"]:
             if block["type"] == "tool_call":
-                text = f"* {call_text(block['name'], block['args'])}"
-                yield Line(text if full else one_line(text, _PREVIEW), "tool")
+                yield call_line(block["name"], block["args"], full)
+                yield from below(block["id"]) if below else ()
             elif block["type"] == "provider_tool_call":
                 text = f"* {call_text(block['name'], block['args'])} [run by the provider]"
                 yield Line(text if full else one_line(text, _PREVIEW), "tool")

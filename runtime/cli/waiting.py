@@ -51,6 +51,8 @@ def pending_lines(call: Invocation, session: str, pending: Sequence[Pending]) ->
         lines += request_lines(request)
         for name, *words in choices:
             lines.append(Line("  " + call.hint(name, session, request.id, *words, drives=True)))
+        for verdict in ("--done", "--not-done", "--unknown") if request.kind == "outcome" else ():
+            lines.append(Line("  " + call.hint("settle", session, request.id, drives=True, flags=[verdict])))
         if request.multiple:
             lines.append(Line("  Give several answers as separate arguments.", "faint"))
     return lines

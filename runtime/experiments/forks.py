@@ -88,7 +88,7 @@ def disarmed(agent: Agent, points: Mapping[str, ForkPoint]) -> Agent:
 
     def harmless(real: Tool) -> Tool:
         if real.read_only or real.replay == "safe":
-            return evolve(real, read_only=True)
+            return evolve(real, read_only=True, undo=None)
         return _stand_in(real, points)
 
     return agent.map_tools(lambda tools: map(harmless, tools))

@@ -15,6 +15,7 @@ from opentelemetry.context import Context
 
 from lanework.lanes import Event, Failure, MessageEntry, events
 from lanework.providers import AssistantMessage, Message, UsageError
+from lanework.runtime._support.request_events import RequestEvent
 from lanework.runtime.otel import attributes
 from lanework.runtime.otel.attributes import Attributes
 from lanework.runtime.otel.spans import DraftSpan
@@ -33,6 +34,8 @@ _NOTES = {
     "question_requested": (),
     "question_answered": ("call_id", "rule"),
     "client_tool_requested": (),
+    "outcome_requested": (),
+    "outcome_settled": ("call_id", "done", "rule"),
     "handoff": ("source", "target"),
     "run_abort": (),
     "operation_abort": (),
@@ -46,9 +49,14 @@ _Key = tuple[str, str | None]
 _Beginning = events.RunStart | events.RunResume | events.RunAbort
 
 
+def _outermost(call_id: str) -> str:
+    """An inner call's id is that of its outer call, a dot and a number."""
+    return call_id.partition(".")[0]
+
+
 @define
 class _Work:
-    """An open run, compaction, navigation or background task."""
+    """An open run, compaction, navigation, undo or task."""
 
     span: DraftSpan
     # The work that this sub-agent's run is done for.
@@ -139,9 +147,16 @@ class Tracing:
                 self._end_task(event)
             case events.UsageRecorded(model=str()):
                 self._request(event, self._open.get(key))
-            case events.ApprovalRequested() | events.QuestionRequested() | events.ClientToolRequested() if (
-                task := (event.session, event.request.call_id)
-            ) in self._open:
+            case events.UndoStart():
+                self._work(key, event, "undo").span.attributes["lanework.undo.of_run"] = event.of_run
+            case events.UndoEnd():
+                self._work(key, event, "undo")
+                self._end(key, event.time, event.status, None)
+            case events.ToolStart() | events.ToolEnd() if (work := self._beside_runs(event)) is not None:
+                self._hear_in(work, event)
+            case _ if isinstance(event, RequestEvent) and (
+                (task := (event.session, _outermost(event.request.call_id))) in self._open
+            ):
                 self._note(self._open[task].span, event)
                 self._suspend(task, event.time, "waiting")
             case _ if key in self._open or isinstance(event, _SIGNS_OF_WORK):
@@ -149,6 +164,22 @@ class Tracing:
             case _ if event.run and (event.type in _NOTES or event.type in ("tool_end", "entry_added")):
                 self._early.append(event)
                 self._early_runs.add(key)
+
+    def _beside_runs(self, event: events.ToolStart | events.ToolEnd) -> _Work | None:
+        """Return the undo or the task that a call belongs to, unless it is a run's own."""
+        key, starts = (event.session, event.run), isinstance(event, events.ToolStart)
+        if event.undoes is not None:
+            return self._work(key, event, "undo")
+        if isinstance(event, events.ToolStart) and event.run == event.call_id:
+            return self._open[self._task(event, event.call_id, event.name)]
+        if event.parent_call is None:
+            return None
+        outermost = _outermost(event.parent_call)
+        # A call of a run announces each of its starts. A task that goes on after a wait does not.
+        is_in_run = key in self._open and outermost in self._open[key].calls
+        if starts and not is_in_run:
+            self._task(event, outermost, None)
+        return self._open.get((event.session, outermost))
 
     def _hear_in(self, work: _Work, event: Event) -> None:
         match event:
@@ -266,9 +297,7 @@ class Tracing:
 
     def _note(self, span: DraftSpan, event: Event) -> None:
         fields = {name: getattr(event, name) for name in _NOTES[event.type]}
-        if isinstance(
-            event, events.ApprovalRequested | events.QuestionRequested | events.ClientToolRequested
-        ):
+        if isinstance(event, RequestEvent):
             fields |= {"call_id": event.request.call_id, "tool": event.request.tool}
         noted = {f"lanework.{name}": value for name, value in fields.items()}
         if isinstance(event, events.RetryStart | events.ModelFallback | events.RequestHealed):
@@ -302,26 +331,37 @@ class Tracing:
             span.attributes["lanework.status"] = "failed" if event.error else "completed"
             span.end(event.time, event.error)
 
-    def _call(self, work: _Work, event: Event, call_id: str, name: str) -> DraftSpan:
+    def _call(
+        self, work: _Work, event: events.ToolStart | events.ToolEnd, call_id: str, name: str
+    ) -> DraftSpan:
         """A call that is woken starts again, and keeps its span."""
         if call_id not in work.calls:
-            work.calls[call_id] = self._draft("execute_tool", event, {}, work.span)
-        work.calls[call_id].attributes |= attributes.of_event(event) | attributes.of_call(call_id, name)
-        return work.calls[call_id]
+            parent = work.calls.get(event.parent_call or "", work.span)
+            work.calls[call_id] = self._draft("undo" if event.undoes else "execute_tool", event, {}, parent)
+        span = work.calls[call_id]
+        span.attributes |= attributes.of_event(event) | attributes.of_call(call_id, name)
+        if event.undoes is not None:
+            # Whoever counts the calls of a tool that pays must not count its refunds with them.
+            span.attributes |= {"gen_ai.operation.name": None, "lanework.undo.of_call": event.undoes}
+        return span
 
     def _end_call(self, span: DraftSpan, event: events.ToolEnd) -> None:
         result = event.result
+        if event.certainty != "known":
+            span.attributes["lanework.certainty"] = event.certainty
         if self._content and not result.is_error:
             span.attributes["gen_ai.tool.call.result"] = result.text
         failure = Failure("tool_error", result.text) if result.is_error else None
         self._end_span(span, event.time, "failed" if failure else "completed", failure)
 
-    def _task(self, event: Event, task_id: str, name: str) -> _Key:
+    def _task(self, event: Event, task_id: str, name: str | None) -> _Key:
         key, run = (event.session, task_id), self._open.get((event.session, event.run))
         if key not in self._open:
             span = self._work(key, event, "task").span
-            span.attributes |= {"gen_ai.tool.call.id": task_id, "gen_ai.tool.name": name}
+            span.attributes["gen_ai.tool.call.id"] = task_id
             span.parent = run.span if run else Context()
+        if name is not None:
+            self._open[key].span.attributes["gen_ai.tool.name"] = name
         return key
 
     def _end_task(self, event: events.TaskEnd) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 from attrs import Factory, define, evolve
 
 from lanework.hooks import (
+    AskApproval,
+    Block,
     FinishedTurn,
     PlannedCall,
     PlannedRequest,
@@ -37,7 +39,7 @@ from lanework.runtime import InputRefused, RunFailed, ToolContext, ToolResult, U
 from lanework.runtime.replay.content import ENGINE_ID
 from lanework.runtime.replay.differences import contrast
 from lanework.runtime.replay.rewiring import rewired
-from lanework.runtime.replay.stored import Happenings, Said, StoredCall, StoredLane
+from lanework.runtime.replay.stored import Happened, Happenings, Said, StoredCall, StoredLane
 
 # The id of the call that this task works for. A tool need not take a ToolContext, so a hook notes the id
 # here, which works because a call's hooks and its function run in one task.
@@ -73,6 +75,8 @@ class Rerun:
         self._run_began_at = 0
         self._ids: dict[str, str] = {}
         self._calls: dict[str, StoredCall] = {}
+        # The stored inner calls that one of today's has been matched with.
+        self._claimed: set[str] = set()
         self.live_calls: set[str] = set()
         self._guarding_answers: set[str] = set()
         self._agents = rewired(agents, self._for_replay)
@@ -94,6 +98,8 @@ class Rerun:
                 after_turn(self._steer),
             ],
             steering_mode="all",
+            # A replay ends some runs by failing them, which must not take back what the stored ones did.
+            undo_on=(),
             max_turns=self._stored.max_turns or agent.max_turns,
         )
 
@@ -159,10 +165,11 @@ class Rerun:
 
     async def _decide(self, lane: Lane, pending: Pending) -> None:
         was = self._calls[pending.call_id].happened
+        is_new_inner_call = "." in pending.call_id and self._calls[pending.call_id].result is None
         answered = len(self.happenings[pending.call_id].answers)
         if pending.kind == "approval" and was is not None and was.denial is not None:
             await lane.deny(pending.id, reason=was.denial.reason)
-        elif pending.kind == "approval":
+        elif pending.kind == "approval" and not is_new_inner_call:
             await self._approve(lane, pending, was.edited if was else None)
         elif pending.kind == "tool":
             await lane.provide(pending.id, self._stored_result(self._calls[pending.call_id]))
@@ -257,8 +264,31 @@ class Rerun:
         if request.purpose == "turn" and not self._run_is_over():
             self.seen[self.played].setup = request.system_prompt, request.tools
 
-    def _note_call(self, call: PlannedCall) -> None:
+    def _note_call(self, call: PlannedCall) -> Block | AskApproval | None:
         _current_call.set(call.id)
+        outer = call.id.rpartition(".")[0]
+        if not outer:
+            return None
+        if call.id not in self._calls:
+            self._calls[call.id] = self._stored_inner_call(self._calls[outer], call)
+        # An inner call's tool may have no stand-in, so one that had no effect then is stopped here.
+        stored = self._calls[call.id]
+        if stored.happened is not None and stored.happened.denial is not None:
+            return AskApproval()
+        if stored.result is not None and (stored.is_accident or not stored.ran):
+            return Block(stored.result.text.removeprefix("Blocked: "))
+        return None
+
+    def _stored_inner_call(self, outer: StoredCall, call: PlannedCall) -> StoredCall:
+        """Parallel calls get their numbers in any order, so the arguments decide. A new call just runs."""
+        made = outer.happened.inner if outer.happened else []
+        left = [each for each in made if each.call.name == call.name and each.call.id not in self._claimed]
+        same = [each for each in left if each.call.args == call.args]
+        # Nobody has approved other arguments than those that were shown.
+        if found := same or [each for each in left if each.happened and not each.happened.asked]:
+            self._claimed.add(found[0].call.id)
+            return found[0]
+        return StoredCall(ToolCall(call.name, call.args), Happened(args=call.args), is_accident=False)
 
     def _note(self, event: Event) -> None:
         self.happenings.note(event)

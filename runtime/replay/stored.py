@@ -36,6 +36,9 @@ class Happened:
     answers: list[Any] = Factory(list)
     result: ToolResultMessage | None = None
     has_invalid_arguments: bool = False
+    shown_args: dict[str, Any] | None = None
+    # The calls that its tool made and that have ended.
+    inner: list["StoredCall"] = Factory(list)
 
 
 class Happenings(defaultdict[str, Happened]):
@@ -51,8 +54,13 @@ class Happenings(defaultdict[str, Happened]):
             case events.EntryAdded(entry=MessageEntry(message=ToolResultMessage() as result) as entry):
                 self[result.call_id].result = result
                 self[result.call_id].has_invalid_arguments = entry.cause == "invalid_arguments"
+            case events.ToolEnd(parent_call=str(parent), result=result):
+                own = self[result.call_id]
+                call = ToolCall(result.name, dict(own.shown_args or own.args or {}), id=result.call_id)
+                self[parent].inner.append(StoredCall(call, own, result, event.certainty != "known"))
             case events.ApprovalRequested():
-                self[event.request.call_id].asked = True
+                own = self[event.request.call_id]
+                own.asked, own.shown_args = True, own.shown_args or event.request.args
             case events.ApprovalResolved():
                 self[event.call_id].asked = True
                 self[event.call_id].denial = None if event.approved else event

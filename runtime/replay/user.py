@@ -1,6 +1,7 @@
 """A person played from a script, who acts at given events while the run is held still."""
 
 import contextlib
+import functools
 import inspect
 import os
 from collections import deque
@@ -14,7 +15,8 @@ from attrs import define, evolve
 from lanework.hooks import after_turn, before_request, before_tool
 from lanework.lanes import Event, Tool, events
 from lanework.providers import AssistantMessage, Exchange, Model, Request, UsageError
-from lanework.runtime import Agent, Lane, RunResult, Runtime, open_runtime
+from lanework.runtime import Agent, Done, Lane, NotDone, RunResult, Runtime, open_runtime
+from lanework.runtime._support.request_events import RequestEvent
 from lanework.runtime.replay.rewiring import StandIn, rewired, with_models
 
 _Action = Callable[[Lane, Any], Awaitable[object]]
@@ -113,6 +115,12 @@ class ScriptedUser:
             lambda lane, event: lane.provide(event.request.id, result, is_error=is_error),
         )
 
+    def settle(self, verdict: Done | NotDone | None, **filters: Unpack[_Filters]) -> Self:
+        """Say whether a call that was cut off took effect."""
+        return self._add(
+            "settle", "outcome_requested", filters, lambda lane, event: lane.settle(event.request.id, verdict)
+        )
+
     @contextlib.asynccontextmanager
     async def open_runtime(
         self, path: str | os.PathLike[str], *agents: Agent, **options: Any
@@ -180,7 +188,7 @@ class ScriptedUser:
 
 
 def _tool_of(event: Event) -> str | None:
-    if isinstance(event, events.ApprovalRequested | events.QuestionRequested | events.ClientToolRequested):
+    if isinstance(event, RequestEvent):
         return event.request.tool
     return event.result.name if isinstance(event, events.ToolEnd) else getattr(event, "name", None)
 
@@ -244,7 +252,9 @@ class _Stage:
             # A sub-agent has gates of its own. The runtime finds it through its tool's function, so that
             # must not be replaced.
             return tool
-        return evolve(tool, function=on_the_loop if tool.is_async else in_a_thread)
+        # An undo looks through the wrapper for the tools that the function calls.
+        wrapping = functools.wraps(tool.function, assigned=(), updated=())
+        return evolve(tool, function=wrapping(on_the_loop if tool.is_async else in_a_thread))
 
     def _ring(self) -> None:
         self._changed.set()

@@ -2,11 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from operator import methodcaller
 from typing import Any, Literal, NotRequired, TypedDict
 
 import anyio
-from attrs import asdict, evolve, frozen
+from attrs import evolve, frozen
 
 from lanework.hooks import (
     AskApproval,
@@ -25,7 +24,6 @@ from lanework.hooks import (
     before_request,
     before_tool,
 )
-from lanework.lanes import Tool
 from lanework.providers import (
     AssistantMessage,
     CodeExecution,
@@ -41,27 +39,11 @@ from lanework.providers import (
     WebFetch,
     WebSearch,
 )
-from lanework.runtime import Agent, Document, Handoff, Output, Runtime, ToolContext, ToolResult, tool
+from lanework.runtime import Agent, Handoff, Output, Runtime, ToolContext
 from lanework.runtime._protocol.shapes import given_shape
 from lanework.runtime.rpc import host_calls
-from lanework.runtime.rpc.host_calls import HostCalls, HostError, UnreadableAnswer, Whose
-
-
-@frozen(kw_only=True)
-class ToolDefinition:
-    """`parameters` is a JSON Schema of type object. The options are those of a Python tool."""
-
-    name: str
-    description: str = ""
-    parameters: dict[str, Any] | None = None
-    replay: Literal["safe", "unsafe"] = "unsafe"
-    approval: bool = False
-    approval_timeout: float | None = None
-    timeout: float | None = None
-    read_only: bool = False
-    sequential: bool = False
-    background: bool = False
-    label: str | None = None
+from lanework.runtime.rpc.host_calls import HostCalls
+from lanework.runtime.rpc.host_tools import ToolDefinition, host_tool, whose
 
 
 @frozen(kw_only=True)
@@ -97,6 +79,7 @@ class AgentDefinition(TypedDict):
     thinking: NotRequired[ThinkingLevel]
     max_turns: NotRequired[int]
     sequential_tools: NotRequired[bool]
+    undo_on: NotRequired[list[Literal["failed", "aborted"]]]
     tools: NotRequired[list[ToolDefinition]]
     provider_tools: NotRequired[list[WebSearch | WebFetch | CodeExecution]]
     request_options: NotRequired[RequestOptions]
@@ -107,10 +90,6 @@ class AgentDefinition(TypedDict):
     check_answers: NotRequired[bool]
     keys: NotRequired[bool]
     answer_timeout: NotRequired[float]
-
-
-def _whose(run: RunInfo) -> Whose:
-    return Whose(session=run.session, lane=run.lane, run_id=run.run_id, metadata=run.metadata)
 
 
 def _text_only(message: Message) -> Message | None:
@@ -128,15 +107,6 @@ def _handoff(given: str | HandoffDefinition) -> Handoff:
         return Handoff(given)
     filters = {"all": None, "text": _text_only, "user": _users_only}
     return Handoff(given.agent, description=given.description, filter=filters[given.sees])
-
-
-def _stage(context: ToolContext[Any], answer: host_calls.ToolAnswer) -> None:
-    if answer.terminate:
-        context.terminate()
-    if answer.hand_off is not None:
-        context.hand_off(answer.hand_off)
-    for name, fields in answer.documents.items():
-        context.update(Document(name, dict[str, Any]), methodcaller("update", fields))
 
 
 class HostAgents:
@@ -161,7 +131,7 @@ class HostAgents:
             shape = given_shape(output.schema, "output.schema")
             options["output"] = Output(shape, mode=output.mode, or_text=output.or_text)
         base = given.get(name) or Agent(model=options["model"])
-        added = list(map(self._tool, options.pop("tools", ())))
+        added = [host_tool(each, self._host, self.running, timeout) for each in options.pop("tools", ())]
         # `base.tools` is empty if a function gives them.
         if base.tools:
             options["tools"] = [*base.tools, *added]
@@ -194,42 +164,10 @@ class HostAgents:
         current = self._runtime.agents
         return next((each for each in self._defined.values() if current.get(each.name) is not each), None)
 
-    def _tool(self, definition: ToolDefinition) -> Tool:
-        # The odd name leaves every ordinary one free for the tool's own parameters.
-        async def call(_lanework_context: ToolContext[Any], /, **args: Any) -> ToolResult:
-            return await self._call(definition.name, args, _lanework_context)
-
-        options = asdict(definition, recurse=False)
-        options["parameters"] = definition.parameters or {"type": "object", "properties": {}}
-        return tool(call, **options)
-
-    async def _call(self, name: str, args: dict[str, Any], context: ToolContext[Any]) -> ToolResult:
-        request = host_calls.ToolRequest(
-            run=_whose(context.run), call_id=context.call_id, name=name, args=args
-        )
-        self.running[context.call_id] = context
-        try:
-            answer = await self._host.ask("tool.call", request)
-        except HostError as error:
-            return ToolResult(str(error), is_error=True)
-        except UnreadableAnswer as error:
-            return ToolResult(f"The call ran, but its result is lost: {error}", is_error=True)
-        finally:
-            self.running.pop(context.call_id, None)
-        if isinstance(answer, str):
-            return ToolResult(answer)
-        try:
-            _stage(context, answer)
-        except UsageError as error:
-            return ToolResult(f"The call ran, but its result is lost: {error}", is_error=True)
-        return ToolResult(
-            answer.content, details=answer.details, is_error=answer.is_error, usage=answer.usage
-        )
-
     def _policy(self, timeout: float) -> Hook:
         async def host_policy(call: PlannedCall) -> Block | AskApproval | Rewrite | None:
             request = host_calls.CheckRequest(
-                run=_whose(call.run), call_id=call.id, name=call.name, args=call.args, recheck=call.recheck
+                run=whose(call.run), call_id=call.id, name=call.name, args=call.args, recheck=call.recheck
             )
             with anyio.fail_after(timeout):
                 verdict = await self._host.ask("tool.check", request)
@@ -247,7 +185,7 @@ class HostAgents:
     def _message_check(self, method: str, timeout: float) -> Callable[[Any], Awaitable[Any]]:
         async def host_check(planned: PlannedInput | PlannedAnswer) -> Refuse | Revise | str | None:
             message = planned.message
-            request = host_calls.MessageRequest(run=_whose(planned.run), message=message, text=message.text)
+            request = host_calls.MessageRequest(run=whose(planned.run), message=message, text=message.text)
             with anyio.fail_after(timeout):
                 verdict = await self._host.ask(method, request)
             match verdict:
@@ -264,6 +202,6 @@ class HostAgents:
     async def _key(self, run: RunInfo, model: str, timeout: float) -> str | None:
         with anyio.fail_after(timeout):
             key: str | None = await self._host.ask(
-                "key.get", host_calls.KeyRequest(run=_whose(run), model=model)
+                "key.get", host_calls.KeyRequest(run=whose(run), model=model)
             )
         return key

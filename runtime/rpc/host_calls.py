@@ -13,6 +13,7 @@ from lanework.providers import (
     Image,
     LaneworkError,
     Text,
+    ToolResultMessage,
     Usage,
     UsageError,
     UserMessage,
@@ -57,6 +58,34 @@ class ToolAnswer:
     terminate: bool = False
     hand_off: str | None = None
     documents: dict[str, dict[str, Any]] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class RecoverRequest(ToolRequest):
+    """Say whether a call that was cut off took effect, or with `of_undo` whether its undo did.
+
+    Null means that nobody can tell. This may be asked more than once, so it must only read.
+    """
+
+    of_undo: bool
+
+
+@frozen
+class DoneVerdict:
+    type: ClassVar[str] = "done"
+    result: str | ToolAnswer = "Done."
+
+
+@frozen
+class NotDoneVerdict:
+    type: ClassVar[str] = "not_done"
+
+
+@frozen(kw_only=True)
+class UndoRequest(ToolRequest):
+    """Take back the call that has this `call_id` and `result`. An error refuses."""
+
+    result: ToolResultMessage
 
 
 @frozen(kw_only=True)
@@ -128,6 +157,8 @@ class KeyRequest:
 
 CALLS: dict[str, tuple[type, Any]] = {
     "tool.call": (ToolRequest, str | ToolAnswer),
+    "tool.recover": (RecoverRequest, DoneVerdict | NotDoneVerdict | None),
+    "tool.undo": (UndoRequest, str | ToolAnswer),
     "tool.check": (CheckRequest, AllowVerdict | BlockVerdict | AskVerdict | RewriteVerdict),
     "input.check": (MessageRequest, AllowVerdict | RefuseVerdict | ReplaceVerdict),
     "answer.check": (MessageRequest, AllowVerdict | RefuseVerdict | ReplaceVerdict | ReviseVerdict),
@@ -162,9 +193,13 @@ class HostCalls:
         self._on_stranded = on_stranded
         self._ids = (f"call-{number}" for number in itertools.count(1))
         self._open: dict[Id, _Open] = {}
+        # The calls that were cancelled and are still unanswered, by their own id and by that of their effect.
+        self._given_up: dict[Id, str] = {}
+        self._stopped: dict[str, anyio.Event] = {}
         self._host_gone = False
 
-    async def ask(self, method: str, request: object) -> Any:
+    async def ask(self, method: str, request: object, *, effect: str | None = None) -> Any:
+        """`effect` names a call for `until_stopped`."""
         if self._host_gone:
             self._on_stranded()
             await anyio.sleep_forever()
@@ -176,6 +211,8 @@ class HostCalls:
         finally:
             if self._open.pop(id, None):
                 self._send(notification("call.cancel", {"id": id}))
+                if effect is not None:
+                    self._given_up[id], self._stopped[effect] = effect, anyio.Event()
         if isinstance(call.answer, LaneworkError):
             raise call.answer
         if (error := call.answer.get("error")) is not None:
@@ -185,11 +222,18 @@ class HostCalls:
         except UsageError as problem:
             raise UnreadableAnswer(str(problem)) from None
 
+    async def until_stopped(self, effect: str) -> None:
+        """The host may go on with a cancelled call. Only some answer to it shows that it has stopped."""
+        if effect in self._stopped:
+            await self._stopped[effect].wait()
+
     def settle(self, id: Id, answer: Json | UnreadableAnswer) -> bool:
         """Hand over an answer, and return whether a call was waiting for it."""
         if (call := self._open.pop(id, None)) is not None:
             call.answer = answer
             call.answered.set()
+        elif stopped := self._stopped.pop(self._given_up.pop(id, ""), None):
+            stopped.set()
         return call is not None
 
     def hang_up(self) -> None:

@@ -22,7 +22,6 @@ class Run:
     last_reply: str = ""
     # Its calls that may have had an effect, in the order of their ends.
     ended: list = Factory(list)
-    was_undone: bool = False
 
 
 @define(eq=False)
@@ -45,6 +44,8 @@ class Call:
     in_doubt: bool = False
     how: str = ""
     is_undo_entered: bool = False
+    # The last that the model heard of it from an undo is still so.
+    is_reported: bool = False
 
 
 class Reference:
@@ -162,11 +163,8 @@ class Reference:
     def undo(self, run):
         """Only an unsafe call has an undo, and only one that is known to have happened is taken back."""
         self.require_idle()
-        left = [call for call in reversed(run.ended) if not call.is_undo_entered]
-        if left:
-            self.to_undo = [call for call in left if call.tool in ("unsafe", "flow") and call.how == "Done"]
-            self.operation, self.has_news = "undo", bool(self.to_undo) or not run.was_undone
-            run.was_undone = True
+        if left := [call for call in reversed(run.ended) if not call.is_undo_entered]:
+            self.operation, self.to_undo, self.has_news = "undo", left, False
             self._undo_next()
 
     def finish_undo(self):
@@ -174,11 +172,16 @@ class Reference:
         self._undo_next()
 
     def _undo_next(self):
-        if self.to_undo:
-            self.to_undo[0].is_undo_entered = True
-            self.effects[self.undoing] += 1
-        else:
-            self._end("completed")
+        while self.to_undo:
+            call = self.to_undo[0]
+            self.has_news |= not call.is_reported
+            call.is_reported = True
+            if call.tool in ("unsafe", "flow") and call.how == "Done":
+                call.is_undo_entered = True
+                self.effects[self.undoing] += 1
+                return
+            del self.to_undo[0]
+        self._end("completed")
 
     def require_idle(self):
         if self.operation is not None:
@@ -260,6 +263,8 @@ class Reference:
     def _end(self, status):
         if self.operation == "undo" and self.has_news:
             self.branch.append(("user", "the undo's report"))
+        for call in self.to_undo:
+            call.is_reported = False
         self.to_undo = []
         self._deliver(self._ready("append"))
         if self.operation == "run":

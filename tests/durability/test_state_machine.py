@@ -212,6 +212,9 @@ class LaneMachine(RuleBasedStateMachine):
 
     @step(when=lambda self: self.model.operation != "undo" and self.model.run and self.model.run.ended)
     async def undo(self):
+        await self.begin_undo()
+
+    async def begin_undo(self):
         async def actual():
             outcome = self.rig.start(self.rig.lane.undo)
             await trio.testing.wait_all_tasks_blocked()
@@ -270,9 +273,36 @@ class LaneMachine(RuleBasedStateMachine):
         ),
     )
     async def call_tools(self, tools):
+        self.tell_calls(tools)
+
+    def tell_calls(self, tools):
         calls = [(name, f"call{next(self.numbers)}") for name in tools]
         self.rig.tell("turn", [ToolCall(name, {"label": label}) for name, label in calls])
         self.model.reply("", calls)
+
+    # Single steps would seldom get as far as an undo or a call in doubt.
+    @step(
+        when=lambda self: self.model.asking == "turn" and self.restarts * 8 < self.steps,
+        tools=st.lists(st.sampled_from(["unsafe", "found", "asking", "flow"]), min_size=2, max_size=3),
+        crash=st.booleans(),
+    )
+    async def call_tools_and_go_on(self, tools, crash):
+        self.tell_calls(tools)
+        await self.end_step()
+        if crash:
+            self.restarts += 1
+            await self.rig.restart(crash=True)
+            self.model.restart()
+            self.rig.start(self.rig.lane.wait)
+            self.model.wake()
+            return
+        for call in self.model.running:
+            self.rig.tell(call.label)
+            self.model.finish(call, "Done")
+            await self.end_step()
+        await agree(self.model.abort, self.rig.lane.abort)
+        await self.end_step()
+        await self.begin_undo()
 
     @step(when=lambda self: self.model.asking, passing=st.booleans())
     async def fail(self, passing):

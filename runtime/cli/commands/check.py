@@ -6,24 +6,29 @@ from lanework.runtime.cli.text import counted, one_line
 _SHOWN = 100
 
 
-@command()
+@command(agent="optional")
 @json_option
 async def check(call: Invocation, as_json: bool) -> int:
     """Verify the database, and each session's tree, queues, calls, runs and events.
 
-    It repairs nothing, and runs in other processes go on meanwhile. The status is 1 if anything is wrong.
+    With --agent, list instead the unfinished work that deploying those agents would break. Either way it
+    changes nothing, runs in other processes go on meanwhile, and the status is 1 if anything is found.
     """
+    # The runtime gets no agents, so that it cannot set any work going.
+    agents, call.agents = call.agents if call.specs else (), ()
     async with call.open() as runtime:
-        problems = await runtime.check()
+        problems = await (runtime.preflight(*agents) if agents else runtime.check())
     if as_json:
         call.out.json({"problems": problems})
     elif not problems:
-        call.out.say(f"No problems in {call.db}.")
+        call.out.say(f"This code breaks no work in {call.db}." if agents else f"No problems in {call.db}.")
     else:
         call.out.say(*map(one_line, problems[:_SHOWN]))
         if len(problems) > _SHOWN:
             call.out.say(f"And {len(problems) - _SHOWN:,} more, which --json lists.")
-        call.out.note(
-            f"{call.db} has {counted(len(problems), 'problem')}. Keep a copy, and restore a backup."
-        )
+        found = counted(len(problems), "problem")
+        if agents:
+            call.out.note(f"This code has {found} with the work in {call.db}. Mend it, or let that work end.")
+        else:
+            call.out.note(f"{call.db} has {found}. Keep a copy, and restore a backup.")
     return FAILED if problems else COMPLETED

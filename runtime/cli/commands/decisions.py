@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from lanework.lanes import Pending, events
-from lanework.runtime import Lane, RunResult, Runtime, Submission
+from lanework.lanes import Pending
+from lanework.runtime import Done, Lane, NotDone, RunResult, Runtime, Submission
+from lanework.runtime._support.request_events import RequestEvent
 from lanework.runtime.cli.commands.control import note_what_follows
 from lanework.runtime.cli.driving import drive, top_lane, top_lanes
 from lanework.runtime.cli.errors import COMPLETED, WRONG_USAGE, CommandError
@@ -22,12 +23,12 @@ _Decide = Callable[[Lane, Pending], Awaitable[Submission]]
 _REQUEST_ID = re.compile("(question|approval|tool)_[0-9a-f_-]{6,}")
 
 
-_session_argument = click.argument("session_id", metavar="SESSION")
+session_argument = click.argument("session_id", metavar="SESSION")
 _id_argument = click.argument("request_id", metavar="[ID]", required=False)
-_by_option = click.option("--by", metavar="NAME", help="Who decided. [default: your login name]")
+by_option = click.option("--by", metavar="NAME", help="Who decided. [default: your login name]")
 
 
-def _as_arguments(ctx: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
+def as_arguments(ctx: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
     if text is None:
         return None
     try:
@@ -40,16 +41,16 @@ def _as_arguments(ctx: click.Context, parameter: click.Parameter, text: str | No
 
 
 @command(agent="optional")
-@_session_argument
+@session_argument
 @_id_argument
 @click.option(
     "--args",
     metavar="JSON",
-    callback=_as_arguments,
+    callback=as_arguments,
     help="All the arguments to run it with, in place of the model's. With -, from standard input.",
 )
 @click.option("--always", is_flag=True, help="Also allow this tool for the rest of the session.")
-@_by_option
+@by_option
 @events_option
 async def approve(
     call: Invocation,
@@ -69,10 +70,10 @@ async def approve(
 
 
 @command(agent="optional")
-@_session_argument
+@session_argument
 @_id_argument
 @click.option("--reason", metavar="TEXT", help="What the model is told.")
-@_by_option
+@by_option
 @events_option
 async def deny(
     call: Invocation,
@@ -91,9 +92,9 @@ async def deny(
 
 
 @command(agent="optional")
-@_session_argument
+@session_argument
 @click.argument("words", metavar="[ID] ANSWER...", nargs=-1, required=True)
-@_by_option
+@by_option
 @events_option
 async def answer(
     call: Invocation, session_id: str, words: tuple[str, ...], by: str | None, as_json: bool
@@ -115,10 +116,10 @@ async def answer(
 
 
 @command(agent="optional")
-@_session_argument
+@session_argument
 @click.argument("words", metavar="[ID] RESULT", nargs=-1, required=True)
 @click.option("--error", "is_error", is_flag=True, help="Tell the model that the call failed.")
-@_by_option
+@by_option
 @events_option
 async def provide(
     call: Invocation, session_id: str, words: tuple[str, ...], is_error: bool, by: str | None, as_json: bool
@@ -136,6 +137,44 @@ async def provide(
         return await lane.provide(request.id, result, is_error=is_error, by=by or login_name())
 
     return await _decide(call, session_id, "tool", next(iter(named), None), decide, "provided", as_json)
+
+
+@command(agent="optional")
+@session_argument
+@_id_argument
+@click.option("--done", is_flag=True, help="It took effect.")
+@click.option("--not-done", is_flag=True, help="It took no effect, so run it again.")
+@click.option("--unknown", is_flag=True, help="Nobody can tell, and the model is told so.")
+@click.option("--result", metavar="TEXT", help="With --done, what the tool would have returned.")
+@by_option
+@events_option
+async def settle(
+    call: Invocation,
+    session_id: str,
+    request_id: str | None,
+    done: bool,
+    not_done: bool,
+    unknown: bool,
+    result: str | None,
+    by: str | None,
+    as_json: bool,
+) -> int:
+    """Say whether the cut-off call ID took effect, by default the only one that waits.
+
+    With --agent, the run goes on here.
+    """
+    if done + not_done + unknown != 1:
+        raise click.UsageError("Give one of --done, --not-done and --unknown.")
+    if result is not None and not done:
+        raise click.UsageError("Only a call that is --done has a --result.")
+    verdict: Done | NotDone | None = NotDone() if not_done else None
+    if done:
+        verdict = Done() if result is None else Done(text_or_stdin(click.get_current_context(), None, result))
+
+    async def decide(lane: Lane, request: Pending) -> Submission:
+        return await lane.settle(request.id, verdict, by=by or login_name())
+
+    return await _decide(call, session_id, "outcome", request_id, decide, "settled", as_json)
 
 
 async def _decide(
@@ -192,9 +231,7 @@ async def _find(
     while request_id is not None and (page := await session.past_events(after=after, limit=1000)):
         after = page[-1].seq or after
         for event in page:
-            if not isinstance(
-                event, events.ApprovalRequested | events.QuestionRequested | events.ClientToolRequested
-            ):
+            if not isinstance(event, RequestEvent):
                 continue
             if (event.request.id, event.request.kind) == (request_id, kind):
                 return await top_lane(session, event.request.lane), event.request

@@ -5,6 +5,7 @@ from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.live import snapshot
 from lanework.runtime.cli.options import json_option
 from lanework.runtime.cli.output import Line
+from lanework.runtime.cli.own_calls import OwnCalls
 from lanework.runtime.cli.tables import cost
 from lanework.runtime.cli.text import one_line
 from lanework.runtime.cli.transcript import Narrator, ending_line, entry_lines, handoff_lines
@@ -30,12 +31,15 @@ async def show(
         entries = [to_json(entry) for entry in await lane.entries(limit=last)] if lane else []
         pending = await lane.pending() if lane else []
         queued = (await lane.lifecycle()).queued if lane else ()
-        now = Narrator()
+        now, own = Narrator(), OwnCalls(full=full)
         if lane is not None:
+            await own.read(
+                runtime, session, lane.name, since=entries[0]["time"] if last and entries else None
+            )
             now.fold(await snapshot(lane, 1))
     run = now.view.get("run")
     if as_json:
-        described = {"lane": lane_name, "run": run, "entries": entries}
+        described = {"lane": lane_name, "run": run, "entries": entries, "calls": list(own.calls.values())}
         described |= {"agent": now.view.get("agent"), "documents": now.view.get("documents", {})}
         waiting = {"pending": list(map(to_json, pending)), "queued": list(map(to_json, queued))}
         call.out.json(to_json(info) | described | waiting)
@@ -52,8 +56,10 @@ async def show(
     lines = [Line(one_line(", ".join(filter(None, facts))), "faint")]
     speaker = None
     for entry in entries:
-        lines += handoff_lines(speaker, entry) + entry_lines(entry, full=full)
+        lines += handoff_lines(speaker, entry) + entry_lines(entry, full=full, below=own.lines_below)
         speaker = entry.get("agent") or speaker
+    if by_host := list(own.lines_below(None)):
+        lines += [Line("[Calls that the host made]", "notice"), *by_host]
     lines += now.live(100_000, 100_000)
     if run and (ending := ending_line(run)):
         lines.append(ending)

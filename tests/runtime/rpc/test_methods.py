@@ -126,6 +126,7 @@ async def test_every_method_answers_as_the_schema_says(db):
         hits = await host.call("runtime.search", text="look")
         assert await host.call("runtime.search", text="look", offset=1) == hits[1:] != []
         nothing_to_do = {"resumed": [], "skipped": [], "next_deadline": None}
+        assert await host.call("runtime.preflight") == []
         assert await host.call("runtime.resume_all") == await call("session.resume") == nothing_to_do
         assert {each["type"] for each in await call("session.entries")} >= {"custom", "compaction"}
         assert (await call("session.outline", limit=1))[0]["text"] == "look"
