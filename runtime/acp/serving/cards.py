@@ -18,7 +18,7 @@ _KINDS = {kind: kind for kind in KINDS} | {
     "run_code": "execute",
 }
 # The arguments that say most about a call, the most telling first.
-_SUBJECTS = ("command", "pattern", "path", "url", "query", "question")
+_SUBJECTS = ("command", "pattern", "path", "url", "query", "question", "title")
 
 
 def card(call_id: str, name: str, args: Json, cwd: str) -> Json:
@@ -46,8 +46,6 @@ def text_content(text: str) -> list[Json]:
 
 def _title(name: str, args: Json) -> str:
     """A command is not cut short, since an editor may show nothing else when it asks for permission."""
-    if name in KINDS and isinstance(args.get("title"), str):
-        return str(args["title"])
     subject = next((args[key] for key in _SUBJECTS if isinstance(args.get(key), str)), None)
     if subject is None:
         return name

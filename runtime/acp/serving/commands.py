@@ -13,15 +13,10 @@ async def _compact(lane: Lane, argument: str) -> str:
 
 
 async def _undo(lane: Lane, argument: str) -> str:
-    report = await lane.undo(by=BY)
-    groups = {
-        "Undone": report.undone,
-        "Cannot be undone": report.no_undo,
-        "Not undone": report.failed,
-        "Unknown": report.unknown,
-    }
-    lines = [f"- {fate}: {call.tool}. {call.detail}" for fate, calls in groups.items() for call in calls]
-    return "\n".join(lines) or "There is nothing to undo."
+    """An undo that does anything leaves a report on the lane, which the editor is shown."""
+    tip = (await lane.state()).tip
+    await lane.undo(by=BY)
+    return "The last run has nothing to undo." if (await lane.state()).tip == tip else ""
 
 
 BUILT_IN: dict[str, tuple[str, Callable[[Lane, str], Awaitable[str]]]] = {

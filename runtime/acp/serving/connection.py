@@ -159,7 +159,7 @@ class EditorConnection:
                 raise UsageError(f"The session {session.id} is in the middle of a prompt.")
             earlier.close()
         await self._on_lane(lane)
-        self._servers.give(session.id, state.agent, servers)
+        self._servers.give(lane, servers)
         opened = EditorSession(self._runtime, session, lane, self._peer, cwd, has_forms=self._has_forms)
         await self._tasks.start(functools.partial(opened.follow, replay=replay))
         self._sessions[session.id] = opened
@@ -198,7 +198,7 @@ class EditorConnection:
             opened.cancel()
             await opened.stop_run()
             opened.close()
-            self._servers.forget(opened.session.id)
+            self._servers.forget(opened.lane)
         return {}
 
     async def _delete(self, params: Json) -> Json:

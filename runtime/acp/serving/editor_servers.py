@@ -6,7 +6,7 @@ from typing import Any
 
 from lanework.hooks import RunInfo
 from lanework.hooks.host_code import call_host
-from lanework.lanes import Agent
+from lanework.lanes import Agent, Lane
 from lanework.runtime import Runtime
 from lanework.runtime._protocol.messages import Json
 from lanework.runtime.acp.peer import as_objects
@@ -19,25 +19,30 @@ _log = logging.getLogger("lanework")
 class EditorServers:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._by_session: dict[str, list[McpServer]] = {}
-        self._adapted: set[str] = set()
+        self._by_lane: dict[tuple[str, str], list[McpServer]] = {}
+        self._adapted: set[Agent] = set()
 
-    def give(self, session_id: str, agent: str, servers: list[McpServer]) -> None:
-        """An agent is left as it is until some session has servers."""
-        self._by_session[session_id] = servers
-        if servers and agent not in self._adapted:
-            self._adapted.add(agent)
-            self._runtime.set_agent(self._with_servers(self._runtime.agents[agent]))
+    def give(self, lane: Lane, servers: list[McpServer]) -> None:
+        """They serve whichever agent has the lane. Agents are changed only once a lane has servers."""
+        self._by_lane[lane.session_id, lane.name] = servers
+        # Setting an agent also sets those that it hands off to, as they were, so this looks again each time.
+        while servers and (
+            plain := [each for each in self._runtime.agents.values() if each not in self._adapted]
+        ):
+            adapted = self._with_servers(plain[0])
+            self._adapted.add(adapted)
+            self._runtime.set_agent(adapted)
 
-    def forget(self, session_id: str) -> None:
-        self._by_session.pop(session_id, None)
+    def forget(self, lane: Lane) -> None:
+        self._by_lane.pop((lane.session_id, lane.name), None)
 
     def _with_servers(self, agent: Agent) -> Agent:
         async def tools(run: RunInfo) -> Iterable[Any]:
             function = getattr(agent.tools, "function", None)
             own = list(agent.tools if function is None else await call_host(function, run))
             taken = [getattr(each, "name", None) for each in own]
-            return own + [each for each in self._by_session.get(run.session, []) if each.name not in taken]
+            given = self._by_lane.get((run.session, run.lane), [])
+            return own + [each for each in given if each.name not in taken]
 
         return agent.replace(tools=tools)
 

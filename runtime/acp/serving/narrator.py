@@ -34,19 +34,23 @@ class Narrator:
         if text:
             self.update(_CHUNKS[kind], content=text_block(text))
 
-    def announce(self, call_id: str, name: str, args: Json) -> None:
+    def announce(self, call_id: str, name: str, args: Json, *, is_undo: bool = False) -> None:
         if call_id not in self.open_calls:
             self.open_calls.add(call_id)
-            self.update("tool_call", **cards.card(call_id, name, args, self.cwd), status="pending")
+            card = cards.card(call_id, name, args, self.cwd)
+            if is_undo:
+                card["title"] = f"Undo: {card['title']}"
+            self.update("tool_call", **card, status="pending")
 
     def replay(self, entries: Sequence[Entry]) -> None:
-        for message in [entry.message for entry in entries if isinstance(entry, MessageEntry)]:
-            if isinstance(message, UserMessage):
-                self._tell_input(message)
-            elif isinstance(message, AssistantMessage):
-                self._tell_reply(message)
-            else:
-                self._tell_result(message)
+        for entry in entries:
+            match entry:
+                case MessageEntry(message=UserMessage() as message):
+                    self._tell_input(message, entry.source)
+                case MessageEntry(message=AssistantMessage() as reply):
+                    self._tell_reply(reply)
+                case MessageEntry(message=ToolResultMessage() as result):
+                    self._tell_result(result)
 
     def tell(self, event: events.AnyEvent) -> None:
         match event:
@@ -55,17 +59,19 @@ class Narrator:
                 self.say(delta.text, delta.kind)
             case events.MessageEnd(message=AssistantMessage() as reply):
                 self._tell_reply(reply)
-            case events.EntryAdded(entry=MessageEntry(message=UserMessage() as message, request_id=id)):
-                self.first_words = self.first_words or message.text.strip()[:1000]
-                if id not in self.own_inputs:
-                    self._tell_input(message)
+            case events.EntryAdded(entry=MessageEntry(message=UserMessage() as message) as entry):
+                if entry.source is None:
+                    self.first_words = self.first_words or message.text.strip()[:1000]
+                if entry.request_id not in self.own_inputs:
+                    self._tell_input(message, entry.source)
             case events.ToolStart():
-                self.announce(event.call_id, event.name, event.args)
+                self.announce(event.call_id, event.name, event.args, is_undo=event.undoes is not None)
                 self.update("tool_call_update", toolCallId=event.call_id, status="in_progress")
             case events.ToolUpdate(progress=progress):
                 content = cards.text_content(progress if isinstance(progress, str) else dumps(progress))
                 self.update("tool_call_update", toolCallId=event.call_id, content=content)
-            case events.ToolEnd():
+            case events.ToolEnd() if event.undoes is None or event.result.call_id in self.open_calls:
+                # A step of an undo that never began is only in the report.
                 self._tell_result(event.result)
             case events.RetryStart():
                 self._start_again(f"{event.failure.message} Trying again.")
@@ -84,9 +90,13 @@ class Narrator:
         self.say(f"\n\n[{why}]\n\n", "text" if "text" in self._streamed else "thinking")
         self._streamed = {}
 
-    def _tell_input(self, message: UserMessage) -> None:
-        for block in message.content:
-            self.update("user_message_chunk", content=to_acp(block))
+    def _tell_input(self, message: UserMessage, source: str | None) -> None:
+        """One that has a source was not typed by anyone. Of those, only an undo's report is for the user."""
+        if source is None:
+            for block in message.content:
+                self.update("user_message_chunk", content=to_acp(block))
+        else:
+            self.say(f"\n\n{message.text}\n\n", "text" if source == "undo" else "thinking")
 
     def _tell_reply(self, reply: AssistantMessage) -> None:
         """Send what was not streamed, which is all of it if a guard held it or another process drives."""

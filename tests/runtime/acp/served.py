@@ -37,6 +37,15 @@ async def linger(context: ToolContext) -> None:
     await anyio.sleep_forever()
 
 
+async def shop(context: ToolContext) -> str:
+    await context.call("write", {"path": "order", "content": "Tea"})
+    return "Ordered."
+
+
+def delete(title: str) -> None:
+    """Delete a note."""
+
+
 def greet(lane, argument):
     """Say hello."""
     return f"Hello, {argument}."
@@ -45,16 +54,24 @@ def greet(lane, argument):
 helper = Agent(
     name="helper", model=ScriptedModel([ToolCall("charge"), "Helped."]), tools=[tool(charge, approval=True)]
 )
+files = file_tools(approval=True)
+clerk = Agent(name="clerk", model=ScriptedModel(reply), tools=[charge])
+stocker = Agent(name="stocker", model=ScriptedModel([ToolCall("my_stock__where"), "Looked."]))
 agent = Agent(
     model=ScriptedModel(reply, context_window=100_000),
+    handoffs=[clerk, Agent(name="porter", model=ScriptedModel([]), handoffs=[clerk])],
     models=[ScriptedModel(lambda request: "The other model.", name="other")],
     resources=Resources(commands={"greet": greet}),
     tools=[
-        *file_tools(approval=True),
+        *files,
         question_tool(),
         charge,
         tool(charge, name="transfer", recover="ask"),
         linger,
+        delete,
+        tool(shop, replay="safe", uses=files),
+        tool(lambda: "Swept.", name="sweep", description="Sweep.", background=True),
+        stocker.as_tool("Look at the stock."),
         helper.as_tool("Help."),
     ],
 )

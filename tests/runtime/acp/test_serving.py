@@ -135,18 +135,51 @@ def test_commands_and_settings(opened, tmp_path):
     choose("mode", "auto")
     opened.prompt(call_of("write", path="a", content="new"))
     assert (tmp_path / "a").exists()
-    assert opened.prompt("/undo").startswith("- Undone: write")
+    assert opened.prompt("/undo").count("have been undone:\n- write") == 1
     assert not (tmp_path / "a").exists()
+    assert opened.prompt("/undo") == "The last run has nothing to undo."
     choose("model", "other")
     assert opened.prompt("Who?") == "The other model."
 
 
-def test_the_editors_mcp_servers_serve_its_session_alone(opened, tmp_path):
+def test_an_inner_call_is_asked_about_and_its_undo_is_shown_as_one(opened, tmp_path):
+    opened.begin(call_of("shop"))
+    request = opened.next()
+    assert request["params"]["toolCall"]["content"][0]["newText"] == "Tea"
+    opened.choose(request, "allow_once")
+    assert opened.finish() == "Result: Ordered."
+    assert [call["title"] for call in opened.of("tool_call")] == ["shop", "write order"]
+    assert opened.statuses().count("completed") == 2
+    opened.prompt("/undo")
+    assert [call["title"] for call in opened.of("tool_call")] == ["Undo: write order"]
+    assert opened.statuses()[-1] == "completed" and not opened.of("user_message_chunk")
+
+
+def test_what_nobody_typed_is_not_replayed_as_the_users(opened, tmp_path):
+    typed = [call_of("delete", title="Taxes"), call_of("sweep")]
+    opened.prompt(typed[0])
+    assert opened.of("tool_call")[0]["title"] == "delete Taxes"
+    assert "cannot be undone" in opened.prompt("/undo")
+    opened.prompt(typed[1])
+    while "Heard: " not in opened.text():
+        opened.receive()
+    assert not opened.of("user_message_chunk")
+    opened.open(tmp_path, opened.session)
+    assert opened.text("user_message_chunk") == typed[0] + typed[1]
+    assert "cannot be undone" in opened.text() and "Swept." in opened.text("agent_thought_chunk")
+
+
+def test_the_editors_mcp_servers_serve_its_lane_alone_and_follow_a_handoff(opened, tmp_path):
     shelf = [{"name": "SHELF", "value": "Shelf 7"}]
     stock = {"name": "my stock", "command": sys.executable, "args": ["-c", MCP_SERVER], "env": shelf}
     broken = {"name": "broken", "command": "no-such-server", "args": [], "env": []}
     without = opened.session
     opened.open(tmp_path, servers=[stock, broken])
+    opened.begin(call_of("my_stock__where"))
+    opened.choose(opened.next(), "allow_once")
+    assert opened.finish() == f"Result: Shelf 7 in {tmp_path}"
+    opened.prompt(call_of("stocker", prompt="Look."))
+    opened.prompt(call_of("transfer_to_clerk"))
     opened.begin(call_of("my_stock__where"))
     opened.choose(opened.next(), "allow_once")
     assert opened.finish() == f"Result: Shelf 7 in {tmp_path}"
