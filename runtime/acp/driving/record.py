@@ -39,4 +39,4 @@ class Record:
     prompt: Prompt | None = None
 
 
-RECORD = Document("acp", Record)
+RECORD = Document("lanework.acp", Record)
