@@ -99,6 +99,7 @@ def _with_tools(agent: Agent, names: list[str]) -> Agent:
     if not names:
         return agent
     from lanework.runtime.toolkit import bash_tool, file_tools
+    from lanework.runtime.toolkit.options import checked_folder
 
     if taken := [each.name for each in agent.tools if each.name in names]:
         raise CommandError(
@@ -108,7 +109,8 @@ def _with_tools(agent: Agent, names: list[str]) -> Agent:
         )
     added = [each for each in file_tools(approval=True) if each.name in names]
     added += [bash_tool(approval=True)] if "bash" in names else []
-    return _adding(agent, added)
+    # The tools follow the lane's folder, whose default is fixed now so that a later `chdir` does not move it.
+    return _adding(agent.replace(cwd=checked_folder(agent.cwd or ".", "The agent's cwd")), added)
 
 
 def with_servers(agents: tuple[Agent, ...], file: str) -> tuple[Agent, ...]:

@@ -14,6 +14,7 @@ import inspect
 import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
@@ -199,7 +200,11 @@ def _load(call: Invocation, *, required: bool) -> None:
     agents = loaded.agents
     call.contexts = loaded.contexts
     call.modules = loaded.modules
-    if given.keys() & {"tools", "mcp"} and agents and all(agent.cwd is None for agent in agents):
+    if (
+        given.keys() & {"tools", "mcp"}
+        and agents
+        and all(agent.cwd in (None, Path.cwd()) for agent in agents)
+    ):
         # The commands that are printed as hints get this folder as --cwd, so that an approved change lands
         # here wherever the command is pasted.
         given["cwd"] = os.getcwd()

@@ -123,6 +123,29 @@ def test_what_writes_needs_approval_and_stays_in_its_folder(call, tmp_path, monk
     assert (tmp_path / "made").read_text() == "x"
 
 
+WANDERER = """
+import os
+from lanework.providers import ScriptedModel, ToolCall
+from lanework.runtime import Agent
+
+def wander() -> None:
+    os.chdir("..")
+
+calls = [ToolCall("wander"), ToolCall("read", {"path": "here"})]
+agent = Agent(model=ScriptedModel(lambda r: [*calls, r.messages[-1].text][r.turn]), tools=[wander])
+lost = agent.replace(cwd="missing")
+"""
+
+
+@pytest.mark.parametrize("options", [(), ("--cwd", ".")])
+def test_the_added_tools_keep_the_folder_that_they_began_in(options):
+    Path("wanderer.py").write_text(WANDERER)
+    Path("here").write_text("Found")
+    lost = lanework("run", "hi", "--agent", "wanderer.py:lost", "--tools", "read", status=2)
+    assert "a folder that exists" in lost.stderr
+    assert lanework("run", "hi", "--agent", "wanderer.py", "--tools", "read", *options).stdout == "Found\n"
+
+
 def test_a_timer_is_waited_out():
     assert lanework("run", "call nap", *AGENT).stdout == "Got: rested\n"
 
