@@ -36,6 +36,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         "coding",
         "delegation",
         "documents",
+        "effects",
         "events",
         "hooks",
         "many-tools",
