@@ -1,12 +1,14 @@
 """`settle`, `undo`, `call` and `check --agent`, and inner calls in `show`."""
 
 import json
+import lzma
 from contextlib import closing
 from pathlib import Path
 
 import apsw
 import pytest
 
+from tests.durability.freeze_format_1 import FROZEN
 from tests.runtime.cli.conftest import effects, error_of, lanework, offered, read
 
 FILE = Path(__file__).parents[1] / "bank_agent.py"
@@ -117,3 +119,18 @@ def test_check_with_an_agent_lists_what_it_would_break_and_writes_nothing():
     assert "(payroll) is unfinished. Its tool is gone" in outer and "(pay) was approved" in inner
     assert "This code has 2 problems" in lanework("check", *RENAMED, status=1).stderr
     assert (dump(), effects()) == (before, [])
+
+
+def test_check_with_an_agent_leaves_a_file_of_the_last_release_unmigrated():
+    assert "no database at" in error_of("check", *BANK, status=1)
+    Path("lanework.db").write_bytes(old := lzma.decompress(FROZEN.read_bytes()))
+    assert "is gone" in lanework("check", *BANK, status=1).stdout
+    assert Path("lanework.db").read_bytes() == old
+
+
+def test_an_alias_that_names_the_agent_first_still_verifies():
+    run("mail")
+    with closing(apsw.Connection("lanework.db")) as db:
+        db.execute("DELETE FROM entries WHERE seq = 2")
+    lanework("check", *BANK)
+    assert "restore a backup" in lanework(*BANK, "check", status=1).stderr
