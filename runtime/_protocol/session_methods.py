@@ -158,6 +158,7 @@ async def runs(
     metadata: Metadata | None = None,
     limit: int = 100,
     after: str | None = None,
+    profile: str | None = None,
 ) -> list[RunRecord]:
     """List runs, newest first. `metadata` is matched against that of the input that began each."""
     if session is not None:
@@ -165,10 +166,23 @@ async def runs(
 
     async def page(size: int, seen: int, last: RunRecord | None) -> list[RunRecord]:
         return await caller.runtime.runs(
-            session=session, status=status, metadata=metadata, limit=size, after=last or after
+            session=session,
+            status=status,
+            metadata=metadata,
+            limit=size,
+            after=last or after,
+            profile=profile,
         )
 
     return await _visible(caller, page, limit)
+
+
+@TABLE.method("runtime.limited_accounts")
+async def limited_accounts(caller: Caller) -> dict[str, float]:
+    """By name, the accounts that are limited, with the Unix time at which that ends."""
+    if caller.guard is not None:
+        raise ProtocolError("forbidden", f"{caller.method} is about every session. Use session.past_events.")
+    return await caller.runtime.limited_accounts()
 
 
 @TABLE.method("runtime.search")

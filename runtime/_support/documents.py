@@ -1,7 +1,9 @@
-"""What doors need to know of how documents are stored."""
+"""What doors need to know of how documents, and the engine's other marks on a branch, are stored."""
 
 from lanework.lanes import CustomEntry, Entry
 from lanework.lanes._records.entries import DOCUMENT_PREFIX as DOCUMENT_PREFIX
+from lanework.lanes._records.entries import MEMORY_CHANGE as MEMORY_CHANGE
+from lanework.lanes._records.entries import MEMORY_SNAPSHOT as MEMORY_SNAPSHOT
 from lanework.lanes._tools.documents import checked_document as checked_document
 from lanework.lanes._tools.documents import load as load
 
@@ -9,6 +11,6 @@ from lanework.lanes._tools.documents import load as load
 ENGINE_PREFIX = "lanework."
 
 
-def holds_document(entry: Entry) -> bool:
-    """Such an entry is the app's state, and no part of the conversation."""
-    return isinstance(entry, CustomEntry) and entry.kind.startswith(DOCUMENT_PREFIX)
+def holds_state(entry: Entry) -> bool:
+    """Such an entry is the app's or the engine's state, and no part of the conversation."""
+    return isinstance(entry, CustomEntry) and entry.kind.startswith(ENGINE_PREFIX)

@@ -22,6 +22,8 @@ COMMANDS = {
     "show": ("show:show", "Print a conversation, and what it waits for."),
     "tree": ("tree:tree", "Draw a session's branches."),
     "search": ("listing:search", "Find the entries that hold some words."),
+    "memory": ("memory:memory", "Read, edit, move or erase what agents remember."),
+    "profiles": ("profiles:profiles", "Render a context profile, or compare their runs."),
     "steer": ("control:steer", "Add a message to a run in any process."),
     "interrupt": ("control:interrupt", "Stop a run in any process."),
     "approve": ("decisions:approve", "Let a waiting tool call run."),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len, chop_cells
 
 from lanework.lanes import Event, events, fold_frame
-from lanework.runtime._support.documents import DOCUMENT_PREFIX
+from lanework.runtime._support.documents import ENGINE_PREFIX
 from lanework.runtime.cli.output import Line, Painted
 from lanework.runtime.cli.text import counted, one_line
 
@@ -49,7 +49,7 @@ def entry_lines(entry: Json, *, full: bool = False, below: _Below | None = None)
     if entry["type"] == "message":
         return list(_message_lines(entry["message"], full, below))
     if entry["type"] == "custom":
-        if entry["kind"].startswith(DOCUMENT_PREFIX) and not full:
+        if entry["kind"].startswith(ENGINE_PREFIX) and not full:
             return []
         data = f"[{entry['kind']}] {json.dumps(entry['data'], ensure_ascii=False)}"
         return [Line(data if full else one_line(data, _PREVIEW), "faint")]

@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from lanework.lanes import Tool, tool
+from lanework.lanes import Agent, Tool, tool
 
 
 class Digest(str):
@@ -110,6 +110,9 @@ def record_options(record: Any) -> dict[str, Any]:
         value = getattr(record, field.name, None)
         if field.init and not field.name.startswith("_") and not _is_default(cls, field, value):
             held[field.name] = value
+    if isinstance(record, Agent):
+        # Which key pays for a request is no change to an experiment.
+        held.pop("accounts", None)
     if isinstance(record, Tool):
         held |= _released_wording(record)
         # The released file tools had neither, and they change nothing that a model does.

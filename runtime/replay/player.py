@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from attrs import evolve
 
-from lanework.lanes import Agent
+from lanework.lanes import Account, Agent
 from lanework.providers import (
     AssistantMessage,
     CodeExecution,
@@ -65,7 +65,15 @@ def replaying(subject: object, path: Path, /) -> Any:
         return _Replayed(model, tape, agent.retry if agent else None)
 
     subject = tape.plain_agent() if subject is None else subject
-    return covered(subject, set(), "replayed", wrap, api_key=None)
+    return covered(subject, set(), "replayed", wrap, _without_keys)
+
+
+def _without_keys(agent: Agent) -> Agent:
+    """The accounts stay, since a recorded failure may have been passed on to the next of them."""
+    accounts = [
+        Account(each.name, provider=each.provider, key=lambda context: "none") for each in agent.accounts
+    ]
+    return agent.replace(api_key=None, accounts=accounts)
 
 
 class _Tape:

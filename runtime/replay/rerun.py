@@ -38,6 +38,7 @@ from lanework.providers import (
 from lanework.runtime import InputRefused, RunFailed, ToolContext, ToolResult, UsageError, open_runtime
 from lanework.runtime.replay.content import ENGINE_ID
 from lanework.runtime.replay.differences import contrast
+from lanework.runtime.replay.remembering import SCRATCH_LIMITS, ShownBlocks
 from lanework.runtime.replay.rewiring import rewired
 from lanework.runtime.replay.stored import Happened, Happenings, Said, StoredCall, StoredLane
 
@@ -89,6 +90,7 @@ class Rerun:
             models=(),
             fallbacks=(),
             api_key=None,
+            accounts=(),
             hooks=[
                 before_request(self._note_request),
                 before_tool(self._note_call),
@@ -106,8 +108,9 @@ class Rerun:
     async def play(self, context: Callable[[RunInfo], Any] | None) -> None:
         turns = self._stored.turns
         async with open_runtime(
-            ":memory:", *self._agents, context=context, listeners=[self._note]
+            ":memory:", *self._agents, context=context, listeners=[self._note], limits=SCRATCH_LIMITS
         ) as runtime:
+            self._blocks = ShownBlocks(runtime)
             session = await runtime.session(self._stored.session, metadata=self._stored.metadata)
             self._lane = await session.lane(
                 self._stored.name,
@@ -142,6 +145,8 @@ class Rerun:
     async def _run(self, lane: Lane) -> RunResult:
         self._run_began_at, turn = self.played, self._stored.turns[self.played]
         inputs, metadata = self._missing_inputs([]), turn.run.metadata if turn.run else None
+        if turn.run is not None:
+            await self._set_profile(lane, turn.run.profile)
         # The last user message starts the run, so the other inputs are appended before it, even those that
         # the host had added after it.
         prompts = [each for each in inputs if isinstance(each.content, UserMessage)]
@@ -162,6 +167,12 @@ class Rerun:
         except RunFailed as failed:
             return failed.result
         return result
+
+    async def _set_profile(self, lane: Lane, profile: str | None) -> None:
+        try:
+            await lane.configure(profile=profile)
+        except UsageError as error:
+            self.seen[self.played].problems.append(("request", f"the profile is gone. {error}"))
 
     async def _decide(self, lane: Lane, pending: Pending) -> None:
         was = self._calls[pending.call_id].happened
@@ -256,6 +267,7 @@ class Rerun:
     async def _add(self, said: Said, verb: Callable[[Any], Any]) -> None:
         if isinstance(said.content, CustomEntry):
             # A tool or hook of today's may write its own, so these are not compared.
+            await self._blocks.follow(said.content)
             await self._lane.append_custom(said.content.kind, said.content.data)
         else:
             await verb(said.content)

@@ -68,7 +68,7 @@ def covered(
     names: set[str],
     verb: str,
     wrap: Callable[[Model, Agent | None], Model],
-    **changes: Any,
+    adapt: Callable[[Agent], Agent] = lambda agent: agent,
 ) -> Any:
     """Wrap a model, or all the models of an agent or of several. `names` gathers those that are wrapped."""
 
@@ -86,7 +86,9 @@ def covered(
 
     def change(agent: Agent) -> Agent:
         agent = with_models(agent, lambda model: wrap_one(model, agent))
-        return agent.replace(hooks=[covered_models_only, *agent.hooks], **changes)
+        # The turn at which a summary from the background arrives is a matter of timing, and would differ.
+        compaction = evolve(agent.compaction, background_at=None)
+        return adapt(agent.replace(hooks=[covered_models_only, *agent.hooks], compaction=compaction))
 
     if isinstance(subject, Model):
         return wrap_one(subject)

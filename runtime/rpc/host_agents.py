@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Literal, NotRequired, TypedDict
 
 import anyio
@@ -24,6 +25,7 @@ from lanework.hooks import (
     before_request,
     before_tool,
 )
+from lanework.lanes import CompactionPolicy
 from lanework.providers import (
     AssistantMessage,
     CodeExecution,
@@ -39,7 +41,7 @@ from lanework.providers import (
     WebFetch,
     WebSearch,
 )
-from lanework.runtime import Agent, Handoff, Output, Runtime, ToolContext
+from lanework.runtime import Account, Agent, ContextProfile, Handoff, Memory, Output, Runtime, ToolContext
 from lanework.runtime._protocol.shapes import given_shape
 from lanework.runtime.rpc import host_calls
 from lanework.runtime.rpc.host_calls import HostCalls
@@ -64,6 +66,24 @@ class HandoffDefinition:
     sees: Literal["all", "text", "user"] = "all"
 
 
+@frozen(kw_only=True)
+class MemoryDefinition:
+    """Without a `scope`, the host is asked with `scope.get` at each turn and each use of the memory."""
+
+    scope: str | dict[str, str] | None = None
+    read_only: bool | list[str] = False
+
+
+@frozen(kw_only=True)
+class AccountDefinition:
+    """Without `env` or `keyring`, the host is asked for its key with `key.get`."""
+
+    name: str
+    provider: str | None = None
+    env: str | None = None
+    keyring: str | None = None
+
+
 @frozen
 class Script:
     """A model for tests, which gives these replies in turn."""
@@ -85,6 +105,10 @@ class AgentDefinition(TypedDict):
     request_options: NotRequired[RequestOptions]
     output: NotRequired[OutputDefinition]
     handoffs: NotRequired[list[str | HandoffDefinition]]
+    memory: NotRequired[MemoryDefinition]
+    profiles: NotRequired[dict[str, ContextProfile]]
+    accounts: NotRequired[list[AccountDefinition]]
+    compaction: NotRequired[CompactionPolicy]
     policy: NotRequired[bool]
     check_input: NotRequired[bool]
     check_answers: NotRequired[bool]
@@ -145,15 +169,11 @@ class HostAgents:
             options["hooks"].append(before_input(self._message_check("input.check", timeout)))
         if options.pop("check_answers", False):
             options["hooks"].append(before_answer(self._message_check("answer.check", timeout)))
-        if options.pop("keys", False):
-            # A key callback is given only the host's context, so a hook in the same task notes the run.
-            asking = ContextVar[RunInfo]("asking")
-
-            def note_run(request: PlannedRequest) -> None:
-                asking.set(request.run)
-
-            options["hooks"].append(before_request(note_run))
-            options["api_key"] = lambda context, model: self._key(asking.get(), model, timeout)
+        if options.keys() & {"keys", "accounts"}:
+            self._add_keys(options, timeout)
+        if (memory := definition.get("memory")) is not None:
+            scope = partial(self._scope, timeout) if memory.scope is None else memory.scope
+            options["memory"] = Memory(scope=scope, read_only=memory.read_only)
         agent = self._defined[name] = base.replace(**options)
         # Setting an agent also sets its sub-agents as they were written, without what the host added.
         while stale := self._stale():
@@ -199,9 +219,29 @@ class HostAgents:
 
         return host_check
 
-    async def _key(self, run: RunInfo, model: str, timeout: float) -> str | None:
+    def _add_keys(self, options: dict[str, Any], timeout: float) -> None:
+        # A key callback is given only the host's context, so a hook in the same task notes the request.
+        asking = ContextVar[tuple[RunInfo, str]]("asking")
+
+        def note_request(request: PlannedRequest) -> None:
+            asking.set((request.run, request.model))
+
+        async def key(account: str | None, *_: object) -> Any:
+            run, model = asking.get()
+            with anyio.fail_after(timeout):
+                request = host_calls.KeyRequest(run=whose(run), model=model, account=account)
+                return await self._host.ask("key.get", request)
+
+        def account_of(given: AccountDefinition) -> Account:
+            is_hosts = given.env is None and given.keyring is None
+            return Account(**asdict(given), key=partial(key, given.name) if is_hosts else None)
+
+        options["hooks"].append(before_request(note_request))
+        if options.pop("keys", False):
+            options["api_key"] = partial(key, None)
+        if "accounts" in options:
+            options["accounts"] = list(map(account_of, options["accounts"]))
+
+    async def _scope(self, timeout: float, run: RunInfo) -> Any:
         with anyio.fail_after(timeout):
-            key: str | None = await self._host.ask(
-                "key.get", host_calls.KeyRequest(run=whose(run), model=model)
-            )
-        return key
+            return await self._host.ask("scope.get", host_calls.ScopeRequest(run=whose(run)))

@@ -149,10 +149,18 @@ class ReviseVerdict:
 
 @frozen(kw_only=True)
 class KeyRequest:
-    """Give the key for one request to `model`, or null to use the environment's."""
+    """Give the key for one request to `model`, or null to use the environment's. An `account` needs one."""
 
     run: Whose
     model: str
+    account: str | None = None
+
+
+@frozen(kw_only=True)
+class ScopeRequest:
+    """Say whose memory a run has: a scope, several by the folder that the model sees, or null for none."""
+
+    run: Whose
 
 
 CALLS: dict[str, tuple[type, Any]] = {
@@ -163,6 +171,7 @@ CALLS: dict[str, tuple[type, Any]] = {
     "input.check": (MessageRequest, AllowVerdict | RefuseVerdict | ReplaceVerdict),
     "answer.check": (MessageRequest, AllowVerdict | RefuseVerdict | ReplaceVerdict | ReviseVerdict),
     "key.get": (KeyRequest, str | None),
+    "scope.get": (ScopeRequest, str | dict[str, str] | None),
 }
 _READERS = {name: Reader(answer, "result") for name, (_, answer) in CALLS.items()}
 

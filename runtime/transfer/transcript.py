@@ -20,7 +20,7 @@ from lanework.providers import (
     ToolResultMessage,
 )
 from lanework.runtime import SessionInfo
-from lanework.runtime._support.documents import holds_document
+from lanework.runtime._support.documents import holds_state
 from lanework.runtime.transfer.to_pi import is_verbatim, iso_time
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -122,7 +122,7 @@ def _section(entry: Entry, open_calls: list[tuple[str, Aside]]) -> Section | Non
         lists = [Passage("\n".join(names), caption, code=True) for caption, names in files.items() if names]
         return Section("summary", title, [Passage(entry.summary), *lists])
     if isinstance(entry, CustomEntry):
-        if is_verbatim(entry) or holds_document(entry):
+        if is_verbatim(entry) or holds_state(entry):
             return None
         data = Aside("Data", parts=[Passage(_json(entry.data), code=True)])
         return Section("custom", "Custom entry", [] if entry.data is None else [data], entry.kind)

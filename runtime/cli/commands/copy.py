@@ -6,7 +6,7 @@ from lanework.runtime.cli.errors import COMPLETED, FAILED, WRONG_USAGE, CommandE
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import json_option
 from lanework.runtime.cli.output import Line
-from lanework.runtime.cli.text import counted, one_line
+from lanework.runtime.cli.text import counted, one_line, shell_word
 
 
 @command()
@@ -32,11 +32,15 @@ async def copy(call: Invocation, target: str, session_ids: tuple[str, ...], move
             report = await runtime.copy_sessions(destination, session_ids or None, move=move)
             shown = destination.location if is_url(target) else target
             unfinished = 0 if move else await _count_unfinished(runtime, set(report.copied))
+            has_memory = bool(await runtime.memory_scopes(limit=1))
     if as_json:
         call.out.json({"copied": list(report.copied), "skipped": dict(report.skipped)})
     else:
         call.out.say(f"{'Moved' if move else 'Copied'} {counted(len(report.copied), 'session')} to {shown}.")
         call.out.note(*[one_line(f"Skipped {each}: {reason}.") for each, reason in report.skipped.items()])
+    if has_memory:
+        pipe = f"{call.hint('memory export')} | lanework memory import - --db {shell_word(shown)}"
+        call.out.note(f"Memory belongs to no session, and was not copied. Copy it with: {pipe}")
     if unfinished:
         warning = (
             f"Warning: {counted(unfinished, 'session')} with unfinished runs can now be resumed in both"

@@ -16,6 +16,7 @@ from lanework.runtime.cli.output import Line
 @click.argument("prompt", required=False, callback=text_or_stdin)
 @click.option("--session", "session_id", metavar="ID", help="The session to open or create. [default: new]")
 @click.option("--request-id", metavar="ID", help="Makes the command safe to repeat: it finds the same run.")
+@click.option("--profile", metavar="NAME", help="Set the lane to this context profile of the agent.")
 @lane_option
 @click.option(
     "--image",
@@ -37,6 +38,7 @@ async def run(
     prompt: str,
     session_id: str | None,
     request_id: str | None,
+    profile: str | None,
     lane_name: str,
     image_paths: tuple[Path, ...],
     file_paths: tuple[Path, ...],
@@ -69,6 +71,8 @@ async def run(
         session = await runtime.session(session_id)
         lane = await session.lane(lane_name)
         await call.use_model(lane)
+        if profile is not None:
+            await lane.configure(profile=profile)
         if session_id is None and call.out.is_terminal and not as_json:
             call.out.note(Line(f"[Session {session.id}]", "faint"))
         return await drive(call, runtime, lane, start, as_json=as_json, echo=False)

@@ -5,7 +5,7 @@ from attrs import evolve
 
 from lanework.lanes import Entry
 from lanework.providers import to_json
-from lanework.runtime._support.documents import holds_document
+from lanework.runtime._support.documents import holds_state
 from lanework.runtime.cli.branches import walk
 from lanework.runtime.cli.invocation import Invocation, command
 from lanework.runtime.cli.options import json_option
@@ -27,7 +27,7 @@ async def tree(call: Invocation, session_id: str, as_json: bool) -> None:
     if as_json:
         call.out.json({"lanes": tips, "labels": labels, "entries": list(map(to_json, entries))})
         return
-    entries, shown_as = _without_documents(entries)
+    entries, shown_as = _without_state(entries)
     marks = defaultdict[str | None, list[str]](list)
     speakers: dict[str | None, str | None] = {}
     for entry in entries:
@@ -45,13 +45,13 @@ async def tree(call: Invocation, session_id: str, as_json: bool) -> None:
     call.out.say(*lines)
 
 
-def _without_documents(entries: list[Entry]) -> tuple[list[Entry], dict[str | None, str | None]]:
+def _without_state(entries: list[Entry]) -> tuple[list[Entry], dict[str | None, str | None]]:
     """Return the other entries, and for each that is left out, the one above that stands for it."""
     kept = []
     shown_as: dict[str | None, str | None] = {}
     for entry in entries:
         parent = shown_as.get(entry.parent_id, entry.parent_id)
-        if holds_document(entry):
+        if holds_state(entry):
             shown_as[entry.id] = parent
         else:
             kept.append(evolve(entry, parent_id=parent))

@@ -109,6 +109,23 @@ async def test_every_method_answers_as_the_schema_says(db):
         daily = await call("lane.schedule", name="daily", prompt="Report.", every=86_400)
         assert (await call("lane.schedules"), await call("lane.unschedule", name="daily")) == ([daily], True)
         assert (await call("lane.render_prompt")).startswith("Be brief.")
+        page = {"scope": "user/u", "path": "a.md"}
+        await host.call("memory.write_all", scope="user/u", texts={"a.md": "Tea."})
+        assert await host.call("memory.write", **page, text="Coffee.", revision=1, by="ann") == 2
+        assert await host.call("memory.read", **page) == "Coffee."
+        [found] = await host.call("memory.search", scope="user/u", text="coffee")
+        assert await host.call("memory.pages", scope="user/u") == [found]
+        assert (await host.call("memory.delete", **page), await host.call("memory.scopes")) == (
+            True,
+            ["user/u"],
+        )
+        assert [each["author"] for each in await host.call("memory.history", **page)] == [
+            "host",
+            "ann",
+            "host",
+        ]
+        assert await host.call("memory.erase", scope="user/u") == 1
+        assert await host.call("runtime.limited_accounts") == {}
         await call("lane.lock")
         await call("lane.unlock")
 
