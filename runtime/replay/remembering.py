@@ -1,7 +1,9 @@
 """Giving a scratch runtime's memory the blocks that a stored session's model was shown."""
 
+import contextlib
+
 from lanework.lanes import CustomEntry
-from lanework.runtime import Limits, Runtime
+from lanework.runtime import Limits, Runtime, UsageError
 from lanework.runtime._support.documents import MEMORY_CHANGE, MEMORY_SNAPSHOT
 
 # The host's own limits are not stored, and may have been higher than the defaults.
@@ -16,6 +18,11 @@ class ShownBlocks:
 
     async def follow(self, entry: CustomEntry) -> None:
         """Without this, the engine would find the memory empty, and take the blocks out of the prompt."""
+        # An imported file may have anything under these kinds.
+        with contextlib.suppress(AttributeError, KeyError, TypeError, UsageError):
+            await self._follow(entry)
+
+    async def _follow(self, entry: CustomEntry) -> None:
         if entry.kind == MEMORY_SNAPSHOT:
             self._scopes = entry.data["scopes"]
             for scope in self._scopes.values():

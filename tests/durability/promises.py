@@ -15,6 +15,7 @@ from tests.durability.world import has_event
 
 UNKNOWN = "Interrupted, outcome unknown"
 CHANGES_OF_PREFIX = ("handoff", "compaction_end", "navigation_end", "config_update")
+MARKS_OF_PREFIX = ("lanework.pruned", "lanework.memory")
 
 
 class Promises:
@@ -203,7 +204,9 @@ def check_requests(world, stored):
             events = [event for event in stored.events[session][since : heard[session]] if event.lane == lane]
             between = {event.type for event in events}
             was_refused = any(event.type == "usage" and event.error == "invalid_request" for event in events)
-            if between.isdisjoint(CHANGES_OF_PREFIX) and not was_refused:
+            added = [event.entry for event in events if event.type == "entry_added"]
+            was_marked = any(entry.type == "custom" and entry.kind in MARKS_OF_PREFIX for entry in added)
+            if between.isdisjoint(CHANGES_OF_PREFIX) and not (was_refused or was_marked):
                 assert sent[:2] == earlier[:2], "the system prompt or the tools changed"
                 assert sent[2][: len(earlier[2])] == earlier[2], "a request does not extend the one before"
                 if "entry_added" not in between:

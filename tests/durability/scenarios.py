@@ -23,10 +23,12 @@ from lanework.providers import (
     UserMessage,
 )
 from lanework.runtime import (
+    Account,
     Agent,
     Document,
     Done,
     Handoff,
+    Memory,
     NotDone,
     RunFailed,
     ToolContext,
@@ -722,3 +724,67 @@ def undos(world):
 
     toolbox = [pay, world.tool(flow, replay="safe", uses=[private]), clerk.as_tool("Pays.")]
     return Scenario([Agent(model=Actor(world, plays), tools=toolbox, undo_on=["failed"])], [stage])
+
+
+@scenario
+def memory_and_pruning(world):
+    """No change to a memory is safe to repeat. Each is there once, and old results are pruned meanwhile."""
+
+    def change(command, **args):
+        return ToolCall("memory", {"command": command, **args})
+
+    async def read(what, context):
+        return "word " * 120
+
+    replies = [
+        [change("create", path="blocks/a", file_text="one"), call("read")],
+        [change("insert", path="blocks/a", insert_line=1, insert_text="two"), call("read")],
+        [change("rename", old_path="blocks/a", new_path="blocks/b"), call("read")],
+        "Done.",
+    ]
+
+    async def stage(runtime, session, lane):
+        assert (await world.ask(lane, "work")).text == "Done."
+        [page] = await runtime.memory("mine").pages()
+        assert (page.path, page.revision, page.text) == ("blocks/b", 1, "one\ntwo\n")
+        results = [message for message in await lane.context_messages() if message.role == "tool_result"]
+        assert [result.text for result in results[::2]] == ["Done."] * 3
+        assert ["left out" in result.text for result in results[1::2]] == [True, True, False]
+
+    agent = Agent(
+        model=Actor(world, lambda request: replies[min(request.turn, 3)]),
+        tools=[world.tool(read, replay="safe")],
+        memory=Memory(scope="mine"),
+        compaction=CompactionPolicy(keep_tokens=10, prune_tokens=100),
+    )
+    return Scenario([agent], [stage])
+
+
+@scenario
+def accounts(world):
+    """Two accounts are out of quota in turn. Each is found so once, and the third does the work."""
+
+    async def stage(runtime, session, lane):
+        assert (await world.ask(lane, "work")).text == "Done."
+        assert [line.account for line in await session.ledger() if line.model] == ["a", "b", "c", "c"]
+        assert list(await runtime.limited_accounts()) == ["a", "b"]
+
+    model = Actor(world, {"work": [failing(2, call("charge", "a"), "quota"), "Done."]})
+    given = [Account(name, key=lambda context: "key") for name in "abc"]
+    return Scenario([Agent(model=model, tools=[charge(world)], accounts=given)], [stage])
+
+
+@scenario
+def summary_ahead_of_need(world):
+    """A summary is begun in one run, and put in place once by the next."""
+
+    async def stage(runtime, session, lane):
+        for text in ("one", "two", "three", "four"):
+            await world.ask(lane, text)
+            await lane.wait()
+        assert [entry.type for entry in await lane.entries()][-3:] == ["message", "compaction", "message"]
+        assert len(await session.lanes()) == 2
+
+    model = Actor(world, {"one": ["word " * 200], "two": ["word " * 200]}, context_window=1000)
+    policy = CompactionPolicy(background_at=0.5, keep_tokens=50)
+    return Scenario([Agent(model=model, compaction=policy)], [stage])

@@ -198,9 +198,11 @@ def test_no_method_takes_a_path_but_a_lanes_folder():
         for name in each["properties"]
     }
     assert "session" in names
-    # The HTTP door refuses `cwd`.
+    with_path = [key for key, each in SCHEMA["$defs"].items() if "path" in each.get("properties", ())]
+    assert all(key.lower().startswith("memory") for key in with_path)
+    # The HTTP door refuses `cwd`. A `path` names a page of a memory, and no file.
     paths = [name for name in names if any(word in name for word in ("path", "file", "dir", "cwd", "url"))]
-    assert set(paths) - {"profile"} == {"cwd"}
+    assert set(paths) - {"profile", "profiles", "path"} == {"cwd"}
 
 
 def test_error_codes_never_change():
