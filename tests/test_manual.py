@@ -40,6 +40,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         "events",
         "hooks",
         "many-tools",
+        "memory",
         "resources",
         "scripting",
         "toolkit",

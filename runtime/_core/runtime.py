@@ -403,6 +403,8 @@ class Runtime:
     ) -> CopyReport:
         """Copy sessions to another runtime's database, where their unfinished runs can go on.
 
+        Memory belongs to no session and is not copied; see `MemoryScope.write_all`.
+
         Sessions that are being driven are skipped, and the report says so.
 
         Args:

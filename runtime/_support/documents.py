@@ -1,7 +1,6 @@
 """What doors need to know of how documents, and the engine's other marks on a branch, are stored."""
 
 from lanework.lanes import CustomEntry, Entry
-from lanework.lanes._records.entries import DOCUMENT_PREFIX as DOCUMENT_PREFIX
 from lanework.lanes._records.entries import MEMORY_CHANGE as MEMORY_CHANGE
 from lanework.lanes._records.entries import MEMORY_SNAPSHOT as MEMORY_SNAPSHOT
 from lanework.lanes._tools.documents import checked_document as checked_document

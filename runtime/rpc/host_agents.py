@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal, NotRequired, TypedDict
 
 import anyio
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 
 from lanework.hooks import (
     AskApproval,

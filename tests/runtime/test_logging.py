@@ -73,7 +73,7 @@ async def test_each_stored_event_is_one_line_without_content_or_keys(caplog, aut
     unseen = events.EVENT_TYPES.keys() - {event.type for event in stored}
     live_only = {"message_update", "output_update", "tool_update", "task_update"}
     of_outcomes = {"outcome_requested", "outcome_settled", "undo_start", "undo_end"}
-    elsewhere = {"operation_abort", "request_healed", "handoff", "client_tool_requested"}
+    elsewhere = {"operation_abort", "request_healed", "account_status", "handoff", "client_tool_requested"}
     assert unseen == {*live_only, *of_outcomes, *elsewhere}
     assert SECRET not in repr([(each.getMessage(), each.lanework) for each in logged])
     first = {each.lanework["type"]: each for each in reversed(logged)}

@@ -9,8 +9,8 @@ const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const ENDINGS = { aborted: "Stopped before the end.", length: "Cut at the output limit.", error: "Failed." };
 const DOCUMENT = "lanework.document/";
 
-/** Whether a custom entry of this kind only notes a setting of an imported session, or a document's new value. */
-export const isBookkeeping = (kind) => kind.startsWith(DOCUMENT) || /^pi:(\w+_change|session_info|label)$/.test(kind);
+/** Whether a custom entry of this kind only notes a setting of an imported session, or the engine's own state. */
+export const isBookkeeping = (kind) => kind.startsWith("lanework.") || /^pi:(\w+_change|session_info|label)$/.test(kind);
 
 /** The texts of an entry that are shown as Markdown. */
 export function markdownIn(entry) {
