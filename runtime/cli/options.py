@@ -67,7 +67,11 @@ def take_shared(arguments: dict[str, Any]) -> tuple[tuple[str, ...], dict[str, s
 
     Those after the command's name win over those before.
     """
-    before = click.get_current_context().find_root().params
+    before: dict[str, Any] = {}
+    context = click.get_current_context()
+    while context.parent is not None:
+        context = context.parent
+        before = {name: value for name, value in context.params.items() if value not in (None, ())} | before
     given = {}
     for name in ("db", "loop", "model", "tools", "mcp", "cwd", "record", "replay"):
         after = arguments.pop(name)

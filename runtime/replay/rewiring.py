@@ -87,8 +87,9 @@ def covered(
     def change(agent: Agent) -> Agent:
         agent = with_models(agent, lambda model: wrap_one(model, agent))
         # The turn at which a summary from the background arrives is a matter of timing, and would differ.
-        compaction = evolve(agent.compaction, background_at=None)
-        return adapt(agent.replace(hooks=[covered_models_only, *agent.hooks], compaction=compaction))
+        if agent.compaction.background_at is not None:
+            agent = agent.replace(compaction=evolve(agent.compaction, background_at=None))
+        return adapt(agent.replace(hooks=[covered_models_only, *agent.hooks]))
 
     if isinstance(subject, Model):
         return wrap_one(subject)

@@ -12,7 +12,7 @@ from lanework.runtime import MemoryPage, RequestConflict, Runtime, UsageError
 from lanework.runtime.cli.errors import COMPLETED, FAILED, CommandError
 from lanework.runtime.cli.inputs import login_name, text_or_stdin
 from lanework.runtime.cli.invocation import Invocation, command
-from lanework.runtime.cli.options import json_option
+from lanework.runtime.cli.options import json_option, shared_options
 from lanework.runtime.cli.stdin_lines import read_line
 from lanework.runtime.cli.tables import table
 from lanework.runtime.cli.text import counted, one_line
@@ -181,6 +181,7 @@ async def import_(call: Invocation, source: BinaryIO) -> None:
 memory = click.Group(
     "memory",
     [list_, read, search, history, write, edit, delete, erase, export, import_],
+    params=shared_options(show_agent=False, show_loop=False),
     help="Read, edit, move or erase what agents remember. A SCOPE is whose memory it is, such as user/7.",
 )
 

@@ -9,7 +9,7 @@ import click
 from lanework.lanes import RunRecord
 from lanework.runtime import Runtime
 from lanework.runtime.cli.invocation import Invocation, command
-from lanework.runtime.cli.options import json_option, lane_option
+from lanework.runtime.cli.options import json_option, lane_option, shared_options
 from lanework.runtime.cli.tables import table
 
 # By a figure's name in JSON: its heading and its format.
@@ -58,7 +58,12 @@ async def compare(call: Invocation, last: int, as_json: bool) -> None:
         call.out.note("No run has ended.")
 
 
-profiles = click.Group("profiles", [render, compare], help="Render a context profile, or compare their runs.")
+profiles = click.Group(
+    "profiles",
+    [render, compare],
+    params=shared_options(show_agent=False, show_loop=False),
+    help="Render a context profile, or compare their runs.",
+)
 
 
 async def _ended_runs(runtime: Runtime, last: int) -> dict[str, list[RunRecord]]:

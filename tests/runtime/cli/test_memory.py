@@ -63,7 +63,9 @@ def test_copy_tells_of_memory_and_export_and_import_move_it(encoding):
     Path("all.json").write_text(lanework("memory", "export").stdout, encoding, newline="\r\n")
     for _ in range(2):
         assert "3 pages in 2 scopes" in lanework("memory", "import", "all.json", "--db", "new.db").stdout
-    assert json.loads(lanework("--db", "new.db", "memory", "export").stdout) == scopes
+    lanework("memory", "erase", "ann")
+    for command in (("--db", "new.db", "memory", "export"), ("memory", "--db", "new.db", "export")):
+        assert json.loads(lanework(*command).stdout) == scopes
     assert [page["revision"] for page in read("memory", "list", "ann", "--db", "new.db")] == [1, 1]
 
 
