@@ -145,6 +145,7 @@ class Exchange:
         cache: Where the model may keep encoded messages. It lasts as long as each request extends the one
             before with the same message objects.
         window_is_full: The model sets it when the context window, and not the output limit, cut its reply.
+        was_not_sent: The model sets it when it could not connect, so that a quota counts nothing for the try.
     """
 
     on_delta: Callable[[Delta], None] = lambda delta: None
@@ -154,6 +155,7 @@ class Exchange:
     clients: dict[object, Closable] = Factory(dict)
     cache: dict[object, Any] = Factory(dict)
     window_is_full: bool = False
+    was_not_sent: bool = False
 
 
 class Model(ABC):

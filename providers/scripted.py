@@ -128,8 +128,9 @@ class ScriptedModel(Model):
             usage = Usage(input=tokens, output=estimate_tokens(reply))
         exchange.usage = Usage(input=usage.input, cache_read=usage.cache_read, cache_write=usage.cache_write)
         await _stream(reply, exchange)
-        exchange.usage = usage
-        return self._finished(reply, usage)
+        reply = self._finished(reply, usage)
+        exchange.usage = reply.usage
+        return reply
 
     def _finished(self, reply: AssistantMessage, usage: Usage) -> AssistantMessage:
         if self._price is not None and usage.cost == 0:

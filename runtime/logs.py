@@ -93,6 +93,12 @@ def log_event(event: Event) -> None:
             fields[name] = ",".join(value) if isinstance(value, tuple) else value
     if isinstance(event, events.UndoEnd):
         fields |= {status: len(calls) for status, calls in asdict(event.report, recurse=False).items()}
+    # Other keys' values are content.
+    if isinstance(event, events.ValueUpdate) and event.key == "schedule":
+        due = event.value["due"]
+        fields |= {"name": event.value["name"]} | ({} if due is None else {"due": int(due)})
+    elif isinstance(event, events.ValueUpdate) and event.key == "in_line":
+        fields["value"] = event.value
     line = " ".join([f"{name}={_shown(value)}" for name, value in fields.items()])
     _log.log(level, "%s %s", event.type, line, extra={"lanework": {"type": event.type, **fields}})
 

@@ -200,7 +200,9 @@ class DrivenLane:
     def foresee(self, run_id: str, plan: RequestPlan, branch: Branch, history: History) -> None:
         """Note what a request needs now, from which a commit can tell what the next one will."""
         if caps_spending(self.engine):
-            need = need_of(plan.info, history, plan.options, fast=plan.setup.fast)
+            need = need_of(
+                plan.info, history, plan.options, plan.thinking, plan.output_schema, plan.setup.fast
+            )
             self.forecast = Forecast(run_id, branch.last.seq if branch.last else 0, need)
 
     async def branch(self) -> Branch:

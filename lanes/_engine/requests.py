@@ -67,6 +67,7 @@ class Try:
         self._model_name = ""
         self._began = 0.0
         self._error: str | None = "cancelled"
+        self._was_not_sent = False
         self._forbidden: BaseException | None = None
 
     def plan(
@@ -100,8 +101,11 @@ class Try:
         setup, model = self._setup, self._setup.model
         if self._reserve is not None:
             options, info = fields["options"], await self._engine.describe(model)
-            self.reservation = await self._reserve(need_of(info, history, options, fast=setup.fast))
-            limit = options.max_output_tokens or self.reservation.output_tokens
+            need = need_of(
+                info, history, options, fields["thinking"], fields.get("output_schema"), setup.fast
+            )
+            self.reservation = await self._reserve(need)
+            limit = min(need.most_output, self.reservation.output_tokens)
             fields["options"] = evolve(options, max_output_tokens=limit)
         request = self.request = Request(
             messages=history.messages(),
@@ -128,7 +132,7 @@ class Try:
         except ModelError as error:
             if self._forbidden is not None:
                 raise self._forbidden from None
-            self._error = error.kind
+            self._error, self._was_not_sent = error.kind, exchange.was_not_sent is True
             self._choice = self._choice and self._choice.after(error, self._engine.now())
             raise
         self._error, self.filled_window = None, exchange.window_is_full is True
@@ -156,6 +160,7 @@ class Try:
             first_token=None if first_token is None else round(first_token - self._began, 3),
             error=self._error,
             account=None if self._choice is None else self._choice.use,
+            was_not_sent=self._was_not_sent,
             reservation=None if self.reservation is None else self.reservation.id,
         )
 
@@ -184,6 +189,7 @@ class Try:
         payload = PlannedPayload(
             run=self._run, purpose=self._purpose, model=self._setup.model.name, body=body
         )
+        self._was_not_sent = True
         edited = await self._setup.pipeline.before_payload(payload)
         try:
             await self._before_sending()
@@ -191,6 +197,7 @@ class Try:
             # This passes through the model, whose own errors of these types must only fail its request.
             self._forbidden = error
             raise
+        self._was_not_sent = False
         return edited
 
 

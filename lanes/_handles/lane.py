@@ -267,14 +267,14 @@ class Lane:
         """Have a prompt sent to this lane at set times, once for each, however many processes run.
 
         Each starts an unattended run, after whatever the lane is busy with. While one is still queued, later
-        times are passed over. This runtime serves the schedule, and so does a worker, or any runtime after
-        `Runtime.resume_all`. It replaces one of the same name, and repeating the call changes nothing.
+        times are passed over. This runtime serves the schedule, and so does a worker, or a runtime that later
+        calls `Runtime.resume_all`. It replaces its namesake, and repeating the call changes nothing.
 
         Example:
             await lane.schedule("digest", "Sum up yesterday.", cron="0 9 * * MON-FRI", timezone="Europe/Oslo")
 
         Args:
-            name: Its name within this lane. Runs have it in their metadata, as "schedule".
+            name: Its name within this lane. A run's metadata has it as "schedule", and the time as "due".
             prompt: The text to send.
             at: Send it once, at this datetime or Unix time. A naive datetime is in `timezone`, or else local.
             every: Send it each time that so many seconds have passed.

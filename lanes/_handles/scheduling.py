@@ -42,7 +42,7 @@ async def schedule(
         raise UsageError(f"A schedule's prompt must be text, not {type(prompt).__name__}.")
     zone = _zone_named("UTC" if timezone is None else str(timezone))
     if isinstance(at, datetime):
-        at = (at.replace(tzinfo=zone) if timezone and at.tzinfo is None else at).timestamp()
+        at = _unix_time(at.replace(tzinfo=zone) if timezone and at.tzinfo is None else at)
     wanted = Schedule(
         session=session,
         lane=lane,
@@ -65,6 +65,13 @@ async def schedule(
     stored = await engine.apply(session, lane, store)
     engine.on_schedule(stored.due)
     return stored
+
+
+def _unix_time(moment: datetime) -> float:
+    try:
+        return moment.timestamp()
+    except (ValueError, OverflowError):
+        raise UsageError(f"at must be a time between the years 1970 and 9999, not {moment}.") from None
 
 
 def _zone_named(name: str) -> tzinfo:

@@ -129,9 +129,11 @@ class _SideRequest:
     async def _reserve(self, operation: Operation | None, need: Need) -> Reservation:
         run_id, own = None if operation is None else operation.id, None
         job = current_job.get()
-        if operation is not None and operation.reserved and job is not None and job.subject == operation.id:
-            # A hook of the lane's own request is asking, and that request waits for it.
-            own = operation.reserved.id
+        if job is not None and job.lane.engine is self.engine:
+            asking = job.lane.state.operation
+            if asking is not None and asking.reserved and job.subject == asking.id:
+                # A hook of some lane's request is asking, and that request waits for it.
+                own = asking.reserved.id
 
         def reserve(step: Step) -> Reservation | OverQuota | None:
             try:
@@ -140,7 +142,9 @@ class _SideRequest:
                 return error
 
         commit = partial(self.engine.apply, self.session, self.lane, reserve)
-        return await reserve_when_possible(self.engine, self.session, run_id, need, commit, own)
+        return await reserve_when_possible(
+            self.engine, self.session, run_id, need, commit, holds_up=bool(own)
+        )
 
     def _delay(self, number: int, error: ModelError) -> float | None:
         return self._setup.agent.retry.delay(number, error)

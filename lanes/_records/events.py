@@ -351,7 +351,11 @@ class ConfigUpdate(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ValueUpdate(Event):
-    """The "name", "metadata", "label", "approval_policy", "lock" or "exclusive" in `key` changed."""
+    """The "name", "metadata", "label", "approval_policy", "lock" or "exclusive" in `key` changed.
+
+    The key may also be "schedule", with its `name` and next `due` time as the value, or "in_line", when a run
+    begins or ceases to wait for its turn under a quota.
+    """
 
     type: ClassVar[Literal["value_update"]] = "value_update"
     key: str

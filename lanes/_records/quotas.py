@@ -20,7 +20,7 @@ class Quota:
 
     Each request reserves its worst case before it is sent, and is settled with its reply. It waits while only
     others' reservations are in the way. If it cannot fit at all, its run fails as "budget". Where no output
-    limit is set, the quota sets one: 8,192 tokens, or as many as still fit.
+    limit is set, the quota sets one: 8,192 tokens, or 32,000 with thinking on, or as many as still fit.
 
     Example:
         daily = Quota("daily", per="tenant", cost=5.0, period="day", concurrent=4)
@@ -117,9 +117,13 @@ class QuotaBooks(Protocol):
     def used(self, account: Account) -> Amount:
         """Return what is spent or reserved."""
 
-    def in_flight(self, account: Account, *, without: str | None = None) -> Amount:
-        """Return what live runtimes have reserved, but for the reservation of this id."""
+    def in_flight(self, account: Account, *, held_up: bool = True) -> Amount:
+        """Return what live runtimes have reserved, with or without the reservations that are held up."""
 
+    def hold_up(self, reservation: str) -> None:
+        """Note that it cannot be settled before a request of one of its hooks is over."""
+
+    def new_id(self) -> str: ...
     def charge(self, account: Account, amount: Amount) -> None: ...
     def reserve(self, reservation: str, account: Account, amount: Amount) -> None: ...
     def close(self, reservation: str) -> list[tuple[Account, Amount]]:

@@ -8,12 +8,13 @@ import contextlib
 
 from attrs import evolve, frozen
 
+from lanework.lanes._records import events
 from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit, View
 from lanework.lanes._records.quotas import Quota
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import LaneState, Reservation, Run, next_step
-from lanework.lanes._transitions import endings, quotas
+from lanework.lanes._transitions import calls, endings, quotas
 from lanework.lanes._transitions.quotas import Need, OverQuota
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage, Message, ToolResultMessage, Usage
@@ -38,9 +39,8 @@ def hidden_tokens(message: Message) -> int:
 
 
 def needs_turn(state: LaneState, of_runtime: tuple[Quota, ...], epoch: int) -> bool:
-    """A sub-agent works in the turn of the run above it, which would otherwise wait for itself."""
     run = state.operation
-    if not isinstance(run, Run) or run.turn_epoch == epoch or state.parent is not None:
+    if not isinstance(run, Run) or run.turn_epoch == epoch:
         return False
     return run.line is not None or any(each.concurrent for each in of_runtime)
 
@@ -90,19 +90,46 @@ def reserve_now(step: Step, operation_id: str, need: Need) -> Reservation | Over
 
 def _ask_for_turn(step: Step, epoch: int) -> None:
     edit, run = step.edit, step.run
+    if run.line is None and _works_in_turn_above(step, epoch):
+        step.update_operation(turn_epoch=epoch)
+        return
     try:
         slots = _slots(edit, edit.quotas, run.id)
     except OverQuota as error:
         endings.fail(step, Failure("budget", str(error)))
         return
-    edit.quota_books.lock()
-    started = step.record(run.id).started
-    taken = _is_in_turn(edit, step.lane, slots, started)
-    edit.quota_books.put_slots(step.lane, slots, started, taken=taken)
-    if taken:
-        step.update_operation(line=None, turn_epoch=epoch)
-    else:
-        step.revise(operation=evolve(run, line="waiting", turn_epoch=None))
+    books, started = edit.quota_books, step.record(run.id).started
+    books.lock()
+    for lane in calls.lineage(edit, step.lane)[1:]:
+        above = step.on(lane)
+        # Such a turn is void, and this run must not wait for it.
+        if isinstance(above.state.operation, Run) and above.run.turn_epoch not in (None, epoch):
+            above.let_go_of_quotas(was_sent=False)
+    for passed, (quota, key, turns) in enumerate(slots):
+        if books.runs_ahead(step.lane, quota, key, started, turns) >= turns:
+            # It joins no wider line yet, where it would keep other tenants from turns that it cannot use.
+            books.put_slots(step.lane, slots[: passed + 1], started, taken=False)
+            step.revise(operation=evolve(run, line="waiting", turn_epoch=None))
+            if run.line is None:
+                step.emit(events.ValueUpdate, key="in_line", value=True)
+            return
+    books.put_slots(step.lane, slots, started, taken=True)
+    step.update_operation(line=None, turn_epoch=epoch)
+    if run.line is not None:
+        step.emit(events.ValueUpdate, key="in_line", value=False)
+
+
+def _works_in_turn_above(step: Step, epoch: int) -> bool:
+    """A sub-agent shares the turn of the run above it, which would otherwise wait for itself.
+
+    That run has none after a wait or a restart, so the sub-agent then needs its own. A background task never
+    does, since a later run may be waiting for it.
+    """
+    if (parent := step.state.parent) is None:
+        return False
+    above = step.on(parent.lane)
+    call, run = above.call(parent.call_id), above.state.operation
+    return call is None or call.task_of is not None or (isinstance(run, Run) and run.turn_epoch == epoch)
 
 
 def call_up(edit: Edit) -> None:
@@ -114,12 +141,9 @@ def call_up(edit: Edit) -> None:
 
 
 def _slots(view: View, of_runtime: tuple[Quota, ...], run_id: str) -> list[tuple[str, str, int]]:
+    """Return each quota's name, key and number of turns, the narrowest quota first."""
     metadata = quotas.metadata_of(view, run_id)
+    ordered = sorted(of_runtime, key=lambda each: (each.per is None, each.concurrent or 0, each.name))
     return [
-        (each.name, quotas.key_of(each, metadata), each.concurrent) for each in of_runtime if each.concurrent
+        (each.name, quotas.key_of(each, metadata), each.concurrent) for each in ordered if each.concurrent
     ]
-
-
-def _is_in_turn(view: View, lane: str, slots: list[tuple[str, str, int]], started: float) -> bool:
-    books = view.quota_books
-    return all(books.runs_ahead(lane, quota, key, started, turns) < turns for quota, key, turns in slots)

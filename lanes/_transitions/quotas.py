@@ -6,7 +6,6 @@ settled, because its process died, counts as spent without anybody's doing.
 
 import contextlib
 import math
-import os
 from typing import Any
 
 from attrs import frozen
@@ -16,10 +15,6 @@ from lanework.lanes._records.quotas import Account, Amount, Quota, account_of, a
 from lanework.lanes._records.state import Reservation
 from lanework.providers import LaneworkError, Price, Usage, UsageError
 
-USUAL_OUTPUT_TOKENS = 8192
-# Some servers take no lower limit, and no answer would be of use.
-_LEAST_OUTPUT_TOKENS = 16
-
 
 class OverQuota(LaneworkError):
     """The request cannot be let through, however long it waits."""
@@ -27,13 +22,14 @@ class OverQuota(LaneworkError):
 
 @frozen(kw_only=True)
 class Need:
-    """The most that one request can use. Without `output_tokens`, the quotas choose the limit."""
+    """The most that one request can use. The quotas choose its output limit, within the two bounds."""
 
     model: str
     fast: bool
     price: Price | None
     input_tokens: int
-    output_tokens: int | None
+    least_output: int
+    most_output: int
 
     @property
     def rates(self) -> tuple[float, float]:
@@ -44,7 +40,7 @@ class Need:
 
     def is_covered_by(self, held: Reservation) -> bool:
         is_same_price = (held.model, held.fast) == (self.model, self.fast)
-        fits = self.input_tokens <= held.input_tokens and (self.output_tokens or 0) <= held.output_tokens
+        fits = self.input_tokens <= held.input_tokens and self.least_output <= held.output_tokens
         return is_same_price and fits
 
 
@@ -71,13 +67,14 @@ def accounts(quotas: tuple[Quota, ...], metadata: dict[str, Any], now: float) ->
 
 
 def output_limit(
-    view: View, of_quotas: dict[Quota, Account], need: Need, own: str | None = None
+    view: View, of_quotas: dict[Quota, Account], need: Need, *, holds_up: bool = False
 ) -> int | None:
     """Return the limit with which the request fits now, or None if it should wait for others to settle.
 
-    `own` is a reservation that will not be settled before this request is over.
+    A hook's request `holds_up` the settling of the one that the hook was called for. Two of those would wait
+    for each other for good, so to them, every reservation that is held up counts as spent.
     """
-    books, wanted = view.quota_books, need.output_tokens or USUAL_OUTPUT_TOKENS
+    books, wanted = view.quota_books, need.most_output
     now = later = wanted
     for quota, account in of_quotas.items():
         if quota.cost is not None and need.price is None:
@@ -87,10 +84,10 @@ def output_limit(
         used = books.used(account)
         if (fits := _output_that_fits(quota, used, need, wanted)) == wanted:
             continue
-        reserved = books.in_flight(account, without=own)
+        reserved = books.in_flight(account, held_up=not holds_up)
         spent = Amount(used.cost - reserved.cost, used.tokens - reserved.tokens)
         now, later = min(now, fits), min(later, _output_that_fits(quota, spent, need, wanted))
-        if later < (need.output_tokens or _LEAST_OUTPUT_TOKENS):
+        if later < need.least_output:
             raise OverQuota(_too_little(quota, account, spent, need))
     return now if now == later else None
 
@@ -108,7 +105,7 @@ def _output_that_fits(quota: Quota, used: Amount, need: Need, wanted: int) -> in
 
 
 def _too_little(quota: Quota, account: Account, spent: Amount, need: Need) -> str:
-    most = _amount(need, need.output_tokens or _LEAST_OUTPUT_TOKENS)
+    most = _amount(need, need.least_output)
     figures = f"{spent.tokens:,} of {quota.tokens or 0:,} tokens are used, and it may take {most.tokens:,}"
     if quota.cost is not None and (quota.tokens is None or spent.cost + most.cost > quota.cost):
         figures = f"${spent.cost:.4f} of ${quota.cost:g} is spent, and it may cost ${most.cost:.4f}"
@@ -123,13 +120,18 @@ def _amount(need: Need, output_tokens: int) -> Amount:
 
 
 def reserve(edit: Edit, run_id: str | None, need: Need, own: str | None = None) -> Reservation | None:
-    """Return the reservation, or None if others' are in the way. Raises `OverQuota`."""
+    """Return the reservation, or None if others' are in the way. Raises `OverQuota`.
+
+    `own` is a reservation that will not be settled before this request is over.
+    """
     books, of_quotas = edit.quota_books, accounts(edit.quotas, metadata_of(edit, run_id), edit.now)
     books.lock()
-    if (limit := output_limit(edit, of_quotas, need, own)) is None:
+    if own is not None:
+        books.hold_up(own)
+    if (limit := output_limit(edit, of_quotas, need, holds_up=own is not None)) is None:
         return None
     reservation = Reservation(
-        id=os.urandom(8).hex(),
+        id=books.new_id(),
         model=need.model,
         fast=need.fast,
         input_tokens=need.input_tokens,
@@ -151,10 +153,16 @@ def settle(edit: Edit, reservation: str, usage: Usage | None) -> None:
 
 
 def charge(edit: Edit, run_id: str | None, usage: Usage) -> None:
-    """Count what a tool or the host has already spent, whether or not it fits."""
+    """Count what a tool or the host has already spent, whether or not it fits.
+
+    A negative figure gives nothing back, or any client that may record usage could lift its own cap.
+    """
+    amount = Amount(max(0.0, usage.cost or 0.0), max(0, usage.total))
+    if amount == Amount():
+        return
     books, metadata = edit.quota_books, metadata_of(edit, run_id)
     books.lock()
     for quota in edit.quotas:
         with contextlib.suppress(OverQuota):
             for account in accounts((quota,), metadata, edit.now).values():
-                books.charge(account, Amount(usage.cost or 0.0, usage.total))
+                books.charge(account, amount)

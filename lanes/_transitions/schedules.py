@@ -1,20 +1,22 @@
 """Schedules. Sending the prompt and moving on to the next time are one commit, so each is served once."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from datetime import datetime
 
 from attrs import evolve
 
 from lanework.lanes._records import events
-from lanework.lanes._records.journal import Edit
+from lanework.lanes._records.journal import Edit, View
 from lanework.lanes._records.records import Input
 from lanework.lanes._records.schedules import Schedule
+from lanework.lanes._records.state import LaneState
 from lanework.lanes._transitions import queues
 from lanework.lanes._transitions.step import Step, new_id
 from lanework.providers import UserMessage
 
 MOST_MISSED_TIMES = 1000
+_LONGEST_CLOCK_CHANGE = 2 * 3600
 
 
 def cron_times(cron: str, timezone: str, start: float, *, reverse: bool = False) -> Iterator[float]:
@@ -23,8 +25,14 @@ def cron_times(cron: str, timezone: str, start: float, *, reverse: bool = False)
 
     from cronsim import CronSim
 
-    for moment in CronSim(cron, datetime.fromtimestamp(start, ZoneInfo(timezone)), reverse=reverse):
-        yield moment.timestamp()
+    moment = datetime.fromtimestamp(start, ZoneInfo(timezone))
+    # When an hour is repeated, the library takes its second pass for the first. Going forward it then names
+    # times that are over, and going back it leaves those out unless it starts from beyond that hour.
+    if reverse and moment.fold:
+        moment = datetime.fromtimestamp(start + _LONGEST_CLOCK_CHANGE, moment.tzinfo)
+    for time in map(datetime.timestamp, CronSim(cron, moment, reverse=reverse)):
+        if time != start and (time < start) == reverse:
+            yield time
 
 
 def put(step: Step, schedule: Schedule) -> Schedule:
@@ -52,10 +60,14 @@ def remove(step: Step, name: str) -> bool:
     return True
 
 
-def send_due(edit: Edit, now: float, missed_before: float) -> None:
+def send_due(edit: Edit, now: float, missed_before: float, agents: Container[str]) -> None:
     """Send what the session's schedules have for the times up to `now`."""
     for schedule in edit.schedules(until=now):
-        step, times = Step(edit, schedule.lane), _times_up_to(schedule, now)
+        step = Step(edit, schedule.lane)
+        if step.state.agent not in agents:
+            # The runtime that has the agent would find nothing due, and so would never start the run.
+            continue
+        times = _times_up_to(schedule, now)
         if schedule.missed == "skip" and times[-1] < missed_before:
             times = []
         last_input = schedule.last_input
@@ -67,6 +79,13 @@ def send_due(edit: Edit, now: float, missed_before: float) -> None:
         moved = None if following is None else evolve(schedule, due=following, last_input=last_input)
         edit.put_schedule(schedule.lane, schedule.name, moved)
         step.emit(events.ValueUpdate, key="schedule", value={"name": schedule.name, "due": following})
+
+
+def is_for_time_after(view: View, state: LaneState, moment: float) -> bool:
+    """Whether a schedule began the lane's run, or the one above it, for a time after this one."""
+    record = view.run(state.operation.id) if state.operation else None
+    due = record.metadata.get("due") if record and "schedule" in record.metadata else None
+    return isinstance(due, float) and due > moment
 
 
 def _times_up_to(schedule: Schedule, now: float) -> list[float]:
@@ -87,7 +106,7 @@ def _first_after(schedule: Schedule, now: float) -> float | None:
         return schedule.due + (int((now - schedule.due) / schedule.every) + 1) * schedule.every
     if schedule.cron is None:
         return None
-    return next((time for time in cron_times(schedule.cron, schedule.timezone, now) if time > now), None)
+    return next(cron_times(schedule.cron, schedule.timezone, now), None)
 
 
 def _is_still_queued(step: Step, schedule: Schedule) -> bool:
@@ -111,7 +130,7 @@ def _send(step: Step, schedule: Schedule, due: float) -> str | None:
         message=UserMessage(schedule.prompt),
         request_id=request_id,
         digest="schedule",
-        metadata={"schedule": schedule.name} | schedule.metadata,
+        metadata=schedule.metadata | {"schedule": schedule.name, "due": due},
         unattended=True,
     )
     queues.enqueue(step, item)

@@ -201,7 +201,8 @@ class Step:
     def spend(self, usage: Usage, *, run: str | None = None, model: str | None = None, **line: Any) -> None:
         """Add a line to the ledger, and count it towards this lane and those that it works for."""
         self.emit(events.UsageRecorded, run, usage=usage, model=model, **line)
-        if model is None and self.edit.quotas:
+        # A model's request is settled against its reservation, and imported history was paid for long ago.
+        if model is None and self.edit.quotas and line.get("purpose") != "import":
             quotas.charge(
                 self.edit, run or (self.state.operation.id if self.state.operation else None), usage
             )

@@ -36,6 +36,19 @@ class Rules:
     undo_on: tuple[str, ...]
 
 
+# The server has said no. After any other failure, it may have gone on writing a reply that nobody read.
+_TURNED_DOWN = (
+    "auth",
+    "quota",
+    "rate_limit",
+    "overloaded",
+    "context_overflow",
+    "model_not_found",
+    "invalid_request",
+    "refusal",
+)
+
+
 @frozen(kw_only=True)
 class Spent:
     """One try of a request, for the ledger."""
@@ -48,15 +61,16 @@ class Spent:
     error: str | None
     reservation: str | None = None
     account: accounts.AccountUse | None = None
+    was_not_sent: bool = False
 
     @property
     def billed(self) -> Usage | None:
         """What the provider charges for it, or None if it was broken off and that is unknown."""
         if self.error is None:
             return self.usage
-        if self.error in ("cancelled", "timeout") or self.first_token is not None:
-            return None
-        return self.usage if self.usage.total else Usage()
+        if self.was_not_sent or (self.error in _TURNED_DOWN and self.first_token is None):
+            return self.usage if self.usage.total else Usage()
+        return None
 
 
 @frozen(kw_only=True)

@@ -13,7 +13,7 @@ from lanework.providers.adapters.address import is_http_url, server_url
 from lanework.providers.adapters.blame import refused_part
 from lanework.providers.adapters.body import EncodedHistory, Json, Part, assemble
 from lanework.providers.adapters.extra_body import with_extra_body
-from lanework.providers.adapters.failures import ServerError, without_secrets
+from lanework.providers.adapters.failures import NotConnected, ServerError, without_secrets
 from lanework.providers.adapters.levels import Levels
 from lanework.providers.adapters.prices import Listing, cost_of_reply, find_listing
 from lanework.providers.adapters.reply import ReplyReader
@@ -165,6 +165,7 @@ class HttpModel(Model):
         try:
             return await self._send(body, key, self._reader(fields), request, exchange)
         except ModelError as error:
+            exchange.was_not_sent = isinstance(error, NotConnected)
             if isinstance(error, ServerError):
                 is_listed = (await self._listing()).found is not None
                 error.refused = refused_part(

@@ -105,6 +105,10 @@ class ServerError(ModelError):
     status: int | None
 
 
+class NotConnected(ModelError):
+    """No connection came about, so the server has seen nothing of the request."""
+
+
 def http_failure(status: int, text: str, headers: Mapping[str, str]) -> ModelError:
     try:
         body = json.loads(text)

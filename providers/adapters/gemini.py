@@ -23,6 +23,7 @@ from lanework.providers.schema_subset import schema_subset
 from lanework.providers.vendors import GOOGLE
 
 _BUDGETS = {"off": 0, "minimal": 512, "low": 2048, "medium": 8192, "high": 24576}
+_ROOM_FOR_AN_ANSWER = 1024
 _TOOL_FIELDS = {"web_search": "googleSearch", "web_fetch": "urlContext", "code_execution": "codeExecution"}
 _SHOW_SERVER_CALLS = "includeServerSideToolInvocations"
 
@@ -114,7 +115,11 @@ class GeminiModel(HttpModel):
         if level is None:
             return None
         if self._is_before_3:
-            return {"thinkingBudget": _BUDGETS[level], "includeThoughts": request.thinking != "off"}
+            budget = _BUDGETS[level]
+            if limit := request.options.max_output_tokens:
+                # Thinking counts towards the limit, so it has to leave room for an answer.
+                budget = min(budget, max(_BUDGETS["minimal"], limit - _ROOM_FOR_AN_ANSWER))
+            return {"thinkingBudget": budget, "includeThoughts": request.thinking != "off"}
         return {"thinkingLevel": level.upper(), "includeThoughts": request.thinking != "off"}
 
     def _tools(self, request: Request) -> Json:

@@ -8,7 +8,7 @@ import anyio
 
 from lanework.providers.adapters.failures import http_failure
 from lanework.providers.adapters.loading import load_in_thread
-from lanework.providers.adapters.transport import ServerPool, _root_cause
+from lanework.providers.adapters.transport import ServerPool
 from lanework.providers.errors import ModelError
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ class GooglePool(ServerPool):
             request = client.build_request("POST", path, content=body, headers=headers)
             response: httpx2.Response = await client.send(request, stream=True)
         except (httpx2.RequestError, OSError) as error:
-            kind: Any = "timeout" if isinstance(error, httpx2.TimeoutException) else "network"
-            raise ModelError(kind, f"No answer from {self._host}: {_root_cause(error)}") from None
+            raise self._no_answer(error, timed_out=isinstance(error, httpx2.TimeoutException)) from None
         if response.is_success:
             return response
         text = b""

@@ -1,6 +1,7 @@
 """Prices and context windows, from the data that ships with genai-prices."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ class Listing:
     def context_window(self) -> int | None:
         return self.found[1].context_window if self.found else None
 
-    def cost(self, usage: Usage, tier: dict[str, str]) -> float | None:
+    def cost(self, usage: Usage, tier: dict[str, str], at: datetime | None = None) -> float | None:
         """Return US dollars. `tier` names the service tier, if the server reported a special one."""
         if self.found is None:
             return None
@@ -50,7 +51,9 @@ class Listing:
             output_tokens=usage.output,
         )
         try:
-            return float(model.calc_price(counts, provider, price_context=tier).total_price)
+            return float(
+                model.calc_price(counts, provider, genai_request_timestamp=at, price_context=tier).total_price
+            )
         except ValueError:  # priced by units that a reply does not report
             return None
 
@@ -62,14 +65,24 @@ class Listing:
     def fast_price(self) -> Price | None:
         variants = self.found[1].price_variants if self.found else None
         prices = [self._highest_price(dict(variant.when)) for variant in variants or ()]
-        return max(filter(None, [self.price, *prices]), key=lambda price: price.output, default=None)
+        return _dearest([self.price, *prices])
 
     def _highest_price(self, tier: dict[str, str]) -> Price | None:
+        """The list has prices for the night and for dates to come, and a process may live to see those."""
+        if self.found is None:
+            return None
+        now = datetime.now(UTC)
+        hours = [now + timedelta(days, hours=hour) for days in (0, 3650) for hour in range(24)]
+        one_for_each = {id(self.found[1].get_prices(hour)): hour for hour in hours}
+        prices = [self._price_at(hour, tier) for hour in one_for_each.values()]
+        return _dearest(prices)
+
+    def _price_at(self, at: datetime, tier: dict[str, str]) -> Price | None:
         """Long requests cost more for each token, so the rates are those of one that is past every step."""
         many = 10 * 1_000_000
-        plain = self.cost(Usage(input=many), tier)
-        cached = self.cost(Usage(cache_write=many), tier)
-        answered = self.cost(Usage(input=many, output=many), tier)
+        plain = self.cost(Usage(input=many), tier, at)
+        cached = self.cost(Usage(cache_write=many), tier, at)
+        answered = self.cost(Usage(input=many, output=many), tier, at)
         if plain is None or cached is None or answered is None:
             return None
         return Price(input=plain / 10, cache_write=cached / 10, output=round(answered - plain, 9) / 10)
@@ -83,6 +96,16 @@ class Listing:
         provider, model = self.found
         counts = Counts(**{_TOOL_UNITS[tool]: uses})
         return float(model.calc_price(counts, provider).total_price)
+
+
+def _dearest(prices: list[Price | None]) -> Price | None:
+    if not (known := [price for price in prices if price is not None]):
+        return None
+    return Price(
+        input=max(price.input for price in known),
+        cache_write=max(price.cache_write or 0 for price in known),
+        output=max(price.output for price in known),
+    )
 
 
 def cost_of_reply(

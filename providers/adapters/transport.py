@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import anyio
 from attrs import frozen
 
-from lanework.providers.adapters.failures import http_failure
+from lanework.providers.adapters.failures import NotConnected, http_failure
 from lanework.providers.adapters.loading import load_in_thread
 from lanework.providers.adapters.reply import ReplyReader
 from lanework.providers.errors import ModelError
@@ -183,9 +183,19 @@ class ServerPool:
                 text = error.response.text
             raise http_failure(error.status_code, text, error.response.headers) from None
         except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
-            kind: Any = "timeout" if isinstance(error, sdk.APITimeoutError) else "network"
-            raise ModelError(kind, f"No answer from {self._host}: {_root_cause(error)}") from None
+            raise self._no_answer(error, timed_out=isinstance(error, sdk.APITimeoutError)) from None
         return response
+
+    def _no_answer(self, error: Exception, *, timed_out: bool) -> ModelError:
+        import httpx2
+
+        # The SDKs raise errors of their own from those of the HTTP client.
+        unconnected = httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout
+        is_unsent = isinstance(error, unconnected) or isinstance(error.__cause__, unconnected)
+        failure = NotConnected if is_unsent else ModelError
+        return failure(
+            "timeout" if timed_out else "network", f"No answer from {self._host}: {_root_cause(error)}"
+        )
 
     def _events(self, response: "httpx2.Response") -> AsyncIterator[Any]:
         """Return the stream's events, each with its name as `event` and its JSON text as `data`."""

@@ -19,6 +19,7 @@ from lanework.lanes._records import keys
 from lanework.lanes._records.limits import Limits, checked_list, checked_seconds
 from lanework.lanes._records.quotas import Quota
 from lanework.providers import LaneworkError, UsageError
+from lanework.runtime._core import known_quotas
 from lanework.runtime._core.run_handle import RunHandle
 from lanework.runtime._core.runtime import Runtime, agents_by_name
 from lanework.runtime._core.schedule_timer import ScheduleTimer, schedule_clock
@@ -45,7 +46,7 @@ async def open_runtime(
     busy_timeout: float = 60.0,
     auto_drive: bool = True,
     create: bool = True,
-    quotas: Iterable[Quota] = (),
+    quotas: Iterable[Quota] | None = None,
 ) -> AsyncIterator[Runtime]:
     """Open a database, and run agents on it for the length of a block.
 
@@ -77,7 +78,7 @@ async def open_runtime(
             which drives only what it is told to resume.
         create: If false, a database that does not exist raises `StorageError`.
         quotas: Caps on what each tenant or user may spend and run at once. Give every process that runs
-            agents the same ones.
+            agents the same ones: one that lacks some logs a warning. An empty list ends them all.
 
     Raises:
         StorageError: The database cannot be opened. Its `permanent` says whether trying again is useless.
@@ -97,14 +98,12 @@ async def open_runtime(
     if not isinstance(limits, Limits | None):
         raise UsageError(f"limits must be a Limits, not {type(limits).__name__}.")
 
-    own_limits, own_quotas = limits or Limits(), tuple(checked_list(quotas, "quotas"))
-    if not all(isinstance(each, Quota) for each in own_quotas):
-        raise UsageError("quotas must be a list of Quota.")
-    if len({each.name for each in own_quotas}) < len(own_quotas):
-        raise UsageError("Two quotas have the same name.")
-    # What the processes that lack these agents and quotas have to know of them.
-    notes: dict[keys.Key[Any], object] = {keys.QUOTAS.of(each.name): each for each in own_quotas}
-    notes |= {keys.GUARDED_AGENTS.of(name): True for name, agent in named.items() if is_guarded(agent)}
+    own_limits = limits or Limits()
+    own_quotas = () if quotas is None else known_quotas.checked(quotas)
+    # What the processes that lack these agents have to know of them.
+    notes: dict[keys.Key[Any], object] = {
+        keys.GUARDED_AGENTS.of(name): True for name, agent in named.items() if is_guarded(agent)
+    }
 
     def open_database() -> Database:
         database = database_at(path, durability=durability, busy_timeout=busy_timeout)
@@ -148,6 +147,10 @@ async def open_runtime(
                 await ready.wait()
                 if notes:
                     await _store_notes(opened[0]._store, notes)
+                if quotas is not None:
+                    await known_quotas.replace(opened[0]._store, own_quotas)
+                elif named:
+                    await known_quotas.warn_if_any(opened[0]._store)
                 yield opened.pop()
             except BaseException as error:
                 failure = error

@@ -7,12 +7,16 @@ import anyio
 from attrs import frozen
 
 from lanework.lanes._engine.engine import Engine
+from lanework.lanes._engine.waiters import Topic
 from lanework.lanes._handles.waiting import wait_until
 from lanework.lanes._records.errors import SessionFault, SessionNotFound
 from lanework.lanes._records.journal import View
 from lanework.lanes._transitions import admission, calls, endings
+from lanework.lanes._transitions.schedules import is_for_time_after
+from lanework.lanes._transitions.step import lane_state
 from lanework.runtime._core.schedule_timer import send_what_is_due
 from lanework.runtime._store import quota_books, schedules, sessions
+from lanework.runtime._store.backend import Connection, Damaged
 from lanework.runtime._store.session_edit import SessionEdit
 from lanework.runtime._store.session_view import SessionView
 from lanework.runtime._store.store import Store
@@ -51,32 +55,44 @@ class ResumeReport:
 
 async def resume_all(engine: Engine, store: Store, concurrency: int) -> ResumeReport:
     now = engine.now()
-    found = await _resume_each(
-        engine, store, await store.query(lambda db: sessions.unfinished(db, now)), concurrency
-    )
-    found += await _see_out_the_line(engine, store, concurrency)
+    has_lines = any(quota.concurrent for quota in engine.quotas)
+    in_line = await store.query(quota_books.in_line) if has_lines else []
+    listed = await store.query(lambda db: sessions.unfinished(db, now))
+    found = await _resume_each(engine, store, listed, concurrency)
+    if has_lines:
+        found += await _see_out_the_line(engine, store, {*listed, *in_line}, concurrency)
     next_due = await store.query(lambda db: schedules.next_due(db, now))
     engine.on_schedule(next_due)
     return _report(list(dict.fromkeys(found)), await store.query(sessions.next_deadline), next_due)
 
 
-async def _see_out_the_line(engine: Engine, store: Store, concurrency: int) -> list[FoundWork]:
-    """Drive the runs that wait for a turn, for as long as this runtime's own work keeps freeing turns."""
+async def _see_out_the_line(
+    engine: Engine, store: Store, listed: set[str], concurrency: int
+) -> list[FoundWork]:
+    """Drive these sessions' runs that wait for a turn, for as long as their own ends keep freeing turns."""
+    began = engine.now()
+
+    def moving(db: Connection) -> list[str]:
+        # The usher may have started a run before this has seen its turn come.
+        candidates = [*[session for _, session in quota_books.in_turn(db)], *quota_books.driven_here(db)]
+        return [each for each in dict.fromkeys(candidates) if each in listed and has_older_work(db, each)]
+
+    def has_older_work(db: Connection, session: str) -> bool:
+        view = SessionView(db, session)
+        try:
+            busy = [state for state in view.lanes().values() if state.has_work or state.is_in_line]
+            return not all(is_for_time_after(view, state, began) for state in busy)
+        except Damaged:
+            return False
+
     found: list[FoundWork] = []
-    waiting = await store.query(quota_books.in_line) if engine.quotas else []
-    while waiting:
-        in_turn, in_line = await store.query(
-            lambda db: (quota_books.in_turn(db), set(quota_books.in_line(db)))
-        )
-        moving = {session for _, session in in_turn}
-        chosen = [session for session in waiting if session in moving or session not in in_line]
+    in_vain: list[str] = []
+    while (chosen := await store.query(moving)) and chosen != in_vain:
         more = await _resume_each(engine, store, chosen, concurrency, joins=True)
-        left = [session for session in waiting if session in in_line]
-        if left == waiting and all(work.reason for work in more):
-            # The turns are with other work. The rest start by themselves when that is over.
-            engine.on_line_change(True)
-            break
-        found, waiting = found + more, left
+        in_vain = chosen if all(work.reason for work in more) else []
+        found += more
+    # Any turns that are still wanted are with other work. The rest start by themselves when that is over.
+    engine.on_line_change(True)
     return found
 
 
@@ -110,7 +126,7 @@ async def _resume_each(
 
 
 async def resume_session(engine: Engine, store: Store, session: str) -> ResumeReport:
-    found = await _resume(engine, store, session, joins=True)
+    found = await _resume(engine, store, session, joins=True, until_idle=True)
 
     def next_times(view: View) -> list[float | None]:
         deadlines = [state.wake_at for state in view.lanes_due(math.inf, limit=1).values()]
@@ -127,15 +143,26 @@ def _report(found: list[FoundWork], *next_times: float | None) -> ResumeReport:
     )
 
 
-async def _resume(engine: Engine, store: Store, session: str, *, joins: bool = False) -> list[FoundWork]:
-    """With `joins`, work that this runtime is already driving counts as resumed, and is waited for."""
+async def _resume(
+    engine: Engine, store: Store, session: str, *, joins: bool, until_idle: bool = False
+) -> list[FoundWork]:
+    """With `joins`, work that this runtime is already driving counts as resumed, and is waited for.
+
+    With `until_idle`, so are the runs that schedules begin meanwhile, since a worker counts on that to limit
+    how many sessions it drives.
+    """
+    await _add_work_that_has_come(engine, store, session)
+    began = engine.now()
 
     def survey(view: SessionView) -> tuple[list[FoundWork], dict[str, float | None]]:
         """Return the lanes that have work now, and the deadlines of the others that can run here."""
         found: list[FoundWork] = []
         deadlines: dict[str, float | None] = {}
-        now = time.time()
-        for name, state in sorted((view.working_lanes() | view.lanes_due(math.inf)).items()):
+        now, with_work = time.time(), view.working_lanes() | view.lanes_due(math.inf)
+        for name in sorted({each.lane for each in view.schedules(until=began)} - with_work.keys()):
+            if (agent := lane_state(view, name).agent) not in engine.agents:
+                found.append(_for_lack_of(agent, session, name))
+        for name, state in sorted(with_work.items()):
             known = state.agent in engine.agents
             is_due = (state.wake_at or math.inf) <= now
             if not (state.has_work or is_due):
@@ -149,8 +176,7 @@ async def _resume(engine: Engine, store: Store, session: str, *, joins: bool = F
             elif known:
                 found.append(FoundWork(session, name))
             else:
-                reason = f"this runtime has no agent named {state.agent!r}"
-                found.append(FoundWork(session, name, reason, state.agent))
+                found.append(_for_lack_of(state.agent, session, name))
         return found, deadlines
 
     def take(edit: SessionEdit) -> tuple[list[FoundWork], int | None]:
@@ -163,7 +189,6 @@ async def _resume(engine: Engine, store: Store, session: str, *, joins: bool = F
         epoch = edit.claim() if can_resume else None
         return found, epoch
 
-    await _add_work_that_has_come(engine, store, session)
     # Looking first spares the write lock when this is called again and again with nothing to do.
     found, deadlines = await store.read(session, survey)
     for lane, deadline in deadlines.items():
@@ -171,13 +196,26 @@ async def _resume(engine: Engine, store: Store, session: str, *, joins: bool = F
     if any(work.reason is None for work in found):
         found, epoch = await store.edit(session, take)
 
-        # A runtime lets a session go when no lane of it has work left, which is the moment to return.
-        def is_let_go(view: View) -> bool | None:
-            return True if view.live_epoch != epoch else None
+        # A runtime lets a session go when no lane of it has work left, which is the moment to return. With
+        # runs that outlast their schedule's interval, that moment never comes.
+        def is_over(view: View) -> bool | None:
+            if view.live_epoch != epoch:
+                return True
+            if until_idle or not view.schedules():
+                return None
+            return all(is_for_time_after(view, each, began) for each in view.working_lanes().values()) or None
+
+        def scheduled_lanes(view: View) -> list[Topic]:
+            return [("changed", each.lane) for each in view.schedules() if not until_idle]
 
         if epoch is not None:
-            await wait_until(engine, session, found[0].lane, is_let_go, [("owner", "")])
+            lane = next(work.lane for work in found if work.reason is None)
+            await wait_until(engine, session, lane, is_over, [("owner", "")], scheduled_lanes)
     return found
+
+
+def _for_lack_of(agent: str, session: str, lane: str) -> FoundWork:
+    return FoundWork(session, lane, f"this runtime has no agent named {agent!r}", agent)
 
 
 async def _add_work_that_has_come(engine: Engine, store: Store, session: str) -> None:

@@ -26,6 +26,7 @@ from lanework.lanes._records.records import ApprovalPolicy, RunRecord, RunStatus
 from lanework.lanes._records.schedules import Schedule
 from lanework.lanes._transitions.step import Step, new_id
 from lanework.providers import UsageError
+from lanework.runtime._core import known_quotas
 from lanework.runtime._core.memory_scope import MemoryScope
 from lanework.runtime._core.recovery import ResumeReport, resume_all
 from lanework.runtime._core.session import Session, lane_opener
@@ -320,7 +321,7 @@ class Runtime:
 
         Call it at start-up, since opening a runtime resumes nothing. It takes up what a crash or a close
         interrupted, applies the deadlines that have passed, and arms the rest, and from then on this runtime
-        serves all schedules. It is safe to call again and
+        serves the stored schedules. It is safe to call again and
         again, from several processes. A run that fails does not raise here: `runs` shows how each ended.
 
         Example:
@@ -376,7 +377,7 @@ class Runtime:
         Raises:
             NotFound: There is no quota of that name.
         """
-        quota = (await self._quotas()).get(name)
+        quota = next((each for each in await self.quotas() if each.name == name), None)
         if quota is None:
             raise NotFound(f"There is no quota named {name!r:.80}.")
         if quota.per is not None and key is None:
@@ -386,17 +387,17 @@ class Runtime:
 
     async def quota_usages(self, *, limit: int = 100) -> list[QuotaUsage]:
         """Return, for each quota, the use of up to `limit` keys in the current period, the dearest first."""
-        quotas, limit, now = await self._quotas(), checked_count(limit, "limit"), time.time()
+        quotas, limit, now = await self.quotas(), checked_count(limit, "limit"), time.time()
 
         def read(db: Connection) -> list[QuotaUsage]:
-            used = [(each, quota_books.keys_in_use(db, each, now, limit)) for each in quotas.values()]
+            used = [(each, quota_books.keys_in_use(db, each, now, limit)) for each in quotas]
             return [quota_books.usage(db, each, key, now) for each, found in used for key in found]
 
         return await self._store.browse(read)
 
-    async def _quotas(self) -> dict[str, Quota]:
-        own = {each.name: each for each in self._engine.quotas}
-        return own or await self._store.query(lambda db: shared_values.get_all(db, keys.QUOTAS))
+    async def quotas(self) -> list[Quota]:
+        """Return this runtime's quotas, or if it has none, those that the database was last opened with."""
+        return list(self._engine.quotas) or await known_quotas.stored(self._store)
 
     async def copy_sessions(
         self, target: "Runtime", ids: Iterable[str] | None = None, *, move: bool = False

@@ -38,7 +38,7 @@ async def send_what_is_due(engine: Engine, store: Store, session: str, *, wake: 
     now = engine.now()
 
     def send(edit: SessionEdit) -> None:
-        send_due(edit, now, max(engine.opened - _START_SECONDS, now - _LATE_SECONDS))
+        send_due(edit, now, max(engine.opened - _START_SECONDS, now - _LATE_SECONDS), engine.agents)
         endings.settle(edit)
 
     await store.edit(session, send, wake=wake)

@@ -1,6 +1,7 @@
 """The rows that quotas keep: what is used, what of it is only reserved, and whose turn it is."""
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import cast
 
@@ -9,6 +10,8 @@ from lanework.runtime._store.backend import Connection, Writer
 
 _ACCOUNT = "quota = ? AND key = ? AND period = ?"
 _KEY = "quota = ? AND key = ?"
+# It follows the owner of a reservation that is held up.
+_HELD_UP = "+held up"
 
 
 class Books:
@@ -26,14 +29,21 @@ class Books:
         rows = self._db.rows(f"SELECT cost, tokens FROM quota_use WHERE {_ACCOUNT}", *account)
         return Amount(*rows[0]) if rows else Amount()
 
-    def in_flight(self, account: Account, *, without: str | None = None) -> Amount:
+    def in_flight(self, account: Account, *, held_up: bool = True) -> Amount:
         rows = self._db.rows(
-            f"SELECT owner, sum(cost), sum(tokens) FROM quota_reservations WHERE {_ACCOUNT} AND id <> ?"
-            " GROUP BY owner",
-            *(*account, without or ""),
+            f"SELECT owner, sum(cost), sum(tokens) FROM quota_reservations WHERE {_ACCOUNT} GROUP BY owner",
+            *account,
         )
-        live = [row for row in rows if self._is_alive(row[0])]
+        rows = [row for row in rows if held_up or not row[0].endswith(_HELD_UP)]
+        live = [row for row in rows if self._is_alive(row[0].removesuffix(_HELD_UP))]
         return Amount(sum(row[1] for row in live), sum(int(row[2]) for row in live))
+
+    def hold_up(self, reservation: str) -> None:
+        sql = "UPDATE quota_reservations SET owner = ? WHERE id = ?"
+        self._db.write(sql, self._me() + _HELD_UP, reservation)
+
+    def new_id(self) -> str:
+        return f"{self._session}/{os.urandom(8).hex()}"
 
     def charge(self, account: Account, amount: Amount) -> None:
         used = self.used(account)
@@ -98,23 +108,35 @@ class Books:
         return self._db.me
 
 
+def write_off(db: Connection, session: int) -> None:
+    """Count a deleted session's reservations as spent. Nothing could settle them, and others would wait."""
+    db.write("DELETE FROM quota_reservations WHERE id LIKE ?", f"{session}/%")
+
+
 def in_turn(db: Connection) -> list[tuple[float, str]]:
-    """Return the sessions with a run that is first in line for a free turn, after the time that it began."""
+    """Return the sessions with a run whose turn has come, after the time that it began."""
     books, found = Books(db, 0), []
     lines = db.rows("SELECT quota, key, max(slots) FROM quota_slots WHERE owner IS NULL GROUP BY quota, key")
     for quota, key, slots in lines:
         if (free := slots - books.running(quota, key)) > 0:
             found += db.rows(
-                "SELECT started, (SELECT id FROM sessions s WHERE s.key = session) FROM quota_slots"
+                "SELECT started, (SELECT id FROM sessions s WHERE s.key = session), session FROM quota_slots"
                 f" WHERE {_KEY} AND owner IS NULL ORDER BY started, session, lane LIMIT ?",
                 *(quota, key, free),
             )
-    return sorted(found)
+    # A run may be first in one line, and still have to wait in another.
+    return sorted({(started, id) for started, id, key in found if Books(db, key).lanes_in_turn()})
 
 
 def in_line(db: Connection) -> list[str]:
     sql = "SELECT (SELECT id FROM sessions s WHERE s.key = session) FROM quota_slots WHERE owner IS NULL"
     return list(dict.fromkeys(session for (session,) in db.rows(f"{sql} ORDER BY started")))
+
+
+def driven_here(db: Connection) -> list[str]:
+    """Return the sessions that this runtime drives, whose runs have a turn or will ask for one."""
+    sql = "SELECT id FROM sessions WHERE key IN (SELECT session FROM lanes WHERE has_work = 1) AND owner = ?"
+    return [session for (session,) in db.rows(sql, db.me)]
 
 
 def has_line(db: Connection) -> bool:

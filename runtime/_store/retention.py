@@ -25,6 +25,7 @@ _BATCH = 50
 _IDLE = (
     "SELECT 1 FROM sessions WHERE key = ?1 AND updated <= ?2"
     " AND NOT EXISTS (SELECT 1 FROM lanes WHERE session = ?1 AND wake_at > ?3)"
+    " AND NOT EXISTS (SELECT 1 FROM schedules WHERE session = ?1)"
 )
 
 

@@ -229,6 +229,7 @@ def delete(db: Connection, session: str) -> None:
     key = view.row.key
     for table in SESSION_TABLES:
         db.write(f"DELETE FROM {table} WHERE session = ?", key)
+    quota_books.write_off(db, key)
     for holder, digest in blobs.uses(db, key):
         if not holder.startswith(blobs.ENTRY_HOLDERS):
             blobs.release(db, key, holder, [digest])

@@ -280,6 +280,7 @@ class Runtime(Handle[aio.Runtime]):
     delete_sessions = twin(aio.Runtime.delete_sessions)
     forget_input_guard = twin(aio.Runtime.forget_input_guard)
     schedules = twin(aio.Runtime.schedules)
+    quotas = twin(aio.Runtime.quotas)
     quota_usage = twin(aio.Runtime.quota_usage)
     quota_usages = twin(aio.Runtime.quota_usages)
     memory_scopes = twin(aio.Runtime.memory_scopes)

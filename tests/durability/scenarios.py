@@ -30,6 +30,8 @@ from lanework.runtime import (
     Handoff,
     Memory,
     NotDone,
+    Price,
+    Quota,
     RunFailed,
     ToolContext,
     ToolResult,
@@ -788,3 +790,50 @@ def summary_ahead_of_need(world):
     model = Actor(world, {"one": ["word " * 200], "two": ["word " * 200]}, context_window=1000)
     policy = CompactionPolicy(background_at=0.5, keep_tokens=50)
     return Scenario([Agent(model=model, compaction=policy)], [stage])
+
+
+@scenario
+def quotas(world):
+    """Three sessions share one turn. What is counted never falls short of what the model has answered."""
+
+    async def stage(runtime, session, lane):
+        await session.set_metadata({"tenant": "acme"})
+        others = [await (await runtime.session(name, metadata={"tenant": "acme"})).lane() for name in "bc"]
+        receipts = [
+            await world.send(each.submit, text) for each, text in zip([lane, *others], "abc", strict=True)
+        ]
+        await runtime.resume_all()
+        for receipt in receipts:
+            while pending := (await receipt.result()).pending:
+                await others[0].approve(pending[0].id)
+        usage = await runtime.quota_usage("spend", "acme")
+        assert (usage.reserved_tokens, usage.running, usage.waiting) == (0, 0, 0)
+        assert usage.tokens >= sum(answer.total for _, answer in world.all("answered"))
+
+    plays = {
+        "a": [call("upsert", "a")],
+        "b": [ToolCall("helper", {"prompt": "help"})],
+        "help": [call("charge", "b")],
+    }
+    model = Actor(world, plays, price=Price(input=1, output=5))
+    helper = Agent(model=model, name="helper", tools=[charge(world, approval=True)])
+    agent = Agent(model=model, tools=[upsert(world), helper.as_tool("Helps.")])
+    quota = Quota("spend", per="tenant", cost=10, concurrent=1)
+    return Scenario([agent], [stage], options={"quotas": [quota]})
+
+
+@scenario
+def schedules(world):
+    """The host sets its schedules up at every start. Each time is served once, also behind a busy lane."""
+
+    async def stage(runtime, session, lane):
+        await lane.schedule("first", "one", at=1)
+        await lane.schedule("yearly", "never", cron="0 0 29 2 *", missed="skip")
+        await runtime.resume_all()
+        await lane.schedule("second", "two", at=2)
+        await runtime.resume_all()
+        await lane.wait()
+        assert [each.name for each in await lane.schedules()] == ["yearly"]
+
+    plays = {"one": [call("charge", "one")], "two": [call("upsert", "two")]}
+    return Scenario([Agent(model=Actor(world, plays), tools=[charge(world), upsert(world)])], [stage])

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from lanework.runtime._core.checking.blobs import blob_problems, check_blob_uses
 from lanework.runtime._core.checking.events import read_log
 from lanework.runtime._core.checking.lanes import check_lanes, read_lanes
+from lanework.runtime._core.checking.quotas import check_turns, reservation_problems
 from lanework.runtime._core.checking.records import check_inputs, check_runs, read_runs
 from lanework.runtime._core.checking.rows import SessionRows, all_sessions
+from lanework.runtime._core.checking.schedules import check_schedules
 from lanework.runtime._core.checking.tree import Tree
 from lanework.runtime._store.backend import SESSION_TABLES, Connection, Database
 
@@ -40,6 +42,7 @@ def _check_contents(db: Connection) -> Iterator[str]:
         check_blob_uses(session)
         yield from session.problems
     yield from blob_problems(db)
+    yield from reservation_problems(db)
 
 
 def _check_session(session: SessionRows) -> None:
@@ -52,3 +55,5 @@ def _check_session(session: SessionRows) -> None:
     check_lanes(session, tree, lanes, runs)
     check_inputs(session, tree, log, lanes, runs)
     check_runs(session, tree, log, lanes, runs)
+    check_schedules(session, lanes)
+    check_turns(session, lanes)
