@@ -2,7 +2,7 @@
 
 from attrs import frozen
 
-from lanework.runtime._protocol import lane_methods, memory_methods, session_methods
+from lanework.runtime._protocol import lane_methods, memory_methods, quota_methods, session_methods
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.table import Table
 
@@ -22,7 +22,8 @@ class ProtocolInfo:
 
 def door(own: Table | None = None) -> Table:
     """Return the shared methods, together with a door's own."""
-    table = session_methods.TABLE | lane_methods.TABLE | memory_methods.TABLE | (own or Table())
+    table = session_methods.TABLE | lane_methods.TABLE | memory_methods.TABLE | quota_methods.TABLE
+    table |= own or Table()
     listing = Table()
 
     @listing.method("protocol.info")

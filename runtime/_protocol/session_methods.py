@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from lanework.lanes import LaneInfo, RunRecord
-from lanework.runtime import InboxItem, ResumeReport, SearchHit, Session, SessionInfo, Spend
+from lanework.runtime import InboxItem, ResumeReport, Schedule, SearchHit, Session, SessionInfo, Spend
 from lanework.runtime._protocol.caller import Caller, new_session_id
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.lane_methods import SettingChanges, allowed_settings, without_secrets
+from lanework.runtime._protocol.quota_methods import require_same_payer
 from lanework.runtime._protocol.table import Table
 
-_Row = TypeVar("_Row", SessionInfo, RunRecord, SearchHit, InboxItem)
+_Row = TypeVar("_Row", SessionInfo, RunRecord, SearchHit, InboxItem, Schedule)
 Metadata = dict[str, Any]
 
 TABLE = Table()
@@ -58,7 +59,9 @@ async def fork(
 ) -> SessionInfo:
     """Make the session `id`, which shares this one's history up to `at`, by default the tip of `lane`."""
     id = new_session_id() if id is None else id
-    await caller.require(id, await session.metadata() | (metadata or {}), writes=True)
+    before = await session.metadata()
+    await caller.require(id, before | (metadata or {}), writes=True)
+    await require_same_payer(caller, before, before | (metadata or {}))
     return await (await session.fork(id, at=at, lane=lane, agent=agent, metadata=metadata)).info()
 
 
@@ -66,6 +69,7 @@ async def fork(
 async def set_metadata(caller: Caller, session: Session, metadata: Metadata) -> None:
     """Replace the session's metadata. Runs see it from their next start or resume."""
     await caller.require(session.id, metadata, writes=True)
+    await require_same_payer(caller, await session.metadata(), metadata)
     await session.set_metadata(metadata)
 
 
@@ -202,6 +206,22 @@ async def search(
         return await caller.runtime.search(text, session=session, metadata=metadata, limit=size, offset=seen)
 
     # The offset counts what the caller may see, so that it gives away nothing about the rest.
+    return (await _visible(caller, page, limit and offset + limit))[offset:]
+
+
+@TABLE.method("runtime.schedules")
+async def schedules(
+    caller: Caller, session: str | None = None, limit: int = 100, offset: int = 0
+) -> list[Schedule]:
+    """List the schedules of all sessions or of one, the next that is due first."""
+    if session is not None:
+        await caller.open(session, writes=False)
+    if caller.guard is None:
+        return await caller.runtime.schedules(session=session, limit=limit, offset=offset)
+
+    async def page(size: int, seen: int, last: Schedule | None) -> list[Schedule]:
+        return await caller.runtime.schedules(session=session, limit=size, offset=seen)
+
     return (await _visible(caller, page, limit and offset + limit))[offset:]
 
 

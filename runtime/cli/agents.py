@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import itertools
 import os
 import sys
 import traceback
@@ -15,7 +16,7 @@ from typing import Any
 from attrs import frozen
 
 from lanework.hooks import RunInfo
-from lanework.runtime import Agent, LaneworkError, UsageError
+from lanework.runtime import Agent, LaneworkError, Quota, UsageError
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
 
 _TOOLS = ("read", "write", "edit", "bash")
@@ -27,12 +28,14 @@ Context = Callable[[RunInfo], Any]
 class LoadedAgents:
     """`contexts` has, by each agent's name, the `context` function of the module that it came from.
 
-    `modules` has the modules themselves, by the names that they were given under.
+    `modules` has the modules themselves, by the names that they were given under, and `quotas` has
+    their lists of that name together, or is None if none has one.
     """
 
     agents: tuple[Agent, ...]
     contexts: dict[str, Context | None]
     modules: dict[str, ModuleType]
+    quotas: list[Quota] | None
 
 
 def load_agents(
@@ -63,7 +66,7 @@ def load_agents(
         agents = [Agent(model=model)]
     agents = [_with_tools(each if cwd is None else each.replace(cwd=cwd), names) for each in agents]
     contexts = {each.name: context for each, context in found.items()}
-    return LoadedAgents(tuple(agents), contexts, modules)
+    return LoadedAgents(tuple(agents), contexts, modules, _quotas_in(modules))
 
 
 def _imported_since(earlier: dict[str, ModuleType], source: str) -> ModuleType | None:
@@ -93,6 +96,23 @@ def _context_in(module: ModuleType, source: str, agents: tuple[Agent, ...]) -> C
             status=WRONG_USAGE,
         ) from None
     return context
+
+
+def _quotas_in(modules: dict[str, ModuleType]) -> list[Quota] | None:
+    """What holds no `Quota` was not meant for the runtime, unless it is an empty list."""
+    lists: list[Sequence[Any]] = []
+    for module in modules.values():
+        found = getattr(module, "quotas", None)
+        if isinstance(found, Quota):
+            lists.append([found])
+        elif isinstance(found, list | tuple) and (not found or any(isinstance(it, Quota) for it in found)):
+            lists.append(found)
+    quotas: list[Quota] = []
+    for each in itertools.chain(*lists):
+        # Two modules may import the same list.
+        if each not in quotas:
+            quotas.append(each)
+    return quotas if lists else None
 
 
 def _with_tools(agent: Agent, names: list[str]) -> Agent:

@@ -24,6 +24,8 @@ COMMANDS = {
     "search": ("listing:search", "Find the entries that hold some words."),
     "memory": ("memory:memory", "Read, edit, move or erase what agents remember."),
     "profiles": ("profiles:profiles", "Render a context profile, or compare their runs."),
+    "schedules": ("schedules:schedules", "List the schedules, the next that is due first."),
+    "quotas": ("quotas:quotas", "Show what each tenant or user has used of the quotas."),
     "steer": ("control:steer", "Add a message to a run in any process."),
     "interrupt": ("control:interrupt", "Stop a run in any process."),
     "approve": ("decisions:approve", "Let a waiting tool call run."),

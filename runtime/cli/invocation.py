@@ -23,7 +23,7 @@ from attrs import Factory, define
 
 from lanework.hooks import RunInfo
 from lanework.lanes import Event, events
-from lanework.runtime import Agent, Lane, Runtime, Session, SessionNotFound, open_runtime
+from lanework.runtime import Agent, Lane, Quota, Runtime, Session, SessionNotFound, open_runtime
 from lanework.runtime._support.locations import NoDatabase, is_url, without_password
 from lanework.runtime.cli.agents import Context, load_agents, with_servers
 from lanework.runtime.cli.errors import WRONG_USAGE, CommandError
@@ -48,6 +48,7 @@ class Invocation:
     contexts: dict[str, Context | None] = Factory(dict)
     # The user's modules that were imported for this call, by the names that they were given under.
     modules: dict[str, ModuleType] = Factory(dict)
+    quotas: list[Quota] | None = None
     # What to say if a signal ends the command.
     farewell: str = "Interrupted."
 
@@ -74,6 +75,7 @@ class Invocation:
             return await built if inspect.isawaitable(built) else built
 
         options |= {"context": context} if any(self.contexts.values()) else {}
+        options |= {"quotas": self.quotas}
         opening = open_runtime(self.database, *self.agents, create=create, listeners=listeners, **options)
         try:
             async with opening as runtime:
@@ -200,6 +202,7 @@ def _load(call: Invocation, *, required: bool) -> None:
     agents = loaded.agents
     call.contexts = loaded.contexts
     call.modules = loaded.modules
+    call.quotas = loaded.quotas
     if (
         given.keys() & {"tools", "mcp"}
         and agents

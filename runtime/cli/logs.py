@@ -12,6 +12,7 @@ _LOGGERS = (
     "lanework.loop",
     "lanework.resources",
     "lanework.mcp",
+    "lanework.quotas",
     "lanework.rpc",
     "lanework.temporal",
     "lanework.web",

@@ -139,6 +139,10 @@ async def test_every_method_answers_as_the_schema_says(db):
         await host.call("session.delete", session="copy")
         assert len(await host.call("runtime.runs", status="aborted")) == 1
         assert await host.call("runtime.inbox") == []
+        assert await host.call("runtime.schedules") == await host.call("runtime.quota_usages") == []
+        assert await call("session.quota_usages") == []
+        with pytest.raises(Refused, match="no quota named"):
+            await host.call("runtime.quota_usage", name="daily", key="acme")
         assert [each["key"] for each in await host.call("runtime.spend", per="user")][-1] == "v"
         hits = await host.call("runtime.search", text="look")
         assert await host.call("runtime.search", text="look", offset=1) == hits[1:] != []
@@ -154,7 +158,7 @@ async def test_every_method_answers_as_the_schema_says(db):
         assert [event for event in sent if event["seq"]] == stored[:-1]
         assert await host.call("subscription.cancel", **watching[0]) is True
         assert await host.call("request.cancel", id=1) is False
-    assert set(SCHEMA["methods"]) - host.called == {"tool.progress", "lane.settle"}
+    assert set(SCHEMA["methods"]) - host.called == {"runtime.quota_usage", "tool.progress", "lane.settle"}
 
 
 def test_the_schema_is_valid_and_describes_requests():
