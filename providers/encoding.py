@@ -217,7 +217,8 @@ def is_number(value: object) -> bool:
 def checked_usage(usage: object) -> Usage:
     """Each figure is bounded, so that no total of them can overflow."""
     if isinstance(usage, Usage):
-        counts = usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning
+        counts = [usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning]
+        counts += [usage.input_audio, usage.output_audio, usage.seconds]
         priced = usage.cost is None or (is_number(usage.cost) and abs(usage.cost) < 2**53)
         if priced and all(type(count) is int and 0 <= count < 2**53 for count in counts):
             if type(usage) is Usage:

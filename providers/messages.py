@@ -26,11 +26,17 @@ _IMAGE_SIGNATURES = {
 }
 
 
+# Marks a field that JSON shows only when it is set. Recordings hold digests of records' JSON, and those
+# must not change when a field is added.
+SPARSE = {"sparse": True}
+
+
 @frozen(kw_only=True)
 class Usage:
     """Tokens by kind, and their price in US dollars. A `cost` of None means unknown, not free.
 
-    `input` leaves out the cached tokens. `output` includes `reasoning`.
+    `input` leaves out the cached tokens. `output` includes `reasoning`. In a voice call, `input_audio` and
+    `output_audio` are the parts of those two that were audio, and `seconds` is what was billed by time.
     """
 
     input: int = 0
@@ -39,6 +45,9 @@ class Usage:
     cache_write: int = 0
     reasoning: int = 0
     cost: float | None = 0.0
+    input_audio: int = field(default=0, repr=False, metadata=SPARSE)
+    output_audio: int = field(default=0, repr=False, metadata=SPARSE)
+    seconds: int = field(default=0, repr=False, metadata=SPARSE)
 
     @property
     def total(self) -> int:
@@ -53,12 +62,10 @@ class Usage:
             cache_write=self.cache_write + other.cache_write,
             reasoning=self.reasoning + other.reasoning,
             cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+            input_audio=self.input_audio + other.input_audio,
+            output_audio=self.output_audio + other.output_audio,
+            seconds=self.seconds + other.seconds,
         )
-
-
-# Marks a field that JSON shows only when it is set. Recordings hold digests of records' JSON, and those
-# must not change when a field is added.
-SPARSE = {"sparse": True}
 
 
 @frozen

@@ -56,6 +56,10 @@ _FIELDS = {
     "handoff": "source target",
     "task_start": "task_id tool=name",
     "task_end": "task_id tool=name status certainty",
+    "voice_start": "model",
+    "voice_reconnect": "error=failure.kind",
+    "voice_delivery": "call_id delivered",
+    "voice_end": f"status error=failure.kind {_USAGE}",
     "handler_error": "handler",
     "error": "error=failure.kind",
 }

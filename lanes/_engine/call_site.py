@@ -13,7 +13,7 @@ from lanework.lanes._records import events
 from lanework.lanes._records.errors import LimitExceeded
 from lanework.lanes._records.journal import T, View
 from lanework.lanes._records.records import RunResult
-from lanework.lanes._records.state import OpenCall, Run, Transfer
+from lanework.lanes._records.state import OpenCall, Run, Talking, Transfer
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._transitions.step import Step
 from lanework.providers import ToolResultMessage, UsageError
@@ -100,7 +100,7 @@ class JobCallSite:
     def transfer_to(self, agent: str) -> Transfer:
         self._lane.engine.agent(agent)
         source = self._setup.agent
-        if self._call.task_of is not None or not isinstance(self._lane.state.operation, Run):
+        if self._call.task_of is not None or not isinstance(self._lane.state.operation, Run | Talking):
             raise UsageError("Only a call that its turn waits for can hand off, and this one runs beside it.")
         if agent == source.name:
             raise UsageError(f"The agent {agent!r} has the lane already.")

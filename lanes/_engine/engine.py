@@ -214,7 +214,9 @@ class Engine:
     def _note_line(self, commit: Commit) -> None:
         if any(state.is_in_line for state in commit.lanes.values()):
             self.on_line_change(True)
-        elif any(parts[0] in (events.RunEnd, events.RunSuspend) for parts in commit.event_parts):
+        elif any(
+            parts[0] in (events.RunEnd, events.RunSuspend, events.VoiceEnd) for parts in commit.event_parts
+        ):
             self.on_line_change(False)
 
     def _update_drivers(self, live: _LiveSession, commit: Commit) -> None:

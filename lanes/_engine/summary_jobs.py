@@ -68,6 +68,8 @@ async def compact(job: Job) -> None:
     if isinstance(operation, Run) and operation.compacting:
         reason = operation.compacting
     room = Room.of(setup.agent.compaction, info, lane.state, history, overflowed=reason == "overflow")
+    if isinstance(operation, Compacting) and operation.keep_tokens is not None:
+        room = evolve(room, keep=min(room.keep, operation.keep_tokens))
     entries, messages = (
         list(branch.entries),
         _as_people_saw(branch.entries, branch.project(lane.sight, lane.report)),

@@ -32,6 +32,7 @@ _NEWS = frozenset(
         events.TaskStart,
         events.TaskEnd,
         events.UndoEnd,
+        events.VoiceEnd,
     }
 )
 

@@ -145,6 +145,7 @@ def _status(view: View, state: LaneState) -> str:
         "navigation": "navigating",
         "external": "exclusive",
         "undo": "undoing",
+        "voice": "voice",
     }[operation.kind]
 
 

@@ -367,8 +367,8 @@ class UsageRecorded(Event):
     """One line of the ledger: a try of a request, a tool's own usage, or the host's.
 
     Attributes:
-        purpose: "turn", "summary", "side" for `Lane.complete`, "tool", "import", or what the host gave to
-            `Lane.record_usage`.
+        purpose: "turn", "summary", "side" for `Lane.complete`, "voice", "tool", "import", or what the host
+            gave to `Lane.record_usage`.
         model: The model's name. It is None, as are the fields below, on a line that is no request.
         duration: The seconds that the try took.
         first_token: The seconds until the reply began, if it did.
@@ -528,6 +528,46 @@ class TaskEnd(Event):
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
+class VoiceStart(Event):
+    """A voice call began. `run` is its id, on this and on all its other events."""
+
+    type: ClassVar[Literal["voice_start"]] = "voice_start"
+    model: str
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class VoiceReconnect(Event):
+    """A voice call has lost its connection to the provider, or could not make one, and tries again."""
+
+    type: ClassVar[Literal["voice_reconnect"]] = "voice_reconnect"
+    failure: Failure
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class VoiceDelivery(Event):
+    """A call's result could not be given to the voice model that asked for it, or has been after all."""
+
+    type: ClassVar[Literal["voice_delivery"]] = "voice_delivery"
+    call_id: str
+    delivered: bool
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
+class VoiceEnd(Event):
+    """A voice call ended.
+
+    `reason` is "hang_up", "max_duration", "terminated", "runtime_closed", "crash", an abort's reason or a
+    failure's kind.
+    """
+
+    type: ClassVar[Literal["voice_end"]] = "voice_end"
+    status: Outcome
+    reason: str
+    usage: Usage
+    failure: Failure | None = None
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class HandlerError(Event):
     """A hook, listener or projector raised.
 
@@ -591,6 +631,10 @@ AnyEvent = (
     | TaskStart
     | TaskUpdate
     | TaskEnd
+    | VoiceStart
+    | VoiceReconnect
+    | VoiceDelivery
+    | VoiceEnd
     | HandlerError
     | Error
 )

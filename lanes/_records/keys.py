@@ -98,6 +98,15 @@ class PartialPiece:
     deltas: tuple[Delta, ...]
 
 
+@frozen
+class OwedResults:
+    """The calls whose results no voice model has been given, each with whether an event has said so."""
+
+    # The lane's last run at the time. A later one has shown its model the results that were in by then.
+    last_run: str | None
+    calls: dict[str, bool]
+
+
 class StoredSetup(TypedDict):
     """The system prompt and the tool definitions that a request was made with."""
 
@@ -159,6 +168,13 @@ HOST_CALLS = Keys[list[str]]("called/", list[str])
 UNDO_MARKS = Keys[UndoMark]("undo/", UndoMark)
 # Under an undo's id, by a call's, until the undo ends: what the model has not been told yet.
 UNDO_NEWS = Keys[tuple[UndoStatus, UndoneCall]]("undo_news/", tuple[UndoStatus, UndoneCall])
+
+# By a digest of the lane, the provider's id of a call and what it asks for: the id that the call has here.
+VOICE_CALLS = Keys[str]("voice_call/", str)
+# By a lane's name.
+OWED_RESULTS = Keys[OwedResults]("voice_owed/", OwedResults)
+# Under a voice call's id, by number: a piece of its recording. Of all values, only a result can hold a blob.
+VOICE_AUDIO = Keys[ToolResultMessage]("voice_audio/", ToolResultMessage)
 
 # By a signal's name. Its values are under their number and then that name, each in a list of one.
 UNCLAIMED_SIGNALS = Keys[UnclaimedSignals]("signal/", UnclaimedSignals)

@@ -14,7 +14,7 @@ _T = TypeVar("_T")
 
 InputKind = Literal["steer", "follow_up", "next_run", "append"]
 InputStatus = Literal["queued", "paused", "held", "delivered", "removed"]
-OperationKind = Literal["run", "compaction", "navigation", "external", "undo", "call"]
+OperationKind = Literal["run", "compaction", "navigation", "external", "undo", "call", "voice"]
 Outcome = Literal["completed", "aborted", "failed"]
 RunStatus = Literal["running", "interrupted", "waiting", "completed", "aborted", "failed"]
 # Whether a call's result says what became of it. A call that is "still_running" could not be stopped.
@@ -165,11 +165,11 @@ class RunRecord:
     """A run or another operation, past or present.
 
     Attributes:
-        kind: "run", "compaction", "navigation", "undo", "call" for a `Lane.call`, or "external" for a
-            `Lane.exclusive` block.
+        kind: "run", "compaction", "navigation", "undo", "voice", "call" for a `Lane.call`, or "external"
+            for a `Lane.exclusive` block.
         status: An unfinished run is "waiting" while it is parked, "running" while a live runtime drives its
             session, and otherwise "interrupted".
-        reason: A failure's kind, or the reason that was given for an abort.
+        reason: A failure's kind, the reason that was given for an abort, or why a voice call ended.
         error: A failure's message.
         parent_id: The run that it continues or works for.
         metadata: That of the input which began it.
@@ -263,7 +263,7 @@ class OperationInfo:
 
     Attributes:
         id: What the verbs take as `operation_id`.
-        kind: "run", "compaction", "navigation", "undo", or "external" for a `Lane.exclusive` block.
+        kind: "run", "compaction", "navigation", "undo", "voice", or "external" for an exclusive block.
         aborting: An abort was asked for, and has not finished.
         waiting: It can go no further until a person, a signal or a deadline wakes it.
         interrupted: It has work, and no live runtime drives it.

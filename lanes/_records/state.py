@@ -138,6 +138,10 @@ class OpenCall:
     doubts: int = 0
     timeouts: int = 0
     undoes: Undoes | None = None
+    # A voice call went on without waiting for it, so its outcome will come in a message of its own.
+    is_late: bool = False
+    # A voice model handed this work to a sub-agent. No tool stands behind it.
+    is_delegation: bool = False
 
     @property
     def is_the_models(self) -> bool:
@@ -333,6 +337,8 @@ class Run(_Operation):
 class Compacting(_Operation):
     type: ClassVar[Literal["compaction"]] = "compaction"
     reason: CompactionReason = "manual"
+    # The most that stays whole, if the context is meant for a model with less room than the lane's.
+    keep_tokens: int | None = None
 
 
 @frozen(kw_only=True, slots=False)
@@ -353,7 +359,26 @@ class Undoing(_Operation):
     type: ClassVar[Literal["undo"]] = "undo"
 
 
-Operation = Run | Compacting | Navigating | Exclusive | Undoing
+@frozen(kw_only=True, slots=False)
+class Talking(_Operation):
+    """A voice call. Like an exclusive block, it lasts only as long as the process that holds it."""
+
+    type: ClassVar[Literal["voice"]] = "voice"
+    model: str
+    # The types of the blocks that its model can be given in mid-call.
+    takes: tuple[str, ...] = ()
+    delegates: bool = False
+    # What the caller has heard of a reply that is not stored yet.
+    heard: str = ""
+    # Why its holder ended it.
+    reason: str | None = None
+    # These are as in a run.
+    terminate: bool = False
+    handoff: Transfer | None = None
+    handoffs: int = 0
+
+
+Operation = Run | Compacting | Navigating | Exclusive | Undoing | Talking
 
 
 @frozen(kw_only=True, slots=False)
@@ -481,6 +506,7 @@ _ONLY_STEP: dict[str, OperationStep] = {
     "compaction": "compact",
     "navigation": "navigate",
     "external": "exclusive",
+    "voice": "exclusive",
 }
 
 

@@ -23,6 +23,7 @@ From the bottom up:
     handoffs    giving the lane to another agent
     undo_plan   finding the calls that an undo has to take back
     undoing     beginning and ending an undo
+    voice_calls the tool calls of a voice call, and what its end leaves behind
     endings     how operations end and abort, and `settle`, which follows every transition
     turns       a run's progress, as its driver reports it
     operations  compaction, navigation, exclusive blocks, and a driver's coming and going
@@ -31,5 +32,6 @@ From the bottom up:
     memory      changes to a memory's pages
     accounts    which accounts a provider has limited
     own_calls   the calls that a tool or the host makes
+    voice       a voice call's progress, as its holder reports it
     commands    what callers ask of a lane
 """

@@ -132,6 +132,17 @@ def _works_in_turn_above(step: Step, epoch: int) -> bool:
     return call is None or call.task_of is not None or (isinstance(run, Run) and run.turn_epoch == epoch)
 
 
+def take_turn_at_once(step: Step) -> None:
+    """A voice call cannot wait in line, so without a free turn this raises `OverQuota`."""
+    edit = step.edit
+    if slots := _slots(edit, edit.quotas, step.operation.id):
+        edit.quota_books.lock()
+        for slot in slots:
+            if not _is_in_turn(edit, step.lane, [slot], edit.now):
+                raise OverQuota(f"The quota {slot[0]!r} allows {slot[2]:,} at a time, and none is free.")
+        edit.quota_books.put_slots(step.lane, slots, edit.now, taken=True)
+
+
 def call_up(edit: Edit) -> None:
     """Give work to the session's runs whose turn has come. Each takes its turn once it has a driver."""
     for lane in edit.quota_books.lanes_in_turn():

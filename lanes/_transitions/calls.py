@@ -14,7 +14,7 @@ from attrs import evolve, frozen
 from lanework.lanes._records import events, keys
 from lanework.lanes._records.journal import Edit, View
 from lanework.lanes._records.records import REQUEST_KINDS, ApprovalPolicy, Input, Pending
-from lanework.lanes._records.state import LaneState, OpenCall, Parent, Run, Settings
+from lanework.lanes._records.state import LaneState, OpenCall, Parent, Run, Settings, Talking
 from lanework.lanes._transitions import queues, results, signals, undo_marks
 from lanework.lanes._transitions.outcomes import (
     CANCELLED,
@@ -107,14 +107,14 @@ def start(step: Step, call: OpenCall, clearance: Clearance) -> OpenCall | None:
         "args": read_only(call.args),
         "read_only": clearance.read_only,
     }
-    if not call.is_the_models:
+    if not call.is_the_models or call.is_late:
         step.emit(events.ToolStart, call.task_of, **started, **results.origin(call))
     elif call.task_of is None:
         step.emit(events.ToolStart, **started)
         if clearance.background:
             accepted = f"Accepted as background task {call.id}. Its outcome will come in a later message."
             results.append_result(step, call, CallOutcome(content=accepted, details={"task_id": call.id}))
-            call = step.update_call(call, task_of=step.run.id)
+            call = step.update_call(call, task_of=step.operation.id)
             step.emit(events.TaskStart, task_id=call.id, name=call.name)
     return call
 
@@ -162,7 +162,7 @@ def finish(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
         step.spend(outcome.usage, run=call.task_of, purpose="tool")
     step.close_call(call)
     results.deliver(step, call, outcome)
-    if outcome.terminate and call.task_of is None and isinstance(step.operation, Run):
+    if outcome.terminate and call.task_of is None and isinstance(step.operation, Run | Talking):
         step.update_operation(terminate=True)
 
 

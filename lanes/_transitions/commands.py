@@ -9,8 +9,17 @@ from lanework.lanes._records.entries import CustomEntry, MessageEntry
 from lanework.lanes._records.errors import LaneBusy, LimitExceeded, NotFound, RequestConflict, TargetChanged
 from lanework.lanes._records.journal import Edit
 from lanework.lanes._records.records import IN_QUEUE, ApprovalPolicy, Input, Pending
-from lanework.lanes._records.state import Compacting, LaneState, Navigating, Run, Settings, Undoing
-from lanework.lanes._transitions import calls, endings, handoffs, operations, queues, signals, summaries_ahead
+from lanework.lanes._records.state import Compacting, LaneState, Navigating, Run, Settings, Talking, Undoing
+from lanework.lanes._transitions import (
+    calls,
+    endings,
+    handoffs,
+    operations,
+    queues,
+    signals,
+    summaries_ahead,
+    voice,
+)
 from lanework.lanes._transitions.step import Step, position_at
 from lanework.providers import AssistantMessage, Usage, UsageError, UserMessage
 from lanework.providers.encoding import to_json
@@ -46,6 +55,8 @@ def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None
         raise LimitExceeded(f"The queue of the lane {step.lane!r} is at its limit of {max_queue:,} inputs.")
     if operation is not None:
         interrupted = _was_interrupted(step)
+        if isinstance(operation, Talking) and not interrupted:
+            voice.require_fit(operation, item)
         if when_busy == "interrupt":
             endings.abort(step, "interrupt", abandon=True)
         elif when_busy == "raise" and not (
@@ -79,7 +90,7 @@ def _was_interrupted(step: Step) -> bool:
 
 def _is_current_run(step: Step, run_id: str | None) -> bool:
     run = step.state.operation
-    return isinstance(run, Run) and run_id in (None, run.id) and not run.aborting
+    return isinstance(run, Run | Talking) and run_id in (None, run.id) and not run.aborting
 
 
 def continue_run(step: Step, run_id: str | None) -> str:

@@ -8,8 +8,26 @@ from lanework.lanes._records import events
 from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit
 from lanework.lanes._records.records import Failure, Outcome, RunRecord
-from lanework.lanes._records.state import Compacting, LaneState, Navigating, OpenCall, Parent, Run, Undoing
-from lanework.lanes._transitions import calls, handoffs, partials, queues, summaries_ahead, undo_plan, undoing
+from lanework.lanes._records.state import (
+    Compacting,
+    LaneState,
+    Navigating,
+    OpenCall,
+    Parent,
+    Run,
+    Talking,
+    Undoing,
+)
+from lanework.lanes._transitions import (
+    calls,
+    handoffs,
+    partials,
+    queues,
+    summaries_ahead,
+    undo_plan,
+    undoing,
+    voice_calls,
+)
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage
 
@@ -39,6 +57,8 @@ def end(
         case Undoing():
             _close_round(step)
             undoing.close(step, status)
+        case Talking():
+            voice_calls.close(step, status, failure)
         case _:
             step.emit(events.ValueUpdate, key="exclusive", value=False)
     operation = step.operation
@@ -242,6 +262,8 @@ def _report_to_parent(child: Step, parent: Parent) -> None:
         # The sub-agent is done, its own background tasks included.
         if call.cancelled:
             calls.finish_unrun(step, call)
+        elif call.is_delegation:
+            calls.finish(step, call, voice_calls.answer_of(child))
         else:
             calls.wake(step, call, {"value": state.last_run})
     elif call.cancelled:

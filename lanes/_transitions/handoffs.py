@@ -8,13 +8,14 @@ from attrs import evolve
 
 from lanework.lanes._records import events, keys
 from lanework.lanes._records.journal import View
-from lanework.lanes._records.state import Transfer
+from lanework.lanes._records.state import Run, Talking, Transfer
 from lanework.lanes._transitions import summaries_ahead
 from lanework.lanes._transitions.step import Step
 
 
 def complete(step: Step) -> None:
-    run, state = step.run, step.state
+    run, state = step.operation, step.state
+    assert isinstance(run, Run | Talking)
     if run.handoff is None:
         return
     for task in step.calls():

@@ -8,7 +8,15 @@ from lanework.lanes._records import events
 from lanework.lanes._records.entries import BranchSummaryEntry, CompactionEntry, CompactionReason
 from lanework.lanes._records.errors import LaneBusy, LaneLocked, NotFound
 from lanework.lanes._records.records import Failure
-from lanework.lanes._records.state import Compacting, Exclusive, LaneState, Navigating, Run, Summarising
+from lanework.lanes._records.state import (
+    Compacting,
+    Exclusive,
+    LaneState,
+    Navigating,
+    Run,
+    Summarising,
+    Talking,
+)
 from lanework.lanes._transitions import calls, endings, partials, quotas, summaries_ahead, turns
 from lanework.lanes._transitions.step import Step, new_id, position_at
 
@@ -44,7 +52,7 @@ def take_up(step: Step, epoch: int, replays: Mapping[str, str]) -> None:
         else:
             # A driver knows only the calls that commits tell it of, so this one names them all.
             step.edit.put_call(step.lane, call.id, call, call)
-    if isinstance(state.operation, Exclusive):
+    if isinstance(state.operation, Exclusive | Talking):
         endings.end(step, "aborted")
     elif give_up and state.operation is not None and not state.is_waiting:
         reason = f"The process died {max_tries} times in a row at the same step, so it is not tried again."
@@ -77,7 +85,7 @@ def require_unlocked(lane: str, state: LaneState) -> None:
 
 def require_idle(step: Step) -> None:
     operation = step.state.operation
-    if isinstance(operation, Exclusive) and not step.is_driven:
+    if isinstance(operation, Exclusive | Talking) and not step.is_driven:
         # Its holder is gone, and it has nothing to resume.
         endings.end(step, "aborted")
     elif operation is not None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lanework.lanes._records import keys
 from lanework.lanes._records.journal import View
 from lanework.lanes._records.partial_reply import PartialReply
-from lanework.lanes._records.state import LaneState, Run
+from lanework.lanes._records.state import LaneState, Run, Talking
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage, Delta
 
@@ -23,6 +23,8 @@ def save_piece(step: Step, model: str, deltas: Sequence[Delta]) -> None:
 
 def read(view: View, state: LaneState) -> AssistantMessage | None:
     run = state.operation
+    if isinstance(run, Talking) and run.heard:
+        return AssistantMessage(run.heard, model=run.model, stop="aborted")
     if not isinstance(run, Run) or not run.partial_pieces:
         return None
     pieces = list(view.values(keys.PARTIAL_PIECES.under(run.id)).values())

@@ -7,7 +7,7 @@ from attrs import evolve
 from lanework.lanes._records import events, keys
 from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.records import Input, Outcome, Task
-from lanework.lanes._records.state import OpenCall
+from lanework.lanes._records.state import OpenCall, Run, Talking
 from lanework.lanes._transitions import queues, undo_marks
 from lanework.lanes._transitions.outcomes import CallOutcome
 from lanework.lanes._transitions.step import Step, new_id
@@ -28,6 +28,8 @@ def deliver(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
         _keep_result(step, call, outcome)
     elif call.task_of is not None:
         _end_task(step, call, outcome)
+    elif call.is_late:
+        _end_task(step, evolve(call, task_of=step.operation.id), outcome)
     else:
         append_result(step, call, outcome)
 
@@ -75,7 +77,9 @@ def _take_effect(step: Step, outcome: CallOutcome) -> CallOutcome:
             return evolve(outcome, content=problem, is_error=True)
     if outcome.handoff is None:
         return outcome
-    if (first := step.run.handoff) is None:
+    if not isinstance(operation := step.state.operation, Run | Talking):
+        return evolve(outcome, content="Not handed over: the call ended.", is_error=True, certainty="unknown")
+    if (first := operation.handoff) is None:
         step.update_operation(handoff=outcome.handoff)
     elif first.target != outcome.handoff.target:
         note = f"Not handed to {outcome.handoff.target}: another call already handed over to {first.target}."
@@ -126,6 +130,11 @@ def _note_task_end(step: Step, call: OpenCall, outcome: CallOutcome) -> Task:
     return task
 
 
+def report_id(call_id: str) -> str:
+    """The id of the input that has the outcome of a voice call's task, by which the call knows it."""
+    return f"input_{call_id}"
+
+
 def _end_task(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
     """Queue a task's outcome in the commit that ends it, so that the model hears of it exactly once."""
     task = _note_task_end(step, call, outcome)
@@ -137,9 +146,10 @@ def _end_task(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
     [shown] = bounded_round([(sized, utf8_size(text))], limits.result_bytes, limits.round_bytes)
     origin = step.record(task.run_id)
     # After an abort, or a tool's own wish to stop, the news must not set the lane going again.
-    quiet = call.cancelled == "abort" or outcome.terminate
+    # Nor must it after a voice call, whose caller would not see a written answer.
+    quiet = call.cancelled == "abort" or outcome.terminate or origin.kind == "voice"
     report = Input(
-        id=new_id("input"),
+        id=report_id(call.id) if origin.kind == "voice" else new_id("input"),
         lane=step.lane,
         kind="append" if quiet else "follow_up",
         source="task",

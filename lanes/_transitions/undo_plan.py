@@ -36,7 +36,7 @@ def for_run(view: View, lane: str, run_id: str) -> list[OpenCall]:
     record = view.run(run_id)
     if record is None or record.lane != lane:
         raise NotFound(f"The lane {lane!r} has no run {run_id!r}.")
-    if record.kind not in ("run", "call"):
+    if record.kind not in ("run", "call", "voice"):
         raise UsageError(f"{run_id} is no run, so it cannot be undone.")
     return _Scan(view, runs={run_id}).steps(record.events_after)
 

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
@@ -16,6 +17,9 @@ from lanework.runtime.web.chat import ag_ui, ai_sdk
 from lanework.runtime.web.chat.options import CLIENT_TOOL_TIMEOUT, ChatOptions
 from lanework.runtime.web.gate import Authorize, Gate
 from lanework.runtime.web.routing import Endpoint, file_sender, route
+
+if TYPE_CHECKING:
+    from lanework.runtime.voice import VoiceModel
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -32,6 +36,8 @@ def create_app(
     client_tools: bool | Collection[str] = False,
     client_tool_timeout: float | None = CLIENT_TOOL_TIMEOUT,
     client_context: bool = False,
+    voice: "VoiceModel | None" = None,
+    voice_options: Mapping[str, Any] | None = None,
 ) -> ASGIApp:
     """Return an ASGI app with the HTTP API and the inspector, to serve or to mount under any prefix.
 
@@ -56,6 +62,8 @@ def create_app(
         client_tools: Offer the model the tools that an AG-UI client declares: all, or those of these names.
         client_tool_timeout: How many seconds a call of such a tool waits for its result. None is for ever.
         client_context: Show the model the `context` that an AG-UI client sends.
+        voice: Take voice calls with this model, at the websocket `/voice`.
+        voice_options: For `open_voice`, such as `max_duration`.
 
     Raises:
         UsageError: Neither `token` nor `authorize` is given, or an option is wrong.
@@ -86,8 +94,14 @@ def create_app(
     )
     send_file = file_sender("lanework.runtime.web")
     serve_ai_sdk = functools.partial(ai_sdk.serve, chat)
+    voice_routes = []
+    if voice is not None:
+        from lanework.runtime.web.voice import voice_route
+
+        voice_routes.append(voice_route(gate, voice, voice_options or {}))
     app: ASGIApp = Router(
         [
+            *voice_routes,
             route(gate, "GET", "/", send_file),
             route(gate, "GET", "/static/{lanework_file}", send_file),
             route(gate, "POST", "/rpc", endpoints.call_methods),

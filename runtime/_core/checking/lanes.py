@@ -6,7 +6,7 @@ from typing import Any
 
 from lanework.lanes._records import keys
 from lanework.lanes._records.records import REQUEST_KINDS
-from lanework.lanes._records.state import CallCounts, LaneState, OpenCall, Run
+from lanework.lanes._records.state import CallCounts, LaneState, OpenCall, Run, Talking
 from lanework.providers import ToolResultMessage
 from lanework.runtime._core.checking.rows import SessionRows
 from lanework.runtime._core.checking.tree import Tree
@@ -103,7 +103,7 @@ def _read_values(session: SessionRows) -> dict[str, Any]:
     for key, text in session.select("key, value", "session_values", "key"):
         try:
             value = codec.load(text)
-            if key.startswith(keys.TASK_RESULTS.prefix):
+            if key.startswith((keys.TASK_RESULTS.prefix, keys.VOICE_AUDIO.prefix)):
                 session.note_blobs(blobs.value_holder(key), codec.decode(text, ToolResultMessage))
         except Damaged as error:
             session.report(f"the value {key!r} cannot be read: {error}")
@@ -149,6 +149,9 @@ def _call_problems(
             yield "already has a result"
         if (call.task_of or (run.id if run else "")) not in runs:
             yield "belongs to no run"
+    elif call.task_of is None and isinstance(run, Talking):
+        if call.id not in tree.calls or call.is_late != (call.id in tree.results):
+            yield "does not match the entries of its voice call"
     elif call.task_of is None:
         if not isinstance(run, Run) or not run.replied or tree.calls.get(call.id, "") != run.reply:
             yield "is not among the calls of its run's last reply"
