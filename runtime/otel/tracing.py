@@ -147,6 +147,11 @@ class Tracing:
                 self._end_task(event)
             case events.UsageRecorded(model=str()):
                 self._request(event, self._open.get(key))
+            case events.VoiceStart():
+                self._work(key, event, "voice_call")
+            case events.VoiceEnd():
+                self._work(key, event, "voice_call").span.attributes |= attributes.of_usage(event.usage)
+                self._end(key, event.time, event.status, event.failure)
             case events.UndoStart():
                 self._work(key, event, "undo").span.attributes["lanework.undo.of_run"] = event.of_run
             case events.UndoEnd():

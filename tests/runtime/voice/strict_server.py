@@ -1,7 +1,7 @@
 """A loopback server for OpenAI's Realtime and Live protocols, which a test plays by hand.
 
 Every event in either direction must fit the SDK's own type for it, with no unknown field. The server also
-keeps each protocol's rules of order and size. What a client breaks is answered with an error, and fails the test.
+keeps each protocol's rules of order and size. A client that breaks one fails the test.
 """
 
 import base64

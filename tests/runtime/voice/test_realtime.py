@@ -213,9 +213,9 @@ async def test_a_bad_key_fails_the_opening_and_frees_the_lane(db, server, key):
 
 async def test_the_agents_key_callback_is_asked_for_the_voice_model(db, server):
     keys = {"openai/gpt-realtime-2.1": KEY}
-    async with desk(db, agent_with(api_key=lambda context, model: keys[model])) as lane:
-        async with open_voice(lane, realtime(server, api_key="another")):
-            await server.peer()
+    agent = agent_with(api_key=lambda context, model: keys[model])
+    async with desk(db, agent) as lane, open_voice(lane, realtime(server, api_key="another")):
+        assert (await server.peer()).session["type"] == "realtime"
 
 
 async def test_errors_that_leave_the_session_open_leave_the_call_open(db, server):
