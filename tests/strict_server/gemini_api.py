@@ -165,7 +165,7 @@ def read_user(received, parts):
                 not ("parts" in answer and is_before_3(received)),
                 "Multimodal function responses are not supported for this model.",
             )
-            (text,) = answer["response"].values()
+            text = "\n".join(map(str, answer["response"].values()))
             received.items.append(Item("result", text, answer["id"]))
             received.items += [evolve(read_media(item), id=answer["id"]) for item in answer.get("parts", [])]
         else:

@@ -40,8 +40,8 @@ class AcpAgent(Agent):
             `Agent`, which gets the lane by a handoff.
         price: What its tokens cost, where it reports no cost of its own. A quota on cost needs one.
         options: Those of `Agent` that do not concern a model or tools, such as `hooks`. A `system_prompt`
-            goes ahead of a session's first prompt. The `stall_timeout` of `request_options`, 600 seconds by
-            default, bounds every silence of the agent.
+            goes ahead of a session's first prompt, and again if it changes. The `stall_timeout` of
+            `request_options`, 600 seconds by default, bounds every silence of the agent.
 
     Raises:
         UsageError: An option is wrong. A program that is missing fails only the run, as "model_not_found".

@@ -86,13 +86,12 @@ class Child:
         silence = f"did not answer {method} within {seconds:g} seconds.{self._junk_note()}"
         raise self._failure or ModelError("timeout", silence, retryable=False)
 
-    def prompt(self, run_id: str, blocks: list[Json], stall_timeout: float | None) -> Turn:
+    def prompt(self, run_id: str, blocks: list[Json], stall_timeout: float | None) -> None:
         turn = self.turn = Turn(self._peer, run_id, stall_timeout)
         self._strays, self._junk = 0, []
         self._peer.request("session/prompt", {"sessionId": self.session_id, "prompt": blocks}, turn.end)
         if self._failure is not None:
             turn.end(self._failure)
-        return turn
 
     def wake(self) -> None:
         self.idle_since, self._idling.deadline = None, math.inf
@@ -136,7 +135,7 @@ class Child:
                 turn.cancel_requests()
                 with anyio.move_on_after(_CANCEL_SECONDS):
                     await turn.wait_until_over()
-            report = {"run_id": turn.run_id, **_verdict(turn, was_over)}
+            report = {"run_id": turn.run_id, **_verdict(turn, self.launch, was_over=was_over)}
             if turn.answer is None:
                 await self.close()
             self.rest()
@@ -165,9 +164,6 @@ class Child:
         finally:
             self.stop()
             self._gone.set()
-
-    def failure_named(self, failure: ModelError) -> ModelError:
-        return named(failure, self.launch)
 
     async def _then_stop(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -244,9 +240,9 @@ class Child:
         return f" It printed what is not JSON-RPC: {self._junk[-1].decode(errors='replace')!r}"
 
 
-def _verdict(turn: Turn, was_over: bool) -> Json:
+def _verdict(turn: Turn, launch: Launch, *, was_over: bool) -> Json:
     if turn.failure is not None:
-        return {"served": False, "reason": f"The agent {turn.failure}"}
+        return {"served": False, "reason": str(named(turn.failure, launch))}
     if was_over:
         return {"served": False, "reason": "The agent had already finished."}
     if turn.answer is None:

@@ -1,5 +1,7 @@
 """Sending a prompt: at most once, to a process that has the lane's outside session."""
 
+import hashlib
+
 from attrs import evolve
 
 from lanework.providers import ModelError, Request, ToolCall, ToolResultMessage
@@ -8,7 +10,7 @@ from lanework.runtime.acp.driving.briefing import briefing, without_own
 from lanework.runtime.acp.driving.calls import essence
 from lanework.runtime.acp.driving.child import Child
 from lanework.runtime.acp.driving.children import Children
-from lanework.runtime.acp.driving.failures import failure_of
+from lanework.runtime.acp.driving.failures import failure_of, named
 from lanework.runtime.acp.driving.process import Launch
 from lanework.runtime.acp.driving.record import Conversation, Prompt
 from lanework.runtime.acp.driving.site import Site
@@ -35,15 +37,18 @@ async def send_prompt(site: Site, launch: Launch, request: Request) -> Child:
             unheard, unsent = without_own(unheard, name), without_own(unsent, name)
         takes = as_object(child.capabilities.get("promptCapabilities"))
         blocks = briefing(unheard, len(unsent), takes, stood_at and _verdict_on(*stood_at))
-        if known is None and request.system_prompt:
-            blocks.insert(0, text_block(request.system_prompt + "\n\n"))
         tip, info = (await site.lane.state()).tip, await site.session.info()
         assert child.session_id is not None
         child.before = site.record
         conversation = known or Conversation(id=child.session_id, place=place)
+        instructions = hashlib.sha256(request.system_prompt.encode()).hexdigest()[:16]
+        if request.system_prompt and instructions != conversation.instructions:
+            blocks.insert(0, text_block(request.system_prompt + "\n\n"))
         await site.store(
             prompt=Prompt(run=site.job.run_id, child=child.id, after=tip),
-            conversations={name: evolve(conversation, told=tip, event=info.last_event)},
+            conversations={
+                name: evolve(conversation, told=tip, event=info.last_event, instructions=instructions)
+            },
         )
     except BaseException:
         child.stop()
@@ -81,9 +86,9 @@ async def _child_for(site: Site, launch: Launch, known: Conversation | None, req
     except BaseException as error:
         child.stop()
         if isinstance(error, AcpError):
-            raise child.failure_named(failure_of(error)) from None
+            raise named(failure_of(error), child.launch) from None
         if isinstance(error, ModelError):
-            raise child.failure_named(error) from None
+            raise named(error, child.launch) from None
         raise
     return child
 

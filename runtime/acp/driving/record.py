@@ -15,6 +15,8 @@ class Conversation:
     # The last entry that it has been told of, and the number of the session's last event at that time.
     told: str | None = None
     event: int = 0
+    # A digest of the last system prompt that it was sent.
+    instructions: str = ""
     # What it has cost so far by its own count, in US dollars.
     cost: float = 0.0
 

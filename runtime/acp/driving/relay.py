@@ -19,7 +19,7 @@ from lanework.providers import (
 from lanework.runtime.acp.driving.briefing import without_own
 from lanework.runtime.acp.driving.child import Child
 from lanework.runtime.acp.driving.children import Children
-from lanework.runtime.acp.driving.failures import failure_of
+from lanework.runtime.acp.driving.failures import failure_of, named
 from lanework.runtime.acp.driving.process import Launch
 from lanework.runtime.acp.driving.prompting import send_prompt
 from lanework.runtime.acp.driving.site import Site
@@ -121,7 +121,7 @@ async def _finish(site: Site, child: Child, turn: Turn, piece: _Piece) -> Assist
     Children.of(site.job).rest(child)
     if turn.failure is not None:
         await child.close()
-        raise child.failure_named(turn.failure)
+        raise named(turn.failure, child.launch)
     conversation = evolve(site.record.conversations[name], cost=child.billed)
     if (
         isinstance(answer, dict)
@@ -139,7 +139,7 @@ async def _finish(site: Site, child: Child, turn: Turn, piece: _Piece) -> Assist
             await site.store(
                 prompt=child.before.prompt, conversations={name: child.before.conversations.get(name)}
             )
-        raise child.failure_named(failure_of(answer))
+        raise named(failure_of(answer), child.launch)
     if conversation != site.record.conversations[name]:
         await site.store(prompt=prompt, conversations={name: conversation})
     assert answer is not None

@@ -173,6 +173,12 @@ def work_and_fail():
     raise Refusal(-32603, "Rate limit exceeded.")
 
 
+def ask_and_crash():
+    ask("pay")
+    wait_for("go")
+    sys.exit(f"Bad key {os.environ['A_KEY']}")
+
+
 def count():
     say("Counted.")
     return {"stopReason": "end_turn", "usage": {"inputTokens": 100, "outputTokens": 10, "totalTokens": 110}}

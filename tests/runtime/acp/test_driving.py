@@ -64,6 +64,13 @@ async def test_the_session_is_loaded_after_a_restart_and_its_replay_is_not_store
     assert outside.heard("session/load")[0]["sessionId"] == f"session-{outside.lines('pids')[0]}"
 
 
+async def test_a_system_prompt_that_has_changed_is_sent_again(db, outside):
+    for rule in ("Be brief.", "Be kind."):
+        async with open_lane(db, outside.agent(system_prompt=rule)) as lane:
+            await lane.prompt("Hello")
+    assert outside.prompts == ["Be brief.\n\nHello", "Be kind.\n\nHello"]
+
+
 @pytest.mark.parametrize("mode", ["", "forgetful"])
 async def test_a_session_that_is_gone_fails_the_run_and_the_next_gets_a_transcript(db, outside, mode):
     async with open_lane(db, outside.agent(mode)) as lane:
@@ -329,6 +336,18 @@ async def test_an_interrupt_reaches_an_agent_that_waits_for_approval(db, outside
         assert (await lane.prompt("Instead", when_busy="interrupt")).text == "Heard: Instead"
         assert [report["served"] for report in await interrupt_reports(lane)] == [True]
     assert (outside.effects, len(outside.lines("pids"))) == ([], 1)
+
+
+async def test_the_report_of_an_abort_holds_no_key(db, outside):
+    async with open_runtime(db, outside.agent(env={"A_KEY": "hunter2hunter2"})) as runtime:
+        session = await runtime.session("s")
+        lane = await session.lane()
+        await lane.prompt("ask_and_crash")
+        outside.go()
+        await until(lambda: not outside.living)
+        await lane.prompt("Instead", when_busy="interrupt")
+        [report] = await interrupt_reports(lane)
+    assert "Bad key" in report["reason"] and "hunter2" not in report["reason"]
 
 
 async def test_steering_is_sent_as_a_follow_up_in_the_same_run(db, outside):

@@ -22,19 +22,25 @@ def run_the_last_word(request):
     return Call(shell, {"command": request.prompts[-1].rpartition("Run: ")[2]})
 
 
-@pytest.mark.parametrize("make", [real.pi, real.gemini])
-async def test_it_goes_on_in_its_own_session_after_a_restart(db, tmp_path, make):
+async def test_pi_goes_on_in_its_own_session_after_a_restart(db, tmp_path):
     with StrictServer(run_the_last_word) as server:
         for word in ("one", "two"):
-            async with open_lane(db, make(server, tmp_path / "home", cwd=tmp_path)) as lane:
-                result = await lane.prompt(f"Run: touch {word}; echo {word}")
-                for request in result.pending:
-                    result = await (await lane.approve(request.id)).result()
-                assert result.text == "I ran it."
+            async with open_lane(db, real.pi(server, tmp_path / "home", cwd=tmp_path)) as lane:
+                assert (await lane.prompt(f"Run: echo {word}")).text == "I ran it."
                 results = await tool_results(lane)
-    assert [(each.name, each.text.strip()) for each in results] == [("execute", "one"), ("execute", "two")]
-    asked = [prompt.rpartition("; ")[2] for prompt in server.requests[-1].prompts if "Run: " in prompt]
-    assert asked == ["echo one", "echo two"]
+    assert [(each.name, each.text) for each in results] == [("execute", "one\n"), ("execute", "two\n")]
+    assert server.requests[-1].prompts == ["Run: echo one", "Run: echo two"]
+
+
+async def test_gemini_makes_a_call_once_that_is_approved_after_a_restart(db, tmp_path):
+    call = Call("run_shell_command", {"command": "echo once >> effects"})
+    with StrictServer([call, call, "I ran it."]) as server:
+        async with open_lane(db, real.gemini(server, tmp_path / "home", cwd=tmp_path)) as lane:
+            [request] = (await lane.prompt("Note it.")).pending
+        async with open_lane(db, real.gemini(server, tmp_path / "home", cwd=tmp_path)) as lane:
+            assert (await (await lane.approve(request.id)).result()).text == "I ran it."
+    assert (tmp_path / "effects").read_text() == "once\n"
+    assert server.requests[-1].prompts.count("Note it.") == 1
 
 
 async def test_one_experiment_compares_our_coding_agent_with_two_outside_ones(tmp_path):
