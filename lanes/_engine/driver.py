@@ -290,7 +290,8 @@ async def _stop(driver: Driver, job: Job) -> None:
         while lane.state.has_aborted_calls or any(stopping()):
             operation = lane.state.operation
             if operation is not None and operation.abandon and patience.deadline == math.inf:
-                patience.deadline = anyio.current_time() + _INTERRUPT_PATIENCE
+                asked = [driver.jobs[key].patience for key in stopping()]
+                patience.deadline = anyio.current_time() + max([_INTERRUPT_PATIENCE, *asked])
             await driver.changed()
     left_behind = list(stopping())
     await job.commit(endings.finish_abort)

@@ -40,6 +40,8 @@ class Job:
         self.finished = False
         self.partial: PartialReply | None = None
         self.on_cancel: Callable[[], None] | None = None
+        # How many seconds an interrupt waits for this job to stop, if that is longer than usual.
+        self.patience = 0.0
 
     def cancel(self) -> None:
         self.cancelled = True

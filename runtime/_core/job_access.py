@@ -45,6 +45,10 @@ class JobAccess:
         """The runtime's `Exchange.clients`."""
         return self._engine.clients
 
+    def ask_for_patience(self, seconds: float) -> None:
+        """Have an interrupt wait this long for the job to stop, before it leaves it behind."""
+        self._job.patience = seconds
+
     def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Start a task that outlives this job. It must not raise, and must end when the runtime closes."""
         cast(Supervisor, self._engine).spawn(function)

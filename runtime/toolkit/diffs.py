@@ -79,6 +79,8 @@ async def pending_diff(runtime: Runtime, session: str, request: Pending) -> File
     if state.agent not in runtime.agents:
         return None
     named = [each for each in _with_inner(await lane.tools()) if each.name == request.tool]
+    if named and getattr(named[0].function, "brings_diff", False):
+        return _brought(request)
     # A script's tool may have the name of one of the agent's own, and another root.
     owners = [_files_changed_by(each) for each in named]
     if not owners or (files := owners[0]) is None or any(each != files for each in owners):
@@ -90,6 +92,14 @@ async def pending_diff(runtime: Runtime, session: str, request: Pending) -> File
     except (OSError, LaneworkError):
         return None
     return FileDiff(*found)
+
+
+def _brought(request: Pending) -> FileDiff | None:
+    """An outside agent's edit comes with its diff. It stands for the call only if it is of one file."""
+    match request.tool, request.args:
+        case "edit", {"paths": [str(path)], "diff": str(text)}:
+            return FileDiff(path, text)
+    return None
 
 
 def _with_inner(tools: Iterable[Tool]) -> Iterator[Tool]:

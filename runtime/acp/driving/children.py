@@ -2,7 +2,6 @@
 
 from lanework.runtime._core.job_access import JobAccess
 from lanework.runtime.acp.driving.child import Child
-from lanework.runtime.acp.driving.record import Record
 
 # A coding agent takes hundreds of megabytes, and an experiment would leave one behind for each cell.
 _MOST_IDLE = 4
@@ -17,15 +16,11 @@ class Children:
         children: Children = job.clients.setdefault(Children, Children())
         return children
 
-    def get(self, job: JobAccess, record: Record) -> Child | None:
-        """Return the lane's child, if it had the last prompt. Any other has missed something."""
-        child = self._by_place.get(job.place)
-        if child is not None and record.prompt is not None and record.prompt.child == child.id:
-            return child
-        return None
+    def at(self, job: JobAccess) -> Child | None:
+        return self._by_place.get(job.place)
 
     async def start(self, job: JobAccess, child: Child) -> None:
-        if (earlier := self._by_place.get(job.place)) is not None:
+        if (earlier := self.at(job)) is not None:
             await earlier.close()
         # One that has died in a turn is kept until its run has heard why.
         kept = {place: each for place, each in self._by_place.items() if each.is_alive or each.turn}

@@ -67,8 +67,7 @@ def _verdict_on(call: ToolCall, result: ToolResultMessage) -> str:
 
 
 async def _child_for(site: Site, launch: Launch, known: Conversation | None, request: Request) -> Child:
-    children = Children.of(site.job)
-    child = children.get(site.job, site.record)
+    child = site.child
     if child is not None and child.is_alive:
         await child.interrupt()
         if child.is_alive and known and (child.launch, child.session_id) == (launch, known.id):
@@ -76,7 +75,7 @@ async def _child_for(site: Site, launch: Launch, known: Conversation | None, req
             return child
     child = Child(launch, site.session, site.lane)
     seconds = min(_START_SECONDS, request.options.stall_timeout or _START_SECONDS)
-    await children.start(site.job, child)
+    await Children.of(site.job).start(site.job, child)
     try:
         await child.initialize(seconds)
         if known is None:

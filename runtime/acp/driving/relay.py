@@ -22,8 +22,7 @@ from lanework.runtime.acp.driving.children import Children
 from lanework.runtime.acp.driving.failures import failure_of, named
 from lanework.runtime.acp.driving.process import Launch
 from lanework.runtime.acp.driving.prompting import send_prompt
-from lanework.runtime.acp.driving.site import Site
-from lanework.runtime.acp.driving.stand_ins import interrupting
+from lanework.runtime.acp.driving.site import Site, at_work
 from lanework.runtime.acp.driving.turn import Chunk, Turn
 from lanework.runtime.acp.peer import AcpError
 
@@ -39,17 +38,19 @@ class Relay(Model):
     async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
         if request.purpose != "turn":
             raise ModelError("invalid_request", f"{self.name} is an outside agent, which takes only prompts.")
-        site = await Site.here()
-        child = Children.of(site.job).get(site.job, site.record)
+        async with at_work() as site:
+            return await self._next_piece(site, request, exchange)
+
+    async def _next_piece(self, site: Site, request: Request, exchange: Exchange) -> AssistantMessage:
+        child = site.child
         if child is None or child.name != self.name or not _goes_on(child.turn, site.job.run_id):
             launch = evolve(self._launch, cwd=os.path.abspath(site.job.cwd or "."))
             child = await send_prompt(site, launch, request)
         turn, piece = child.turn, _Piece(exchange)
         assert turn is not None
         try:
-            async with interrupting(site.job, child):
-                await _pass_on_refusals(site, turn)
-                calls = await turn.next_calls(piece.add)
+            await _pass_on_refusals(site, turn)
+            calls = await turn.next_calls(piece.add)
         except Exception:
             child.stop()
             child.turn = None
@@ -69,7 +70,8 @@ class HandOver(Model):
         self.name = f"handoff/{agent}"
 
     async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
-        await (await Site.here()).last_request()
+        async with at_work() as site:
+            await site.last_request()
         # The fallback is the agent's last handoff, and those come last among its tools.
         transfers = [each.name for each in request.tools if each.name.startswith("transfer_to_")]
         return AssistantMessage(ToolCall(transfers[-1]), stop="tool_use")

@@ -1,15 +1,21 @@
 """The lane that a request or a stand-in works for, and what its record allows."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 
+import anyio
 from attrs import define, evolve
 
 from lanework.lanes import Lane
 from lanework.providers import AssistantMessage, Message, ModelError, ToolCall, ToolResultMessage
 from lanework.runtime import Session
 from lanework.runtime._core.job_access import JobAccess
+from lanework.runtime.acp.driving.child import Child
+from lanework.runtime.acp.driving.children import Children
 from lanework.runtime.acp.driving.record import RECORD, Conversation, Prompt, Record
 
+# This is more than `Child.interrupt` takes to ask, to wait and to kill.
+_STOP_SECONDS = 15.0
 _CUT_OFF = (
     "The outside agent was stopped in the middle of a prompt, so its outcome is unknown. The prompt was not "
     "sent again. Look at what it did, and then send a message or continue the run."
@@ -25,11 +31,11 @@ class Site:
     lane: Lane
     record: Record
 
-    @classmethod
-    async def here(cls) -> "Site":
-        job = JobAccess()
-        session, lane = await job.handles()
-        return cls(job, session, lane, await lane.read(RECORD))
+    @property
+    def child(self) -> Child | None:
+        """The lane's child, if it had the last prompt. Any other has missed something."""
+        child, prompt = Children.of(self.job).at(self.job), self.record.prompt
+        return child if child and prompt and prompt.child == child.id else None
 
     async def store(self, *, prompt: Prompt | None, conversations: Mapping[str, Conversation | None]) -> None:
         merged = {**self.record.conversations, **conversations}
@@ -69,3 +75,18 @@ class Site:
                 if call.args.get("asks") and prompt.answered != call.id:
                     return call, result
         raise ModelError("outcome_unknown", _CUT_OFF)
+
+
+@contextlib.asynccontextmanager
+async def at_work() -> AsyncIterator[Site]:
+    """A cancellation is passed on, so that an abort or an interrupt returns once the agent has stopped."""
+    job = JobAccess()
+    job.ask_for_patience(_STOP_SECONDS)
+    try:
+        session, lane = await job.handles()
+        yield Site(job, session, lane, await lane.read(RECORD))
+    except anyio.get_cancelled_exc_class():
+        if not job.is_closing and (child := Children.of(job).at(job)) is not None:
+            with anyio.CancelScope(shield=True):
+                await child.interrupt()
+        raise

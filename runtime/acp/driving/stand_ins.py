@@ -4,20 +4,13 @@ A stand-in does nothing itself. If its call has asked for permission, it needs a
 on. Either way it waits for the agent to report the call's end, and that report is its result.
 """
 
-import contextlib
-from collections.abc import AsyncIterator
 from typing import Any
-
-import anyio
 
 from lanework.lanes import Tool, ToolContext, ToolResult, tool
 from lanework.providers import Text
-from lanework.runtime._core.job_access import JobAccess
 from lanework.runtime._protocol.messages import Json
 from lanework.runtime.acp.driving.calls import KINDS, READ_ONLY_KINDS, OutsideCall
-from lanework.runtime.acp.driving.child import Child
-from lanework.runtime.acp.driving.children import Children
-from lanework.runtime.acp.driving.site import Site
+from lanework.runtime.acp.driving.site import Site, at_work
 from lanework.runtime.acp.driving.turn import Turn
 
 # The details of a result whose call was approved, but not made.
@@ -40,37 +33,20 @@ def stand_ins() -> list[Tool]:
     ]
 
 
-@contextlib.asynccontextmanager
-async def interrupting(job: JobAccess, child: Child) -> AsyncIterator[None]:
-    """Pass a cancellation on to the agent, so that an abort returns once the agent has stopped."""
-    try:
-        yield
-    except anyio.get_cancelled_exc_class():
-        if not job.is_closing:
-            with anyio.CancelScope(shield=True):
-                await child.interrupt()
-        raise
-
-
 def _asks(args: Json) -> bool:
     return bool(args.get("asks"))
 
 
 async def _stand_in(context: ToolContext[Any], **args: Any) -> ToolResult:
-    site = await Site.here()
-    child = Children.of(site.job).get(site.job, site.record)
-    turn = child.turn if child else None
-    if _asks(args) and (turn is None or turn.failure is not None):
-        if (made := await site.last_call()) is None or made.args != args:
+    async with at_work() as site:
+        turn = site.child.turn if site.child else None
+        if _asks(args) and (turn is None or turn.failure is not None):
+            return await _defer(site, args)
+        if turn is None:
+            return ToolResult("Outcome unknown: the agent that made this call has stopped.", is_error=True)
+        call = turn.calls.get(str(args.get("id")))
+        if call is None or call.relayed != args:
             return _UNCHANGEABLE
-        note = "Approved, but not yet made: the agent that asked has stopped since. It is asked to go on."
-        return ToolResult(note, details=DEFERRED, is_error=True)
-    if child is None or turn is None:
-        return ToolResult("Outcome unknown: the agent that made this call has stopped.", is_error=True)
-    call = turn.calls.get(str(args.get("id")))
-    if call is None or call.relayed != args:
-        return _UNCHANGEABLE
-    async with interrupting(site.job, child):
         if call.awaits_consent:
             await site.note_answer(context.call_id)
             if call.has_changed:
@@ -80,7 +56,18 @@ async def _stand_in(context: ToolContext[Any], **args: Any) -> ToolResult:
                 turn.close(call)
                 return ToolResult("Not run: the agent offered no way to allow just this.", is_error=True)
         await turn.wait_for_end(call, lambda: _show_progress(context, call))
-    return _outcome(context, turn, call)
+        return _outcome(context, turn, call)
+
+
+# The toolkit's `pending_diff` goes by this: the diff in the arguments is the outside agent's own.
+_stand_in.brings_diff = True  # type: ignore[attr-defined]
+
+
+async def _defer(site: Site, args: Json) -> ToolResult:
+    if (made := await site.last_call()) is None or made.args != args:
+        return _UNCHANGEABLE
+    note = "Approved, but not yet made: the agent that asked has stopped since. It is asked to go on."
+    return ToolResult(note, details=DEFERRED, is_error=True)
 
 
 def _outcome(context: ToolContext[Any], turn: Turn, call: OutsideCall) -> ToolResult:

@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import anyio
+import pytest
 
+from lanework.runtime import RunFailed
 from lanework.runtime.acp import AcpAgent
 
 SCRIPT = Path(__file__).with_name("outside_agent.py")
@@ -16,6 +18,12 @@ async def until(condition):
     with anyio.fail_after(60):
         while not condition():
             await anyio.sleep(0.01)
+
+
+async def failure_of(awaitable):
+    with pytest.raises(RunFailed) as caught:
+        await awaitable
+    return caught.value.result.failure
 
 
 class Outside:

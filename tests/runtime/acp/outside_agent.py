@@ -148,7 +148,9 @@ def ask_late():
 
 def linger():
     begin("long")
-    wait_for("go")
+    while not (FOLDER / "go").exists():
+        update("tool_call_update", toolCallId="long", _meta={"terminal_output": {"data": "z"}})
+        time.sleep(0.02)
     end("long", "Slept.")
     say("Awake.")
 
@@ -157,6 +159,7 @@ def obey():
     say("Working")
     while receive().get("method") != "session/cancel":
         pass
+    time.sleep(0.3)
     return {"stopReason": "cancelled"}
 
 
@@ -177,6 +180,13 @@ def ask_and_crash():
     ask("pay")
     wait_for("go")
     sys.exit(f"Bad key {os.environ['A_KEY']}")
+
+
+def propose():
+    diff = {"type": "diff", "path": "/p/x.py", "oldText": "x = 1\n", "newText": "x = 2\n"}
+    call = {"toolCallId": "b", "kind": "edit", "content": [diff]}
+    send(id=0, method="session/request_permission", params={"toolCall": call, "options": OPTIONS})
+    answer()
 
 
 def count():

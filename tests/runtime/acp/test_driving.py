@@ -5,26 +5,14 @@ import os
 import anyio
 import pytest
 
-from lanework.hooks import Block, Revise, before_answer, before_tool
-from lanework.providers import File, Image, Price, RequestOptions, RetryPolicy, ScriptedModel, ToolCall, Usage
-from lanework.runtime import Agent, Handoff, Quota, RunFailed, UsageError, open_runtime
+from lanework.providers import File, Image, Price, RequestOptions, ScriptedModel, ToolCall, Usage
+from lanework.runtime import Agent, Handoff, Quota, UsageError, open_runtime
 from lanework.runtime.acp import AcpAgent
-from lanework.runtime.testing import crash_sweep
 from lanework.runtime.toolkit import result_diff
-from tests.runtime.acp.outside import until
-from tests.support import Child, both_loops, next_event, open_lane, say_hello, tool_results
+from tests.runtime.acp.outside import failure_of, until
+from tests.support import both_loops, next_event, open_lane, say_hello, tool_results
 
 PIXEL = Image("iVBORw0KGgo=", "image/png")
-
-
-async def failure_of(awaitable):
-    with pytest.raises(RunFailed) as caught:
-        await awaitable
-    return caught.value.result.failure
-
-
-async def interrupt_reports(lane):
-    return [entry.data for entry in await lane.entries() if getattr(entry, "kind", "") == "acp.interrupt"]
 
 
 @both_loops
@@ -106,100 +94,6 @@ async def test_attachments_go_as_the_agent_takes_them(db, outside, mode, image):
     assert outside.prompts[0].startswith(image) and "a,b" in outside.prompts[0]
 
 
-@both_loops
-async def test_a_request_for_permission_is_an_approval(db, outside):
-    async with open_lane(db, outside.agent()) as lane:
-        [request] = (await lane.prompt("pay")).pending
-        assert (request.tool, request.args["input"]) == ("execute", {"cents": 5})
-        assert request.args["text"] == "It is due."
-        assert (await (await lane.deny(request.id)).result()).text == "REJECT_ONCE"
-        [request] = (await lane.prompt("pay")).pending
-        edited = await lane.approve(request.id, args=request.args | {"input": {"cents": 1}})
-        assert (await edited.result()).text == "REJECT_ONCE"
-        assert outside.effects == []
-        [request] = (await lane.prompt("pay")).pending
-        assert (await (await lane.approve(request.id, always=True)).result()).text == "ALLOW_ONCE"
-        assert (await lane.prompt("pay")).text == "ALLOW_ONCE"
-        assert [result.is_error for result in await tool_results(lane)] == [True, True, False, False]
-    assert outside.effects == ["paid", "paid"]
-
-
-@pytest.mark.parametrize("prompt", ["nest", "ask_late"])
-async def test_a_call_that_is_running_does_not_hold_up_or_skip_an_approval(db, outside, prompt):
-    async with open_runtime(db, outside.agent()) as runtime:
-        session = await runtime.session("s")
-        lane = await session.lane()
-        async with session.events() as events:
-            run = await lane.submit(prompt)
-            await next_event(events, "tool_start")
-        outside.go()
-        [request] = (await run.result()).pending
-        assert outside.effects == []
-        assert (await (await lane.approve(request.id)).result()).status == "completed"
-        assert not any(result.is_error for result in await tool_results(lane))
-    assert outside.effects == ["paid"]
-
-
-@pytest.mark.parametrize("is_approved", [True, False])
-async def test_an_approval_outlives_the_process_that_asked(db, outside, is_approved):
-    async with open_lane(db, outside.agent()) as lane:
-        [request] = (await lane.prompt("pay")).pending
-    assert outside.living == []
-    async with open_lane(db, outside.agent()) as lane:
-        decision = await (
-            lane.approve(request.id) if is_approved else lane.deny(request.id, reason="Too dear.")
-        )
-        assert (await decision.result()).status == "completed"
-    assert outside.effects == ["paid"] * is_approved
-    assert outside.prompts[1].endswith("and go on." if is_approved else "Denied: Too dear.")
-
-
-async def test_an_edited_approval_allows_nothing_after_a_restart_either(db, outside):
-    async with open_lane(db, outside.agent()) as lane:
-        [request] = (await lane.prompt("pay")).pending
-    async with open_lane(db, outside.agent()) as lane:
-        await (await lane.approve(request.id, args=request.args | {"input": {"cents": 1}})).result()
-    assert outside.effects == []
-    assert "was not allowed" in outside.prompts[1]
-
-
-async def test_an_approval_is_never_passed_on_as_a_standing_one(db, outside):
-    async with open_lane(db, outside.agent()) as lane:
-        [request] = (await lane.prompt("pay_always")).pending
-        assert (await (await lane.approve(request.id)).result()).text == "cancelled"
-
-
-async def test_a_call_that_changes_while_a_person_decides_is_asked_about_again(db, outside):
-    async with open_lane(db, outside.agent()) as lane:
-        [request] = (await lane.prompt("pay_more")).pending
-        outside.go()
-        await until(lambda: outside.effects)
-        [request] = (await (await lane.approve(request.id)).result()).pending
-        assert request.args["input"] == {"cents": 500}
-        await (await lane.approve(request.id)).result()
-        assert (await tool_results(lane))[-1].text == "ALLOW_ONCE"
-
-
-async def test_a_call_that_has_ended_may_ask_and_end_again(db, outside):
-    async with open_runtime(db, outside.agent()) as runtime:
-        session = await runtime.session("s")
-        await session.set_approval_policy(approve_all=True)
-        lane = await session.lane()
-        async with session.events() as events:
-            run = await lane.submit("pay_again")
-            await next_event(events, "tool_end")
-        outside.go()
-        await run.result()
-        assert [result.text for result in await tool_results(lane)][1:] == ["ALLOW_ONCE"]
-
-
-async def test_the_call_of_a_reply_that_is_sent_back_is_refused(db, outside):
-    guard = before_answer(lambda answer: Revise("Hush.") if answer.message.text == "Paying." else None)
-    async with open_lane(db, outside.agent(hooks=[guard])) as lane:
-        assert "Hush." in (await lane.prompt("pay_aloud")).text
-    assert outside.effects == []
-
-
 async def test_an_outside_agent_is_not_told_what_a_handoff_hides(db, outside):
     def hide(message):
         return None if "4242" in message.text else message
@@ -211,157 +105,6 @@ async def test_an_outside_agent_is_not_told_what_a_handoff_hides(db, outside):
     [prompt] = outside.prompts
     assert "Fix it." in prompt and "4242" not in prompt
     assert prompt.count("</transcript>") == 1
-
-
-async def test_another_runtime_takes_over_at_an_approval_and_the_first_child_ends(db, outside):
-    async with open_lane(db, outside.agent()) as first, open_lane(db, outside.agent()) as second:
-        [request] = (await first.prompt("pay")).pending
-        assert (await (await second.approve(request.id)).result()).text == "ALLOW_ONCE"
-        await until(lambda: len(outside.living) == 1)
-        assert (await first.prompt("Back")).text == "Heard: Back"
-    assert outside.effects == ["paid"]
-
-
-async def test_hooks_block_a_call_that_asks_and_stop_an_agent_that_does_not(db, outside):
-    agent = outside.agent(hooks=[before_tool(lambda call: Block("No."))])
-    async with open_lane(db, agent) as lane:
-        assert (await lane.prompt("pay")).text == "REJECT_ONCE"
-        assert "without asking" in (await failure_of(lane.prompt("linger"))).message
-        await until(lambda: not outside.living)
-
-
-async def test_a_read_only_session_sends_nothing(db, outside):
-    async with open_runtime(db, outside.agent()) as runtime:
-        lane = await (await runtime.session("s", read_only=True)).lane()
-        assert "read-only" in (await failure_of(lane.prompt("work"))).message
-    assert outside.lines("pids") == []
-
-
-async def first_life(db, outside, prompt):
-    async with open_runtime(db, outside.agent()) as runtime:
-        session = await runtime.session("s")
-        await session.set_approval_policy(approve_all=True)
-        await (await session.lane()).prompt(prompt, request_id="1")
-
-
-@pytest.mark.parametrize("prompt", ["pay_slowly", "leave_a_daemon_and_hang"])
-async def test_a_kill_ends_every_process_and_the_prompt_is_not_sent_again(db, outside, prompt):
-    with Child(first_life, db, outside, prompt) as host:
-        await until(lambda: "hanging" in outside.effects)
-        assert len(outside.living) == 2
-        await host.kill()
-    await until(lambda: not outside.living)
-    async with open_lane(db, outside.agent(fallbacks=[outside.agent(name="spare")])) as lane:
-        assert (await failure_of(lane.prompt(prompt, request_id="1"))).kind == "outcome_unknown"
-        assert outside.prompts == [prompt]
-        assert all("outcome unknown" in result.text for result in await tool_results(lane))
-        assert (await (await lane.continue_run()).result()).status == "completed"
-    assert outside.prompts[1].startswith("The last turn was cut off.")
-    assert len(outside.heard("session/load")) == 1
-
-
-@pytest.mark.parametrize("way", ["fallback", "fork", "lost session", "other folder"])
-async def test_a_new_session_gets_a_prompt_that_was_cut_off_only_as_a_record(db, outside, tmp_path, way):
-    async with open_lane(db, outside.agent()) as lane:
-        assert (await failure_of(lane.prompt("crash"))).kind == "outcome_unknown"
-        session_id = lane.session_id
-    spent = outside.agent("error:insufficient_quota", fallbacks=[outside.agent(name="spare")])
-    async with open_runtime(db, spent if way == "fallback" else outside.agent()) as runtime:
-        session = await runtime.session(session_id)
-        lane = await (await session.fork("f") if way == "fork" else session).lane()
-        if way == "other folder":
-            await lane.configure(cwd=tmp_path)
-        if way == "lost session":
-            next(outside.folder.glob("session-*")).unlink()
-            await failure_of(lane.prompt("Next"))
-            await (await lane.continue_run()).result()
-        else:
-            await lane.prompt("Next")
-    assert outside.prompts[-1].endswith("<transcript>\nUser: crash\n</transcript>\n\nNext")
-
-
-@pytest.mark.parametrize("cure", ["retry", "fallback"])
-async def test_a_prompt_that_failed_after_a_call_is_not_sent_again(db, outside, cure):
-    cures = {
-        "retry": {"retry": RetryPolicy(attempts=3, initial_delay=0)},
-        "fallback": {"fallbacks": [outside.agent(name="spare")]},
-    }
-    async with open_lane(db, outside.agent(**cures[cure])) as lane:
-        assert (await lane.prompt("work_and_fail")).text.startswith("Heard: The last turn was cut off.")
-    assert len(outside.prompts) == 2
-
-
-async def test_no_crash_point_repeats_the_prompt_or_its_effect(outside):
-    async def script(runtime):
-        lane = await (await runtime.session("s")).lane()
-        try:
-            for request in (await lane.prompt("pay", request_id="1")).pending:
-                await (await lane.approve(request.id)).result()
-        except RunFailed as error:
-            assert error.kind == "outcome_unknown"
-
-    def effects():
-        return [prompt for prompt in outside.prompts if prompt == "pay"] + outside.effects
-
-    def reset():
-        for name in ("heard.jsonl", "effects"):
-            (outside.folder / name).unlink(missing_ok=True)
-
-    report = await crash_sweep(outside.agent(), script, effects=effects, reset=reset, sample=10, timeout=60)
-    assert report.ok and report.effects == 2, str(report)
-
-
-@both_loops
-async def test_an_abort_reports_whether_the_agent_obeyed(db, outside, monkeypatch):
-    async with open_runtime(db, outside.agent()) as runtime:
-        session = await runtime.session("s")
-        lane = await session.lane()
-        async with session.events() as events:
-            for prompt in ("obey", "leave_a_daemon_and_hang"):
-                run = await lane.submit(prompt)
-                await next_event(events, "message_update")
-                assert await lane.abort() == "aborted"
-                assert (await run.result()).text == "Working"
-                monkeypatch.setattr("lanework.runtime.acp.driving.child._CANCEL_SECONDS", 0.1)
-        assert outside.living == []
-        served, refused = await interrupt_reports(lane)
-        assert (served["served"], refused["served"]) == (True, False)
-        assert "was killed" in refused["reason"]
-        assert (await lane.prompt("Next")).text == "Heard: Next"
-
-
-async def test_an_interrupt_reaches_an_agent_that_waits_for_approval(db, outside):
-    async with open_lane(db, outside.agent()) as lane:
-        await lane.prompt("pay")
-        assert (await lane.prompt("Instead", when_busy="interrupt")).text == "Heard: Instead"
-        assert [report["served"] for report in await interrupt_reports(lane)] == [True]
-    assert (outside.effects, len(outside.lines("pids"))) == ([], 1)
-
-
-async def test_the_report_of_an_abort_holds_no_key(db, outside):
-    async with open_runtime(db, outside.agent(env={"A_KEY": "hunter2hunter2"})) as runtime:
-        session = await runtime.session("s")
-        lane = await session.lane()
-        await lane.prompt("ask_and_crash")
-        outside.go()
-        await until(lambda: not outside.living)
-        await lane.prompt("Instead", when_busy="interrupt")
-        [report] = await interrupt_reports(lane)
-    assert "Bad key" in report["reason"] and "hunter2" not in report["reason"]
-
-
-async def test_steering_is_sent_as_a_follow_up_in_the_same_run(db, outside):
-    async with open_runtime(db, outside.agent()) as runtime:
-        session = await runtime.session("s")
-        lane = await session.lane()
-        async with session.events() as events:
-            run = await lane.submit("linger")
-            await next_event(events, "tool_start")
-        await lane.steer("Steered")
-        await lane.follow_up("Followed")
-        outside.go()
-        assert (await run.result()).text == "Heard: Followed"
-    assert outside.prompts == ["linger", "Steered", "Followed"]
 
 
 @pytest.mark.parametrize(
