@@ -1,10 +1,12 @@
 """Every scenario, crashed in this process. A seeded sample by default; LANEWORK_SEED picks another.
 
 LANEWORK_LONG=1 pytest -n 2 tests/durability    every point three ways, and over 10,000 crashes a store
+LANEWORK_LONG=1 LANEWORK_PAIRS=all pytest ...    also every point of every recovery: over 100,000 crashes
 """
 
 import functools
 import math
+import os
 
 import anyio
 import pytest
@@ -25,6 +27,8 @@ if LONG:
     CASES = POSTGRES_CASES = [(name, way) for name in SCENARIOS for way in WAYS]
     # A scenario has over 40 points of its own on average, and pairs make up the rest.
     EXTENT = POSTGRES_EXTENT = {"twice": math.ceil(10_000 / len(CASES)) - 40}
+    if os.environ.get("LANEWORK_PAIRS") == "all":
+        EXTENT = POSTGRES_EXTENT = {"twice": True}
 else:
     CASES = [(name, [*WAYS][(number + SEED) % len(WAYS)]) for number, name in enumerate(SCENARIOS)]
     POSTGRES_CASES = list(zip(on_postgres(2), ["trio", "asyncio"], strict=True))
