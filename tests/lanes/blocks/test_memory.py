@@ -379,3 +379,25 @@ async def test_erased_text_is_gone_from_the_file_after_a_vacuum(tmp_path):
         await runtime.memory("ann").erase()
         await runtime.vacuum()
         assert (b"hunter" in stored_bytes(path), b"stays" in stored_bytes(path)) == (False, True)
+
+
+async def test_a_backup_has_the_memory_with_its_history(db, tmp_path):
+    async with open_runtime(db) as runtime:
+        for text in ("One.", "Two."):
+            await runtime.memory("mine").write("a.md", text)
+        history = await runtime.memory("mine").history("a.md")
+        await runtime.backup(tmp_path / "backup.db")
+    async with open_runtime(tmp_path / "backup.db") as restored:
+        assert await restored.memory("mine").history("a.md") == history
+
+
+async def test_a_read_only_session_searches_and_changes_nothing(db):
+    async with open_runtime(db, obeying(Memory(scope="mine"))) as runtime:
+        await runtime.memory("mine").write("a.md", "Tea.")
+        lane = await (await runtime.session("s", read_only=True)).lane()
+        found, changed = await use(lane, {"query": "tea"}, create("b.md"))
+        assert (found.is_error, changed.is_error, await runtime.memory("mine").read("b.md")) == (
+            False,
+            True,
+            None,
+        )

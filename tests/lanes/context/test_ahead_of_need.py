@@ -8,7 +8,7 @@ from attrs import evolve
 
 from lanework.lanes import CompactionEntry, CompactionPolicy
 from lanework.providers import ModelError, ScriptedModel, ToolCall
-from lanework.runtime import Agent, SessionBusy, open_runtime
+from lanework.runtime import Agent, Quota, SessionBusy, open_runtime
 from tests.lanes.blocks.test_memory import extends
 from tests.strict_server import APIS, Call, StrictServer, Think
 from tests.support import both_loops, die, open_lane, run_until_killed, say_hello, tool_results
@@ -229,3 +229,13 @@ async def test_a_sub_agents_summary_ends_with_its_work(db):
         with anyio.fail_after(20):
             await (await runtime.session("s")).resume()
         assert await runtime.check() == []
+
+
+async def test_a_summary_counts_towards_a_quota_and_takes_no_runs_place(db):
+    summariser, quota = Summariser(), Quota("all", per=None, tokens=10**6, concurrent=1)
+    async with open_runtime(db, talker(summariser), quotas=[quota]) as runtime:
+        lane = await talk(runtime)
+        await summariser.asked.wait()
+        summariser.may_answer.set()
+        await lane.wait()
+        assert (await runtime.quota_usage("all")).tokens == (await lane.stats()).usage.total
