@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import shutil
-import sys
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any, TextIO
@@ -14,7 +13,7 @@ import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from lanework.runtime.toolkit import mcp_launcher
+from lanework.runtime._support.keeper import kept
 from lanework.runtime.toolkit.mcp_options import McpOptions
 
 _log = logging.getLogger("lanework.mcp")
@@ -52,14 +51,13 @@ async def over_http(server: McpOptions, last_words: deque[str]) -> AsyncIterator
 async def over_stdio(server: McpOptions, last_words: deque[str]) -> AsyncIterator[Any]:
     program, *args = [os.fspath(part) for part in server.command or ()]
     env, cwd = dict(server.env or {}), None if server.cwd is None else os.fspath(server.cwd)
-    # The launcher could tell of this only on standard error, which a run's failure does not quote.
+    # The keeper could tell of this only on standard error, which a run's failure does not quote.
     if not shutil.which(
         os.path.join(cwd or "", program) if os.sep in program else program, path=env.get("PATH")
     ):
         raise FileNotFoundError(f"No such file can be run: {program}")
-    parameters = StdioServerParameters(
-        command=sys.executable, args=["-IS", mcp_launcher.__file__, program, *args], env=env, cwd=cwd
-    )
+    keeper, *arguments = kept(program, *args)
+    parameters = StdioServerParameters(command=keeper, args=arguments, env=env, cwd=cwd)
     async with _error_log(server.name, last_words) as log, stdio_client(parameters, log) as streams:
         yield streams
 

@@ -3,9 +3,7 @@
 import contextlib
 import os
 import shutil
-import sys
 from collections.abc import AsyncIterator, Mapping
-from pathlib import Path
 
 import anyio
 from anyio.abc import ByteStream, Process
@@ -13,8 +11,8 @@ from attrs import field, frozen
 
 from lanework.providers import ModelError, Price
 from lanework.runtime._protocol.messages import MAX_BYTES
+from lanework.runtime._support.keeper import kept
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
 _EXIT_SECONDS = 1.0
 _LOG_BYTES = 1000
 
@@ -85,26 +83,13 @@ async def open_agent_process(launch: Launch) -> AsyncIterator[AgentProcess]:
     program = shutil.which(launch.command[0], path=env.get("PATH"))
     if program is None:
         raise ModelError("model_not_found", f"is not installed: there is no program {launch.command[0]!r}.")
-    theirs, lifeline = os.pipe()
-    command = [
-        sys.executable,
-        "-I",
-        "-S",
-        _KEEPER,
-        str(theirs),
-        os.path.abspath(program),
-        *launch.command[1:],
-    ]
-    process = None
+    command = kept(os.path.abspath(program), *launch.command[1:])
+    # In a session of its own, it does not get the Ctrl-C that is meant for the host.
+    process = await anyio.open_process(command, cwd=launch.cwd, env=env, start_new_session=True)
     try:
-        # In a session of its own, it does not get the Ctrl-C that is meant for the host.
-        process = await anyio.open_process(
-            command, cwd=launch.cwd, env=env, pass_fds=[theirs], start_new_session=True
-        )
         yield AgentProcess(process)
     finally:
-        os.close(theirs)
-        os.close(lifeline)
-        if process is not None:
-            with anyio.move_on_after(5 * _EXIT_SECONDS, shield=True):
-                await process.aclose()
+        with contextlib.suppress(ProcessLookupError):
+            process.terminate()
+        with anyio.move_on_after(5 * _EXIT_SECONDS, shield=True):
+            await process.aclose()

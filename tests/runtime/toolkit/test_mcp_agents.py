@@ -1,8 +1,11 @@
 """Servers that are given to an agent, and whose connections the runtime owns."""
 
 import gc
+import os
+import signal
 import subprocess
 import sys
+import time
 
 import anyio
 import pytest
@@ -16,7 +19,7 @@ from lanework.runtime.toolkit import McpServer
 from tests.runtime.toolkit import odd_server
 from tests.runtime.toolkit.calls import agent_calling, resume, until
 from tests.runtime.toolkit.servers import KEY, SDK_SERVER, exists, odd, quiet
-from tests.support import both_loops, die, open_lane, run_until_killed, tool_results
+from tests.support import Child, both_loops, die, open_lane, run_until_killed, tool_results
 
 pytestmark = quiet
 
@@ -163,7 +166,7 @@ def test_an_experiment_tells_servers_apart_by_their_options(tmp_path):
 
 
 def with_a_child(folder, **options):
-    script = 'sleep 60 & echo $! $$ > pids; exec "$@"'
+    script = 'sleep 60 & one=$!; setsid sleep 60 & echo $one $! $$ > pids; exec "$@"'
     command = ["sh", "-c", script, "sh", *odd(folder, "live", *options.pop("args", ())).command]
     return McpServer("odd", command=command, cwd=folder, **options)
 
@@ -192,6 +195,25 @@ async def test_a_killed_host_leaves_no_process_and_repeats_only_a_safe_call(db, 
     assert log.lines.count("pid") == 1 + safe
     pids = (tmp_path / "pids").read_text().split()
     await until(lambda: not any(map(is_running, pids)))
+
+
+async def fork_and_die(db, folder):
+    async with open_lane(db, agent_calling([with_a_child(folder, args=["stubborn"])])) as lane:
+        await lane.prompt("Go.")
+        if not (fork := os.fork()):
+            time.sleep(120)
+            os._exit(0)
+        (folder / "fork").symlink_to(str(fork))
+        die()
+
+
+async def test_a_fork_of_the_host_keeps_no_server_alive(db, tmp_path):
+    with Child(fork_and_die, db, tmp_path):
+        await until((tmp_path / "fork").is_symlink)
+        try:
+            await until(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
+        finally:
+            os.kill(int(os.readlink(tmp_path / "fork")), signal.SIGKILL)
 
 
 async def test_a_servers_tools_can_be_deferred_listed_and_called_by_the_host(tmp_path):

@@ -1,9 +1,7 @@
 """A program that runs another, and sees that none of its processes outlives the host.
 
-    python -I -S keeper.py LIFELINE PROGRAM ARGUMENT...
-
-LIFELINE is the descriptor of a pipe that only the host holds open, so it ends even if the host dies of
-SIGKILL. A process group would not do, since coding agents start their commands in sessions of their own. On
+It ends them all when the program exits, when it gets SIGTERM itself, or when the host dies, even of SIGKILL.
+A process group would not do, since servers and coding agents start commands in sessions of their own. On
 Linux all of those are found, because orphans are handed to this process. Elsewhere the group is all there is.
 
 This file imports nothing of Lanework, so that it starts at once.
@@ -21,9 +19,17 @@ from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 1.0
+_LOOK_SECONDS = 0.1
 
 
-def main(lifeline: int, command: list[str]) -> int:
+def kept(*command: str) -> list[str]:
+    """Return the arguments that run `command` under a keeper, which this very process has to start."""
+    return [sys.executable, "-I", "-S", __file__, str(os.getpid()), *command]
+
+
+def main(host: int, command: list[str]) -> int:
+    over, statuses = threading.Event(), [1]
+    signal.signal(signal.SIGTERM, lambda *_: over.set())
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
@@ -31,13 +37,9 @@ def main(lifeline: int, command: list[str]) -> int:
     except OSError as error:
         sys.stderr.write(f"{command[0]} cannot be run: {error.strerror}\n")
         return 127
+    # The host learns of the program's end from these two pipes, so no other process may hold them.
     os.close(0)
     os.close(1)
-    over, statuses = threading.Event(), [1]
-
-    def watch_host() -> None:
-        os.read(lifeline, 1)
-        over.set()
 
     def reap() -> None:
         with contextlib.suppress(ChildProcessError):
@@ -47,10 +49,10 @@ def main(lifeline: int, command: list[str]) -> int:
                     statuses.append(os.waitstatus_to_exitcode(status))
                     over.set()
 
-    signal.signal(signal.SIGTERM, lambda *_: over.set())
-    threading.Thread(target=watch_host, daemon=True).start()
     (reaper := threading.Thread(target=reap, daemon=True)).start()
-    over.wait()
+    # A pipe could not tell of the host's death, since a child that the host has forked would hold it open.
+    while os.getppid() == host and not over.is_set():
+        reaper.join(_LOOK_SECONDS)
     _signal_all(child.pid, signal.SIGTERM)
     reaper.join(_GRACE_SECONDS)
     # A process may fork while the others are killed, so this is repeated until none is left.
