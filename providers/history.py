@@ -260,6 +260,7 @@ class _Round:
 
     def __init__(self, stored_calls: list[ToolCall], calls: list[ToolCall]) -> None:
         self.calls = calls
+        self._stored_calls = stored_calls
         self.files_weight = 0
         self.answers: dict[int, tuple[ToolResultMessage, int]] = {}  # with the size of the text
         self.inputs: list[UserMessage] = []
@@ -277,7 +278,9 @@ class _Round:
 
     def results(self, result_bytes: int, round_bytes: int) -> list[ToolResultMessage]:
         answers = [self.answers.get(index) or _missing(call) for index, call in enumerate(self.calls)]
-        return bounded_round(answers, result_bytes, round_bytes)
+        pairs = zip(self.calls, self._stored_calls, strict=True)
+        stored_ids = {sent.id: without_surrogates(stored.id) for sent, stored in pairs}
+        return bounded_round(answers, result_bytes, round_bytes, stored_ids)
 
 
 class _View(Sequence[Message]):

@@ -1,5 +1,7 @@
 """Tool results cut to the size that a model is shown, alone or as a round. The store keeps them whole."""
 
+from collections.abc import Mapping
+
 from attrs import evolve
 
 from lanework.providers.encoding import utf8_size, without_surrogates
@@ -17,13 +19,20 @@ def bounded_content(result: ToolResultMessage, size: int = 50 * 1024) -> tuple[I
     if utf8_size(text) <= size:
         return result.content
     attachments = [block for block in result.content if not isinstance(block, Text)]
-    return _cut(evolve(result, content=text), utf8_size(text), size), *attachments
+    return _cut(evolve(result, content=text), utf8_size(text), size, result.call_id), *attachments
 
 
 def bounded_round(
-    answers: list[tuple[ToolResultMessage, int]], result_bytes: int, round_bytes: int
+    answers: list[tuple[ToolResultMessage, int]],
+    result_bytes: int,
+    round_bytes: int,
+    stored_ids: Mapping[str, str] | None = None,
 ) -> list[ToolResultMessage]:
-    """Share `round_bytes` among a round's results, each of which is given with the size of its text."""
+    """Share `round_bytes` among a round's results, each of which is given with the size of its text.
+
+    A call may go to a server under another id. The note at a cut names the one in `stored_ids`, since the
+    whole result is found only by that.
+    """
     images = [[block for block in result.content if isinstance(block, Image)] for result, _ in answers]
     sizes = [size for _, size in answers]
     if not any(images) and max(sizes) <= result_bytes and sum(sizes) <= round_bytes:
@@ -41,7 +50,8 @@ def bounded_round(
                 image_room -= len(image.data)
                 kept.append(image)
         if size > share or len(kept) < len(found):
-            content = [_cut(result, size, share), *kept] if size else [*kept]
+            call_id = (stored_ids or {}).get(result.call_id, result.call_id)
+            content = [_cut(result, size, share, call_id), *kept] if size else [*kept]
             content += [block for block in result.content if isinstance(block, File)]
             if len(kept) < len(found):
                 content.append(Text(f"[Cut: {len(found) - len(kept)} of {len(found)} images left out.]"))
@@ -61,11 +71,11 @@ def _fair_shares(wanted: list[int], total: int) -> list[int]:
     return shares
 
 
-def _cut(result: ToolResultMessage, size: int, share: int) -> Text:
+def _cut(result: ToolResultMessage, size: int, share: int, call_id: str) -> Text:
     text = result.text
-    marker = f"\n[... cut here: the full result of call {result.call_id} has {size} bytes ...]\n"
+    marker = f"\n[... cut here: the full result of call {call_id} has {size} bytes ...]\n"
     # Room is left for the longest id, so that the same result is cut alike in every session.
-    room = len(marker) - len(result.call_id) + 40
+    room = len(marker) - len(call_id) + 40
     if size <= max(share, room):
         return Text(text)
     half = max(0, share - room) // 2

@@ -1,10 +1,14 @@
 import re
 
+import pytest
+
 from lanework.hooks import after_tool
+from lanework.lanes import CompactionPolicy
 from lanework.providers import Image, ScriptedModel, ToolCall
 from lanework.runtime import Agent, tool
 from lanework.runtime.toolkit import result_tool
 from tests.runtime.toolkit.calls import call, resume
+from tests.strict_server import Call, StrictServer
 from tests.support import die, open_lane, run_until_killed, tool_results
 
 LONG = "".join(f"{n} é😀\n" for n in range(12_000))
@@ -39,6 +43,31 @@ async def test_the_pages_add_up_to_the_whole_result_across_a_kill(db, effects):
     _, *pages = await resume(db, paging(effects))
     assert len(pages) == 4 and "".join(NOTE.sub("", each.text) for each in pages) == LONG
     assert effects.lines == ["dump"]
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai", "google"])
+async def test_the_note_on_a_cut_or_pruned_result_names_an_id_that_can_be_read(api):
+    notes = []
+
+    def follow(request):
+        if len(notes) == 2:
+            return "Done."
+        if len(server.requests) == 1:
+            return Call("dump", {})
+        notes.append(
+            re.search(r"full result of call (\S+) has|result of (\S+) is left out", request.raw.decode())
+        )
+        return Call("read_result", {"call_id": notes[-1][len(notes)], "limit": 2})
+
+    with StrictServer(follow) as server:
+        tools = [tool(lambda: LONG, name="dump"), result_tool()]
+        policy = CompactionPolicy(keep_tokens=1, prune_tokens=1)
+        async with open_lane(
+            ":memory:", Agent(model=server.model(api), tools=tools, compaction=policy)
+        ) as lane:
+            await lane.prompt("Go.")
+            _, *pages = await tool_results(lane)
+    assert [NOTE.sub("", each.text) for each in pages] == ["0 ", "0 "]
 
 
 async def test_images_and_positions():
