@@ -1,5 +1,6 @@
 """The tools `grep`, `find` and `ls`. Each stops as soon as it has a page, or after a fixed time."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from itertools import takewhile
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _LINE_CHARACTERS = 400
 _MOST_CONTEXT = 20
+_LOOKS_AROUND = re.compile(r"\(\?<?!|\\[AZz]")
 
 
 def search_tools(root: Folder | None = None, *, timeout: float = 30) -> list[Tool]:
@@ -65,11 +67,12 @@ class _Search:
             yield Found(start, False)
             return
         fits = _glob_test(glob)
+        above = len(f"{start.path}/") if start.path.name else 0
         for found in walk(self.root, start):
             self.seconds_left()
-            path = found.place.path
+            path = f"{found.place.path}{found.slash}"
             # Models write a glob from the root as often as from the folder that they search.
-            if fits(f"{path}{found.slash}") or fits(f"{path.relative_to(start.path)}{found.slash}"):
+            if fits(path) or (above and fits(path[above:])):
                 yield found
 
     def lines_in(self, place: Place, pattern: "regex.Pattern[str]", around: int) -> Iterator[str]:
@@ -82,7 +85,8 @@ class _Search:
         if (text := _text_of(place)) is None:
             yield f"[{place.path} was not searched: it is larger than {MAX_FILE_BYTES:,} bytes.]"
             return
-        if not text or not first_in(text):
+        # Most files have no match, which one search shows, unless the pattern looks past a line's ends.
+        if not text or not (_LOOKS_AROUND.search(pattern.pattern) or first_in(text)):
             return
         lines, shown = text.removesuffix("\n").split("\n"), 0
         for index, line in enumerate(lines):

@@ -37,6 +37,7 @@ def walk(root: Path, start: Place, *, depth: int = _DEEPEST, files: bool = True)
     def under(place: Place, rules: list[IgnoreFile], depth: int) -> Iterator[Found]:
         anyio.from_thread.check_cancelled()
         here = root / place.path
+        prefix = os.path.join(here, "")
         with place.opened_folder() as folder:
             with os.scandir(folder) as entries:
                 names = {each.name: each.is_dir(follow_symlinks=False) for each in entries}
@@ -47,7 +48,7 @@ def walk(root: Path, start: Place, *, depth: int = _DEEPEST, files: bool = True)
             for name, is_folder in sorted(names.items()):
                 if name == ".git" or not (files or is_folder):
                     continue
-                if is_ignored(os.path.join(here, name) + "/" * is_folder, rules):
+                if is_ignored(prefix + name + "/" * is_folder, rules):
                     continue
                 found = Found(Place(folder, place.path / name), is_folder)
                 yield found

@@ -88,6 +88,12 @@ async def test_grep_reads_files_as_windows_saves_them(tmp_path, encoding):
     assert await lines(tmp_path, "grep", pattern="^(café|thé)$") == ["a.txt:1:café", "a.txt:2:thé"]
 
 
+@pytest.mark.parametrize("pattern", [r"two(?!\s)", r"(?<!\s)two", r"\Atwo\Z"])
+async def test_a_pattern_sees_one_line_at_a_time(tmp_path, pattern):
+    make_files(tmp_path, {"a": "one\ntwo\nthree\n"})
+    assert await lines(tmp_path, "grep", pattern=pattern) == ["a:2:two"]
+
+
 async def test_only_text_inside_the_root_is_searched(tmp_path):
     make_files(tmp_path, {"secret/key": "needle", "root/binary": "needle\0", "root/text": "needle"})
     root = tmp_path / "root"
