@@ -35,6 +35,8 @@ def _checked_paths(paths: Iterable[Folder]) -> tuple[Path, ...]:
         if not isinstance(path, str | os.PathLike) or not os.path.exists(os.path.expanduser(path)):
             raise UsageError(f"A Sandbox takes paths that exist, not {path!r:.200}.")
         checked.append(Path(path).expanduser().resolve())
+    if Path("/") in checked:
+        raise UsageError("A Sandbox cannot show /, which has the host's processes and its services' sockets.")
     return tuple(checked)
 
 
@@ -123,20 +125,24 @@ class Bubblewrap:
         return [*arguments, "--chdir", str(root or "/"), "--", *command]
 
     def _mounts(self, root: Path | None) -> dict[Path, str]:
+        from platformdirs import user_data_path
+
         home = Path(os.path.realpath(os.path.expanduser("~")))
         if root is not None and root in (home, Path("/")):
             raise UsageError(f"A sandbox around {root} would protect nothing. Use a project's own folder.")
         settings = [path for name in _SETTINGS.split() for path in glob.glob(f"/etc/{name}")]
         mounts = dict.fromkeys([*map(Path, _PROGRAMS.split() + settings), *self.sandbox.readable], "readable")
         mounts |= dict.fromkeys(filter(None, [root, *self.sandbox.writable]), "writable")
-        if home.is_dir() and home not in mounts and _kind_at(home, mounts):
-            mounts[home] = "hidden"
-        for file in [Path(os.path.realpath(each)) for each in database_files()]:
-            if _kind_at(file, mounts) in ("readable", "writable"):
-                # A mount point cannot be renamed, so the database cannot be moved away with its folder.
-                above = [each for each in file.parents if _kind_at(each, mounts) == "writable"]
+        # The data folder has other projects' sessions, and lies beside toolchains that are often shown.
+        folders = [each for each in (home, user_data_path("lanework").resolve()) if each not in mounts]
+        private = dict.fromkeys(filter(os.path.isdir, folders), "hidden")
+        private |= dict.fromkeys([Path(os.path.realpath(each)) for each in database_files()], "masked")
+        for path, kind in private.items():
+            if _kind_at(path, mounts) in ("readable", "writable"):
+                # A mount point cannot be renamed, so what is private cannot be moved away with its folder.
+                above = [each for each in path.parents if _kind_at(each, mounts) == "writable"]
                 mounts |= dict.fromkeys(above, "writable")
-                mounts[file] = "masked"
+                mounts[path] = kind
         return mounts
 
 

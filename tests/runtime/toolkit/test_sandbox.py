@@ -46,6 +46,15 @@ async def test_the_home_folder_is_hidden_but_for_what_is_named(root, tmp_path):
     assert (root / "../tools/new").exists()
 
 
+async def test_other_projects_databases_are_hidden_in_a_folder_that_is_shown(root, tmp_path, monkeypatch):
+    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
+    make_files(tmp_path / "home/.local/share", {"lanework/projects/other.db": "talk", "uv/python": "tool"})
+    look = "cat ../.local/share/lanework/*/* ../.local/share/uv/* 2>/dev/null; true"
+    assert (await run(root, look, Sandbox(readable=["~/.local"]))).text == "tool"
+    moved = await run(root, "mv ../.local/share ../.local/moved", Sandbox(writable=["~/.local"]))
+    assert "busy" in moved.text
+
+
 async def test_a_database_in_the_root_can_be_neither_read_nor_lost(root):
     (root / "data").mkdir()
     command = "cat data/* 2>/dev/null | wc -c; (mv data moved; echo x > data/s.db; rm -r data) 2>/dev/null"
@@ -88,6 +97,8 @@ def test_a_sandbox_that_cannot_be_had_is_refused(root, tmp_path, monkeypatch):
         bash_tool("~", sandbox=True)
     with pytest.raises(UsageError, match="paths that exist"):
         Sandbox(readable=["gone"])
+    with pytest.raises(UsageError, match="cannot show /"):
+        Sandbox(readable=["/"])
     with pytest.raises(UsageError, match="True, False or a Sandbox"):
         bash_tool(root, sandbox="no")
     (tmp_path / "bash").symlink_to(shutil.which("bash"))
