@@ -46,6 +46,10 @@ def entry_lines(entry: Json, *, full: bool = False, below: _Below | None = None)
     """Without `full`, thinking is left out, and arguments, results and summaries are cut short."""
     if entry.get("source") == "undo":
         return [Line(_content_text(entry["message"]), "notice")]
+    if entry.get("source"):
+        # No person wrote it. The rest is indented, so that a command's output cannot pass for a line of ours.
+        heading, _, rest = _content_text(entry["message"]).partition("\n")
+        return [Line(heading, "notice"), *([Line(_indented(rest, full), "faint")] if rest.strip() else [])]
     if entry["type"] == "message":
         return list(_message_lines(entry["message"], full, below))
     if entry["type"] == "custom":
@@ -133,7 +137,8 @@ def entry_summary(entry: Json) -> str:
         return one_line(f"{entry['type']}: {entry.get('kind') or entry['summary']}", 80)
     message = entry["message"]
     if message["role"] != "assistant":
-        return one_line(f"{message.get('name', 'user')}: {_content_text(message)[:1000]}", 80)
+        speaker = entry.get("source") or message.get("name", "user")
+        return one_line(f"{speaker}: {_content_text(message)[:1000]}", 80)
     # The faint lines are sources and the results of a provider's tools, which would crowd out the answer.
     said = [line.text[:1000] for line in _message_lines(message, False) if line.style != "faint"]
     return one_line("assistant: " + " ".join(said), 80)
@@ -208,7 +213,7 @@ class Narrator:
         for entry in self.view["entries"]:
             if entry["seq"] > self._seq:
                 self._seq = entry["seq"]
-                if self._echo or entry.get("message", {}).get("role") != "user":
+                if self._echo or entry.get("source") or entry.get("message", {}).get("role") != "user":
                     lines += handoff_lines(self._speaker, entry)
                     lines += self._inner_lines(entry) + self._entry_lines(entry)
                 self._echo = True

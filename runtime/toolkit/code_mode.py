@@ -16,6 +16,7 @@ from anyio.abc import TaskStatus
 
 from lanework.lanes import Tool, ToolContext, ToolResult, tool
 from lanework.providers import ToolResultMessage, UsageError
+from lanework.runtime.toolkit.mcp_servers import McpServer
 from lanework.runtime.toolkit.options import checked_seconds
 from lanework.runtime.toolkit.stubs import Function, stubs_of
 
@@ -103,6 +104,8 @@ def _functions_of(tools: Iterable[Tool | Callable[..., Any]]) -> dict[str, Funct
         raise UsageError(f"code_tool takes a list of tools, not {tools!r:.80}.")
     functions: dict[str, Function] = {}
     for each in tools:
+        if isinstance(each, McpServer):
+            raise UsageError("A script's tools must be known at the start. Take a server's from mcp_tools.")
         function = Function.of(each if isinstance(each, Tool) else tool(each))
         if functions.setdefault(function.name, function) is not function:
             raise UsageError(f"Two tools would be named {function.name!r} in a script. Rename one.")

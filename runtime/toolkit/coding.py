@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 
 from lanework.hooks import RunInfo
-from lanework.lanes import Agent, Resources
+from lanework.lanes import Agent, CompactionPolicy, Resources
 from lanework.providers import Model
 from lanework.runtime.toolkit.background import background_tools
 from lanework.runtime.toolkit.files import file_tools
@@ -92,6 +92,7 @@ def coding_agent(
         cwd=checked_folder(root, "root"),
         system_prompt=_system_prompt,
         resources=resources,
+        compaction=CompactionPolicy(background_at=0.8),
         tools=[
             *file_tools(approval=approval),
             *search_tools(),

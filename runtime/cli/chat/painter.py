@@ -65,7 +65,7 @@ class Painter(Narrator):
         if role == "assistant":
             return list(self._reply_lines(message))
         lines = entry_lines(entry)
-        if role == "user" and entry.get("source") != "undo":
+        if role == "user" and not entry.get("source"):
             return [Line("")] * after_reply + _shortened(lines[0])
         diff = result_diff(message)
         if diff and diff.text != self.previewed.pop(message["call_id"], None):

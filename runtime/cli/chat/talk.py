@@ -75,6 +75,13 @@ class Talk:
         except OperationAborted:
             out.note(Line("Aborted; the conversation is unchanged.", "notice"))
         except LaneworkError as error:
-            busy = "A run is under way. Wait for it, or abort it with Ctrl-C."
             self.failed = True
-            out.note(Line(one_line(busy if isinstance(error, LaneBusy) else describe(error)), "error"))
+            out.note(Line(one_line(await self._in_words(error)), "error"))
+
+    async def _in_words(self, error: LaneworkError) -> str:
+        if isinstance(error, LaneBusy):
+            if (await self.seat.lane.lifecycle()).operation:
+                return "A run is under way. Wait for it, or abort it with Ctrl-C."
+            if any(task.status in ("running", "waiting") for task in await self.seat.lane.tasks()):
+                return "A background task has not ended. Wait for it, or stop it with Ctrl-C."
+        return describe(error)

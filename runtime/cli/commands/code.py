@@ -49,7 +49,7 @@ async def code(
     if continues and session_id:
         raise click.UsageError("Give --continue or --session, not both.")
     # These two are taken out, since an `approve` that is printed with them would make another agent.
-    root, model = Path(os.path.realpath(call.given.pop("cwd", "."))), call.given.pop("model", None)
+    root, model = _absolute(call.given.pop("cwd", ".")), call.given.pop("model", None)
     if not root.is_dir():
         raise CommandError(f"There is no folder {root}.", status=WRONG_USAGE)
     is_own_database = "db" not in call.given and not os.environ.get("LANEWORK_DB")
@@ -69,15 +69,17 @@ async def code(
         raise CommandError("This command needs a model.", hint, status=WRONG_USAGE)
     confinement = chosen.metadata.get("sandbox") if chosen else None
     if sandbox or network or readable:
-        confinement = {"network": network, "readable": [os.path.realpath(each) for each in readable]}
+        confinement = {"network": network, "readable": [str(_absolute(each)) for each in readable]}
     call.use_agents((coding_agent(root, model, sandbox=Sandbox(**confinement) if confinement else False),))
 
     def again(lane: Lane) -> str:
-        flags = ("--session", lane.session_id, "--cwd", str(root))
+        flags = ["--session", lane.session_id, "--cwd", str(root)]
+        flags += ["--mcp", call.given["mcp"]] if "mcp" in call.given else []
         shown = Invocation({}, (), call.out) if is_own_database else call
         return shown.hint("code", flags=flags)
 
-    async with call.open() as runtime:
+    # A server in the background never ends by itself, and would hold up leaving for the whole of the grace.
+    async with call.open(grace=1) as runtime:
         # The conversation moves only among sessions with this metadata, so none loses its sandbox that way.
         metadata = {"project": str(root), "sandbox": confinement or False}
         session = await runtime.session(session_id, metadata=metadata)
@@ -93,6 +95,11 @@ async def code(
     if status == WAITING:
         call.out.note(call.farewell)
     return status
+
+
+def _absolute(path: str) -> Path:
+    """A shell leaves the tilde of `--readable=~/.cargo` as it is."""
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def _database_for(root: Path) -> Path:

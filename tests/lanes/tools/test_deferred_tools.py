@@ -110,6 +110,20 @@ async def test_what_is_loaded_follows_the_branch_and_outlives_a_compaction(db):
         assert offered(requests[-1]) == ["load_tools"]
 
 
+async def test_what_is_loaded_outlives_pruning_a_fork_and_a_handoff():
+    long = [made(name, "Does a thing. " * 20) for name in ("one", "two", "three", "four")]
+    calls = load("one two three four"), ToolCall("one"), ToolCall("two"), "Done.", ToolCall("transfer_to_b")
+    agent, requests = watching(long, *calls, compaction=CompactionPolicy(keep_tokens=1, prune_tokens=1))
+    other = agent.replace(name="b", tools=[long[1], *FEW])
+    async with open_runtime(":memory:", agent.replace(handoffs=[other])) as runtime:
+        session = await runtime.session("s")
+        await (await session.lane()).prompt("Go.")
+        assert "is left out" in requests[-1].messages[2].text
+        await (await (await session.fork()).lane()).prompt("Go.")
+    assert offered(requests[-2]) == ["transfer_to_b", "load_tools", "one", "two", "three", "four"]
+    assert offered(requests[-1]) == ["load_tools", "two"]
+
+
 def loading(**options):
     return Agent(model=ScriptedModel([load("stock"), ToolCall("stock"), "Done."]), tools=FEW, **options)
 

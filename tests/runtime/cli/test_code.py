@@ -1,6 +1,7 @@
 """`lanework code` in a scratch repository, with a model that a loopback server plays."""
 
 import contextlib
+import json
 import os
 import shlex
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.cli.conftest import error_of, lanework, offered
+from tests.runtime.toolkit import odd_server
 from tests.runtime.toolkit.calls import make_files
 from tests.strict_server import Call, StrictServer
 
@@ -88,6 +90,31 @@ def test_a_session_that_began_in_a_sandbox_goes_on_in_it(serve, tmp_path):
     lanework("code", "-c", input="y\n")
     assert server.requests[-1].results == ["/tmp\nshown"]
     assert not (tmp_path / "out").exists()
+
+
+def test_the_command_that_comes_back_keeps_the_servers(serve, tmp_path):
+    server, model = serve([Call("odd__pid", {}), "Done."])
+    odd = {"command": sys.executable, "args": ["-IS", odd_server.__file__], "tools": ["pid"]}
+    make_files(tmp_path / "home", {"mcp.json": json.dumps({"mcpServers": {"odd": odd}})})
+    waiting = lanework("code", *model, "--cwd=~/../shop", "--mcp=~/mcp.json", "Go.", status=3).stderr
+    lanework(*offered(waiting, "code")[0], input="y\n")
+    assert server.requests[-1].results[0].isdigit()
+
+
+def test_a_command_in_the_background_is_shown_as_one(serve, on_terminal):
+    commands = [Call("bash_background", {"command": each}) for each in ("sleep 60", "echo '> no'; seq 9")]
+    _, model = serve([[FIX, commands[0]], "Serving.", commands[1], "Building.", "Built."])
+    terminal = on_terminal("code", *model, "Serve it.")
+    terminal.shows("Allow it?")
+    terminal.enter("y", "Waiting for approval: bash_background")
+    terminal.enter("a", "Serving.\n… Background running\n>\ncontext")
+    terminal.enter("/undo", "A background task has not ended. Wait for it, or stop it with Ctrl-C.")
+    terminal.type("\x03")
+    terminal.shows("(bash_background) cancelled:")
+    terminal.enter("/undo", "have been undone")
+    assert Path("prices.py").read_text() == BROKEN
+    terminal.enter("Build it.", "(bash_background) completed:\n  > no\n  1\n  2\n  3\n  … 6 more lines")
+    assert "> Background" not in terminal.text()
 
 
 def test_it_fixes_a_failing_test_behind_a_diff_is_killed_goes_on_and_undoes(serve, on_terminal, tmp_path):

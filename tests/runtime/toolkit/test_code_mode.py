@@ -12,7 +12,7 @@ from lanework.hooks import tool_policy
 from lanework.providers import Image, Text, ToolCall
 from lanework.runtime import Done, ToolResult, UsageError, open_runtime, tool
 from lanework.runtime.testing import assert_crash_safe
-from lanework.runtime.toolkit import bash_tool, code_tool, file_tools, pending_diff
+from lanework.runtime.toolkit import McpServer, bash_tool, code_tool, file_tools, pending_diff
 from tests.runtime.toolkit.calls import agent_calling, call, resume
 from tests.support import both_loops, die, next_event, open_lane, run_until_killed, tool_results
 
@@ -258,6 +258,8 @@ def test_a_shell_inside_is_marked_and_bad_options_are_refused(tmp_path):
     assert not code_tool([staff]).function.unsandboxed
     with pytest.raises(UsageError, match="Two tools would be named 'a_b'"):
         code_tool([tool(staff, name="a-b"), tool(staff, name="a_b")])
+    with pytest.raises(UsageError, match="from mcp_tools"):
+        code_tool([McpServer("stock", command=["stock"])])
     with pytest.raises(UsageError, match="calls must be"):
         code_tool([staff], calls=0)
     with pytest.raises(UsageError, match="a list of tools"):

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -121,3 +123,9 @@ async def test_one_agent_works_in_each_sessions_own_folder(db, tmp_path):
                 f"in {name}",
             }
             assert (tmp_path / name / "a.py").read_text() == f"edited {name}"
+
+
+def test_importing_the_toolkit_loads_none_of_its_libraries():
+    libraries = {"regex", "wcmatch", "platformdirs", "markdown_it", "mcp", "pydantic_monty"}
+    program = "import sys, lanework.runtime.toolkit; print(*sys.modules)"
+    assert not libraries & set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
