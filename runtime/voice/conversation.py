@@ -59,6 +59,8 @@ class Conversation:
         self.making: dict[str, Reply] = {}
         self.audible: dict[str, Reply] = {}
         self.is_caller_speaking = False
+        # The caller has gone, so nothing more is heard and no tool may start.
+        self.is_closing = False
         self._has_positions = False
         self._recent: deque[str] = deque(maxlen=100)
 
@@ -89,6 +91,8 @@ class Conversation:
                 reply = Reply(report.id, self._sample_rate, anyio.current_time(), self._is_played)
                 self.making[reply.id] = self.audible[reply.id] = reply
                 self.unstored.append(reply)
+                if self.is_closing:
+                    self.interrupt(cancels=True)
             case reports.ReplyEnded():
                 if report.id not in self.making:
                     return

@@ -35,9 +35,8 @@ class Line:
         self.error: BaseException | None = None
 
     def send(self, command: Command) -> None:
-        if not self._is_finishing:
-            self._commands.append(command)
-            self._bell.ring()
+        self._commands.append(command)
+        self._bell.ring()
 
     def finish(self) -> None:
         """Let the provider make its last reports."""

@@ -76,7 +76,7 @@ class Operator:
         if self.ending is None:
             self.ending = ending
             self._closing.deadline = anyio.current_time() + self._options.close_timeout
-            self._scribe.is_closing = True
+            self.conversation.is_closing = True
             self._talking.cancel()
             self.microphone.close()
             self.conversation.interrupt(cancels=True)

@@ -28,8 +28,6 @@ class Scribe:
         self._prompter = prompter
         self._speaker = speaker
         self._saved_at = 0.0
-        # The call is ending, so no tool may start.
-        self.is_closing = False
 
     async def catch_up(self, *, everything: bool = False) -> None:
         """With `everything`, nothing is waited for: a reply counts as heard unless it has been cut."""
@@ -86,7 +84,7 @@ class Scribe:
 
     async def _store_reply(self, reply: Reply) -> None:
         text = reply.text if reply.cut_to is None else reply.cut_to
-        calls = () if self.is_closing else reply.calls
+        calls = () if self._conversation.is_closing else reply.calls
         content = [Text(text), *calls] if text.strip() else [*calls]
         message = AssistantMessage(content, model=self._seat.model, usage=reply.usage or Usage())
         # It is marked first, so that what happens to it during the commit is stored after it.

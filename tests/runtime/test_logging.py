@@ -74,7 +74,8 @@ async def test_each_stored_event_is_one_line_without_content_or_keys(caplog, aut
     live_only = {"message_update", "output_update", "tool_update", "task_update"}
     of_outcomes = {"outcome_requested", "outcome_settled", "undo_start", "undo_end"}
     elsewhere = {"operation_abort", "request_healed", "account_status", "handoff", "client_tool_requested"}
-    assert unseen == {*live_only, *of_outcomes, *elsewhere}
+    of_voice = {"voice_start", "voice_reconnect", "voice_delivery", "voice_end"}
+    assert unseen == {*live_only, *of_outcomes, *of_voice, *elsewhere}
     assert SECRET not in repr([(each.getMessage(), each.lanework) for each in logged])
     first = {each.lanework["type"]: each for each in reversed(logged)}
     retry = r"retry_start session=s lane=main run=run_\w+ seq=\d+ attempt=1 delay=[\d.]+ error=overloaded"

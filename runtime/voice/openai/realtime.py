@@ -167,8 +167,6 @@ class _Connection(VoiceConnection):
 
     async def finish(self) -> None:
         self._is_finishing = True
-        if self._reader.is_asking:
-            await self.cancel()
         self._stop_when_all_is_in()
 
     def _stop_when_all_is_in(self) -> None:

@@ -78,6 +78,8 @@ async def stored(lane, kind, **fields):
 
 async def all_stored(lane, kind):
     last, found = (await lane.session.info()).last_event, []
+    if not last:
+        return []
     async with lane.session.events(after=0) as events:
         async for event in events:
             found += [event] if event.type == kind else []
