@@ -13,7 +13,7 @@ from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.journal import Edit, View
 from lanework.lanes._records.quotas import Quota
 from lanework.lanes._records.records import Failure
-from lanework.lanes._records.state import LaneState, Reservation, Run, next_step
+from lanework.lanes._records.state import LaneState, Reservation, Run, Talking, next_step
 from lanework.lanes._transitions import calls, endings, quotas
 from lanework.lanes._transitions.quotas import Need, OverQuota
 from lanework.lanes._transitions.step import Step
@@ -129,6 +129,8 @@ def _works_in_turn_above(step: Step, epoch: int) -> bool:
         return False
     above = step.on(parent.lane)
     call, run = above.call(parent.call_id), above.state.operation
+    if isinstance(run, Talking):
+        return True
     return call is None or call.task_of is not None or (isinstance(run, Run) and run.turn_epoch == epoch)
 
 
@@ -137,9 +139,9 @@ def take_turn_at_once(step: Step) -> None:
     edit = step.edit
     if slots := _slots(edit, edit.quotas, step.operation.id):
         edit.quota_books.lock()
-        for slot in slots:
-            if not _is_in_turn(edit, step.lane, [slot], edit.now):
-                raise OverQuota(f"The quota {slot[0]!r} allows {slot[2]:,} at a time, and none is free.")
+        for quota, key, turns in slots:
+            if edit.quota_books.runs_ahead(step.lane, quota, key, edit.now, turns) >= turns:
+                raise OverQuota(f"The quota {quota!r} allows {turns:,} at a time, and none is free.")
         edit.quota_books.put_slots(step.lane, slots, edit.now, taken=True)
 
 

@@ -219,7 +219,7 @@ class Prompter:
             self._has_time = True
             rate = await self._model.highest_price() if self._requests.checks_replies else None
             price = Price(input=0, output=rate * 1e6) if isinstance(rate, int | float) else None
-            await self._requests.allow(price, 0, _RESERVED_SECONDS)
+            await self._requests.allow(price, 0, _RESERVED_SECONDS if price else 0)
 
     async def ask_if_due(self) -> None:
         if self._abilities.manages_floor:

@@ -37,6 +37,8 @@ from lanework.runtime._core.voice_access.context import Room, plain
 from lanework.runtime._core.voice_access.seat import Seat
 
 _M = TypeVar("_M", bound=Message)
+# In tokens: about five seconds of speech, and a few minutes.
+_LEAST_OUTPUT, _USUAL_OUTPUT = 128, 4096
 
 
 @frozen(kw_only=True)
@@ -170,7 +172,8 @@ class Requests:
                 fast=False,
                 price=price,
                 input_tokens=input_tokens,
-                output_tokens=output_tokens,
+                least_output=_LEAST_OUTPUT if output_tokens is None else output_tokens,
+                most_output=_USUAL_OUTPUT if output_tokens is None else output_tokens,
             )
             reserved = await lane._reserve(seat.id, need)
             output_tokens = output_tokens or reserved.output_tokens

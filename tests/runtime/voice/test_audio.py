@@ -78,7 +78,11 @@ async def test_a_caller_that_is_ten_seconds_ahead_waits_until_the_call_ends(auto
                 await call.send_audio(bytes(SECOND))
                 sent += 1
 
-    async with desk(":memory:") as lane, anyio.create_task_group() as tasks, open_voice(lane, Custom()) as call:
+    async with (
+        desk(":memory:") as lane,
+        anyio.create_task_group() as tasks,
+        open_voice(lane, Custom()) as call,
+    ):
         tasks.start_soon(flood)
         await trio.testing.wait_all_tasks_blocked()
         assert sent == 11
@@ -102,7 +106,11 @@ async def test_a_slow_listener_and_a_flooding_provider_meet_a_bound(autojump_clo
 
 
 async def test_a_transcript_that_never_comes_holds_a_tool_call_up_for_five_seconds(autojump_clock):
-    made = [reports.SpeechEnded("s"), reports.ReplyStarted("r"), reports.ReplyEnded("r", (reports.delegation("c"),))]
+    made = [
+        reports.SpeechEnded("s"),
+        reports.ReplyStarted("r"),
+        reports.ReplyEnded("r", (reports.delegation("c"),)),
+    ]
     async with desk(":memory:") as lane, open_voice(lane, Custom(*made)):
         await anyio.sleep(4.9)
         assert await history(lane) == []
@@ -148,5 +156,7 @@ async def test_nothing_is_recorded_by_default(db, tmp_path):
 
 
 def test_a_program_without_calls_does_not_import_them():
-    program = "import sys, lanework.runtime.web; print([m for m in sys.modules if 'runtime' in m and 'voice' in m])"
+    program = (
+        "import sys, lanework.runtime.web; print([m for m in sys.modules if 'runtime' in m and 'voice' in m])"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

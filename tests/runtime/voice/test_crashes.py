@@ -70,7 +70,10 @@ async def test_a_kill_keeps_what_had_been_heard_of_a_reply(db):
 async def test_the_crash_sweep_finds_no_repeated_effect_and_no_call_without_an_end(delegates):
     paid = []
 
-    @tool(recover=lambda what: Done("Paid.") if what in paid else NotDone(), approval=lambda args: args["what"] == "tip")
+    @tool(
+        recover=lambda what: Done("Paid.") if what in paid else NotDone(),
+        approval=lambda args: args["what"] == "tip",
+    )
     async def pay(what: str) -> str:
         crash_point("paying")
         paid.append(what)

@@ -3,7 +3,15 @@
 import anyio
 import pytest
 
-from lanework.hooks import Append, Refuse, after_turn, before_answer, before_input, before_request, transform_context
+from lanework.hooks import (
+    Append,
+    Refuse,
+    after_turn,
+    before_answer,
+    before_input,
+    before_request,
+    transform_context,
+)
 from lanework.lanes import fold_frame
 from lanework.providers import File, Image, Price, ScriptedModel, Usage, UsageError, UserMessage
 from lanework.runtime import InputRefused, LaneBusy, Memory, Quota, RunFailed, open_runtime

@@ -41,7 +41,12 @@ async def test_fragments_become_turns_in_the_order_spoken_and_time_is_counted_on
             assert (await next_event(call, "audio")).pcm == b"\3\4"
         assert peer.history == [("user", "Hello."), ("assistant", "In writing.")]
         assert peer.session["audio"]["format"]["rate"] == 16_000
-        said = ["user: How is the weather?", "assistant: It is foggy.", "user: Thanks.", "assistant: Welcome."]
+        said = [
+            "user: How is the weather?",
+            "assistant: It is foggy.",
+            "user: Thanks.",
+            "assistant: Welcome.",
+        ]
         assert (await history(lane))[2:] == said
         usage = (await stored(lane, "voice_end")).usage
         assert (usage.seconds, usage.cost) == (33, pytest.approx(33 * 3 / 3600))
@@ -50,7 +55,10 @@ async def test_fragments_become_turns_in_the_order_spoken_and_time_is_counted_on
 @both_loops
 async def test_a_delegation_is_an_ordinary_run_with_approvals_and_undo(db, server):
     kitchen, answer = Kitchen(), "Booked för två. " * 60
-    async with desk(db, agent_with(kitchen.book(approval=True), model=clerk(answer))) as lane:
+    one_at_a_time = Quota("lines", per=None, concurrent=1)
+    async with desk(
+        db, agent_with(kitchen.book(approval=True), model=clerk(answer)), quotas=[one_at_a_time]
+    ) as lane:
         async with open_voice(lane, live(server)) as call:
             peer = await server.peer()
             peer.words("input", "A table", 0, 500)
@@ -59,9 +67,15 @@ async def test_a_delegation_is_an_ordinary_run_with_approvals_and_undo(db, serve
             await stored(lane, "approval_requested")
             [request] = await lane.pending()
             await lane.approve(request.id)
-            await until(lambda: "".join(each["content"] for each in peer.of("session.commentary.append")) == answer)
+            await until(
+                lambda: "".join(each["content"] for each in peer.of("session.commentary.append")) == answer
+            )
         assert {each["delegation_id"] for each in peer.of("session.commentary.append")} == {delegation}
-        assert await history(lane) == ["user: A table for two.", "assistant: voice_delegation()", f"result: {answer}"]
+        assert await history(lane) == [
+            "user: A table for two.",
+            "assistant: voice_delegation()",
+            f"result: {answer}",
+        ]
         assert (await stored(lane, "voice_end")).usage.output > 0
         await lane.undo(call.id)
         assert kitchen.done == [2, -2]

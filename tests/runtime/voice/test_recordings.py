@@ -14,7 +14,9 @@ from tests.runtime.voice.strict_server import until
 
 def sessions():
     if not (folder := os.environ.get("LANEWORK_RECORDINGS")):
-        return [pytest.param(None, marks=pytest.mark.skip("Set LANEWORK_RECORDINGS to a folder of recordings."))]
+        return [
+            pytest.param(None, marks=pytest.mark.skip("Set LANEWORK_RECORDINGS to a folder of recordings."))
+        ]
     with (Path(folder) / "realtime.jsonl").open(encoding="utf-8") as lines:
         return [pytest.param(row["frames"], id=row["name"]) for row in map(json.loads, lines)]
 
@@ -34,7 +36,9 @@ def turns_in(events):
             turns[event["item_id"]] = f"user: {event['transcript'].strip()}"
         elif event["type"] == "response.done":
             items = event["response"]["output"]
-            words = [part.get("transcript") or part["text"] for each in items for part in each.get("content", ())]
+            words = [
+                part.get("transcript") or part["text"] for each in items for part in each.get("content", ())
+            ]
             calls = [f"{each['name']}()" for each in items if each["type"] == "function_call"]
             turns[event["response"]["id"]] = "assistant: " + " ".join([*words, *calls])
     return [turn for turn in turns.values() if turn]
@@ -46,7 +50,9 @@ async def test_a_real_session_gives_its_turns_calls_and_usage(db, server, frames
     done = [event["response"] for event in events if event["type"] == "response.done"]
     is_text = any(event["type"] == "response.output_text.delta" for event in events)
     async with desk(db, agent_with(get_weather)) as lane:
-        async with open_voice(lane, realtime(server), output="text" if is_text else "audio", close_timeout=1) as call:
+        async with open_voice(
+            lane, realtime(server), output="text" if is_text else "audio", close_timeout=1
+        ) as call:
             peer = await server.peer()
             peer.is_deaf = True
             for event in events:

@@ -63,7 +63,10 @@ async def test_a_call_and_its_result_are_ordinary_entries_and_can_be_undone(db, 
         assert len(peer.of("response.create")) == 1
         lines = await history(lane)
         assert lines[:2] == ["user: Two tables.", "assistant: One moment. book() book()"]
-        assert (sorted(lines[2:4]), lines[4:]) == (["result: Booked 2.", "result: Booked 3."], ["assistant: Done."])
+        assert (sorted(lines[2:4]), lines[4:]) == (
+            ["result: Booked 2.", "result: Booked 3."],
+            ["assistant: Done."],
+        )
         assert await all_stored(lane, "voice_delivery") == []
         await lane.undo(call.id)
         assert sorted(kitchen.done) == [-3, -2, 2, 3]
@@ -72,12 +75,20 @@ async def test_a_call_and_its_result_are_ordinary_entries_and_can_be_undone(db, 
 async def test_bad_and_blocked_calls_get_errors_and_a_cancelled_replys_call_never_runs(db, server):
     kitchen = Kitchen()
     guard = before_tool(lambda call: Block("Too many.") if call.args["seats"] > 9 else None)
-    async with desk(db, agent_with(kitchen.book(), hooks=[guard])) as lane, open_voice(lane, realtime(server)):
+    async with (
+        desk(db, agent_with(kitchen.book(), hooks=[guard])) as lane,
+        open_voice(lane, realtime(server)),
+    ):
         peer = await server.peer()
         peer.hear("Book.")
         peer.call("book", {"seats": 1})
         peer.hear("No, wait.")
-        bad = [("book", '{"seats":'), ("book", {"seats": "x"}), ("book", {"seats": 10}), ("voice_delegation", {})]
+        bad = [
+            ("book", '{"seats":'),
+            ("book", {"seats": "x"}),
+            ("book", {"seats": 10}),
+            ("voice_delegation", {}),
+        ]
         await peer.reply(None, *bad)
         await peer.expect("response.create")
     outputs = " ".join(text for _, text in peer.conversation)
@@ -140,7 +151,9 @@ async def test_words_that_a_call_forced_into_the_history_are_corrected_if_they_a
 
 async def test_calls_that_run_one_at_a_time_keep_their_order_when_the_talk_overtakes_them(db):
     kitchen = Kitchen()
-    model = ScriptedVoice([[ToolCall("slow"), ToolCall("book", {"seats": 1})], ToolCall("book", {"seats": 2})])
+    model = ScriptedVoice(
+        [[ToolCall("slow"), ToolCall("book", {"seats": 1})], ToolCall("book", {"seats": 2})]
+    )
     agent = agent_with(kitchen.slow(), kitchen.book(), sequential_tools=True)
     async with desk(db, agent) as lane, open_voice(lane, model) as call:
         await call.send_text("Go.")
@@ -182,7 +195,12 @@ async def test_a_result_that_comes_after_a_lost_connection_goes_to_the_next(db, 
             kitchen.go.set()
             await second.reply("It is ready.")
             await said(call)
-        assert [kind for kind, _ in second.conversation] == ["user", "function_call", "function_call_output", "user"]
+        assert [kind for kind, _ in second.conversation] == [
+            "user",
+            "function_call",
+            "function_call_output",
+            "user",
+        ]
         assert "Ready at last." in second.conversation[-1][1] and kitchen.done == ["slow"]
         assert [each.delivered for each in await all_stored(lane, "voice_delivery")] == [False, True]
 
@@ -242,7 +260,9 @@ async def test_a_tool_can_end_the_call_once_the_goodbye_has_been_heard(db):
         return "Done."
 
     async with desk(db, agent_with(hang_up)) as lane:
-        async with open_voice(lane, ScriptedVoice([["Goodbye.", ToolCall("hang_up")], "Never said."])) as call:
+        async with open_voice(
+            lane, ScriptedVoice([["Goodbye.", ToolCall("hang_up")], "Never said."])
+        ) as call:
             await call.played("", 0)
             await call.send_text("That is all.")
             audio = await next_event(call, "audio")

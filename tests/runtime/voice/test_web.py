@@ -26,7 +26,10 @@ BEARER = {"authorization": f"Bearer {TOKEN}"}
 def talk(address, *messages, query="session=s", headers=BEARER, until_type=None):
     """Send the messages, hang up at the first final reply, and return all that came."""
     came, url = [], f"{address.replace('http', 'ws')}/voice?{query}"
-    with connect(url, additional_headers=headers, proxy=None) as socket, contextlib.suppress(ConnectionClosed):
+    with (
+        connect(url, additional_headers=headers, proxy=None) as socket,
+        contextlib.suppress(ConnectionClosed),
+    ):
         while True:
             message = socket.recv(30)
             came.append(event := message if isinstance(message, bytes) else json.loads(message))
@@ -64,7 +67,9 @@ async def on_uvicorn(app):
 def test_a_call_over_the_websocket_outlasts_bad_messages(db, loop, serve):
     async def main():
         async with desk(db) as lane:
-            async with serve(create_app(lane.runtime, token=TOKEN, voice=ScriptedVoice(["Hi there."]))) as address:
+            async with serve(
+                create_app(lane.runtime, token=TOKEN, voice=ScriptedVoice(["Hi there."]))
+            ) as address:
                 bad = [b"odd", "{", {"type": "dance"}, {"type": "played", "stream": "a", "samples": -1}]
                 came = await talking(address, *bad, ScriptedVoice.speech("Hello."))
             assert (came[0]["sample_rate"], came[-1]["reason"]) == (24_000, "hang_up")
@@ -90,12 +95,14 @@ async def test_the_route_is_behind_the_apps_own_checks(db):
             for options, kind in [
                 ({"headers": {}}, "unauthorized"),
                 ({"query": "session=other", "headers": BEARER | {"cookie": "login=ada"}}, "forbidden"),
-                ({"query": "lane=main"}, "usage_error"),
+                ({"query": "lane=main"}, "invalid_params"),
             ]:
                 [refusal] = await talking(address, **options)
                 assert refusal["error"]["data"]["type"] == kind
         assert asked == [("voice.open", True, "ada")]
-        async with serving(create_app(lane.runtime, token=TOKEN, read_only=True, voice=ScriptedVoice())) as address:
+        async with serving(
+            create_app(lane.runtime, token=TOKEN, read_only=True, voice=ScriptedVoice())
+        ) as address:
             assert "read-only" in (await talking(address))[0]["error"]["message"]
         async with serving(create_app(lane.runtime, token=TOKEN)) as address:
             with pytest.raises(InvalidStatus):
@@ -113,7 +120,9 @@ async def test_a_call_ends_when_its_client_leaves_floods_or_loses_its_right(db, 
         async with serving(app) as address:
             [started] = await talking(address, until_type="started")
             await stored(lane, "voice_end", run=started["id"])
-            assert "longer than the limit" in (await talking(address, bytes(2**20 + 2)))[-1]["error"]["message"]
+            assert (
+                "longer than the limit" in (await talking(address, bytes(2**20 + 2)))[-1]["error"]["message"]
+            )
 
             async def revoke():
                 await stored(lane, "entry_added")
@@ -172,8 +181,13 @@ def test_the_examples_page_holds_a_call_with_a_microphone_and_a_barge_in(db, ser
     async def main():
         async with desk(db, example["agent"]) as first, async_playwright() as playwright:
             lane = await (await first.runtime.session("bookings")).lane()
-            browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=[*FLAGS, *fake_microphone])
-            async with on_uvicorn(example["make_app"](first.runtime, realtime(server), TOKEN)) as address, browser:
+            browser = await playwright.chromium.launch(
+                executable_path=CHROMIUM, args=[*FLAGS, *fake_microphone]
+            )
+            async with (
+                on_uvicorn(example["make_app"](first.runtime, realtime(server), TOKEN)) as address,
+                browser,
+            ):
                 with anyio.fail_after(90):
                     await use(await browser.new_page(), lane, address)
 
