@@ -36,8 +36,8 @@ class AcpAgent(Agent):
         cwd: The folder that it works in. A lane's own setting comes first, and the default is the process's.
         env: Variables to add to this process's own, which it inherits with any keys. None takes one out.
         fallbacks: Agents that take over in turn when it is not installed, not logged in or out of quota, or
-            reports another failure. An `AcpAgent` gets the rest of that run. The last may be an ordinary
-            `Agent`, which gets the lane by a handoff.
+            reports another failure. An `AcpAgent` gets the rest of that run, under this one's folder, hooks
+            and other options. The last may be an ordinary `Agent`, which gets the lane by a handoff.
         price: What its tokens cost, where it reports no cost of its own. A quota on cost needs one.
         options: Those of `Agent` that do not concern a model or tools, such as `hooks`. A `system_prompt`
             goes ahead of a session's first prompt, and again if it changes. The `stall_timeout` of
@@ -66,7 +66,8 @@ class AcpAgent(Agent):
         if not isinstance(price, Price | None):
             raise UsageError(f"price must be a Price, such as Price(input=1, output=5), not {price!r:.80}.")
         relay = Relay(Launch(f"acp/{name}", price, words, _checked_env(env)))
-        models, handoffs = _as_fallbacks(relay, fallbacks)
+        spares = list(fallbacks) if isinstance(fallbacks, Iterable) else [fallbacks]
+        models, handoffs = _as_fallbacks(relay, spares)
         defaults: dict[str, Any] = {
             # The agent retries by itself, and it is silent for as long as a command is.
             "retry": RetryPolicy(attempts=1),
@@ -82,6 +83,11 @@ class AcpAgent(Agent):
             handoffs=handoffs,
             **defaults | options,
         )
+        for agent in spares:
+            if isinstance(agent.model, Relay) and any(each not in self.hooks for each in agent.hooks):
+                raise UsageError(
+                    f"The fallback {agent.name!r} would run without its hooks. Give them to {name!r}."
+                )
 
     def replace(self, **changes: Any) -> Agent:
         """Return a plain `Agent` that drives the same outside agent, with some options changed."""
@@ -118,7 +124,7 @@ def _as_fallbacks(first: Relay, agents: Iterable[Agent]) -> tuple[list[Model], l
     """Return the models that take over in turn, and the ordinary agent that the last hands over to."""
     models: list[Model] = []
     handoffs: list[Agent] = []
-    for agent in agents if isinstance(agents, Iterable) else [None]:
+    for agent in agents:
         if not isinstance(agent, Agent) or handoffs:
             raise UsageError(
                 "fallbacks must be a list of agents, and only its last may be an ordinary Agent."

@@ -26,6 +26,8 @@ from lanework.runtime.acp.driving.site import Site, at_work
 from lanework.runtime.acp.driving.turn import Chunk, Turn
 from lanework.runtime.acp.peer import AcpError
 
+_CUT_OFF = "An earlier request was cut off, and may have been carried out. Check before repeating any of it."
+
 
 class Relay(Model):
     def __init__(self, launch: Launch) -> None:
@@ -72,9 +74,10 @@ class HandOver(Model):
     async def generate(self, request: Request, exchange: Exchange) -> AssistantMessage:
         async with at_work() as site:
             await site.last_request()
+            warning = [Text(_CUT_OFF)] if await site.was_cut_off() else []
         # The fallback is the agent's last handoff, and those come last among its tools.
         transfers = [each.name for each in request.tools if each.name.startswith("transfer_to_")]
-        return AssistantMessage(ToolCall(transfers[-1]), stop="tool_use")
+        return AssistantMessage([*warning, ToolCall(transfers[-1])], stop="tool_use")
 
 
 class _Piece:

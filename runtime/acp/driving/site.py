@@ -48,6 +48,11 @@ class Site:
         prompt = self.record.prompt
         return await self.job.messages_after(None if prompt is None else prompt.after)
 
+    async def was_cut_off(self) -> bool:
+        """Whether the last prompt went out, and its turn has no final reply."""
+        replies = [each for each in await self.since_prompt() if isinstance(each, AssistantMessage)]
+        return self.record.prompt is not None and (not replies or bool(replies[-1].tool_calls))
+
     async def last_call(self) -> ToolCall | None:
         """Return the last call since that prompt, as the agent made it and before any edit."""
         replies = [each for each in await self.since_prompt() if isinstance(each, AssistantMessage)]
@@ -66,11 +71,9 @@ class Site:
         request for permission. In that case, return the call and its result.
         """
         prompt = self.record.prompt
-        if prompt is None or prompt.run != self.job.run_id:
+        if prompt is None or prompt.run != self.job.run_id or not await self.was_cut_off():
             return None
         match [each for each in await self.since_prompt() if each.role != "user"]:
-            case [*_, AssistantMessage(tool_calls=[])]:
-                return None
             case [*_, AssistantMessage(tool_calls=[call]), ToolResultMessage() as result]:
                 if call.args.get("asks") and prompt.answered != call.id:
                     return call, result

@@ -5,6 +5,7 @@ import os
 import anyio
 import pytest
 
+from lanework.hooks import before_tool
 from lanework.providers import File, Image, Price, RequestOptions, ScriptedModel, ToolCall, Usage
 from lanework.runtime import Agent, Handoff, Quota, UsageError, open_runtime
 from lanework.runtime.acp import AcpAgent
@@ -232,6 +233,8 @@ async def test_few_idle_children_are_kept(db, outside):
         ("agent", {"model": "openai/x"}, "takes no model="),
         ("agent", {"accounts": []}, "takes no accounts="),
         ("agent", {"price": 3}, "must be a Price"),
+        ("agent", {"fallbacks": [AcpAgent("other", hooks=[before_tool(lambda call: None)])]}, "its hooks"),
+        ("agent", {"fallbacks": 3}, "list of agents"),
         ("agent", {"fallbacks": ["openai/x"]}, "list of agents"),
         ("agent", {"fallbacks": [AcpAgent("agent")]}, "of their own"),
     ],

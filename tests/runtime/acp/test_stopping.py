@@ -1,9 +1,12 @@
 """Kills, aborts and steering: no prompt goes to an outside agent twice, and no process of it is left."""
 
+import multiprocessing
+import signal
+
 import pytest
 
-from lanework.providers import RetryPolicy
-from lanework.runtime import RunFailed, open_runtime
+from lanework.providers import RetryPolicy, ScriptedModel
+from lanework.runtime import Agent, RunFailed, open_runtime
 from lanework.runtime.testing import crash_sweep
 from tests.runtime.acp.outside import failure_of, until
 from tests.support import Child, both_loops, next_event, open_lane, tool_results
@@ -54,6 +57,26 @@ async def test_a_new_session_gets_a_prompt_that_was_cut_off_only_as_a_record(db,
         else:
             await lane.prompt("Next")
     assert outside.prompts[-1].endswith("<transcript>\nUser: crash\n</transcript>\n\nNext")
+
+
+async def test_an_ordinary_fallback_is_warned_of_a_prompt_that_was_cut_off(db, outside):
+    async with open_lane(db, outside.agent()) as lane:
+        await failure_of(lane.prompt("crash"))
+    ours = Agent(model=ScriptedModel(lambda request: request.messages[-2].text))
+    async with open_lane(db, outside.agent("error:insufficient_quota", fallbacks=[ours])) as lane:
+        assert "may have been carried out" in (await lane.prompt("Next")).text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+async def test_a_close_ends_the_agent_though_the_host_has_forked(db, outside):
+    worker = multiprocessing.get_context("fork").Process(target=signal.pause, daemon=True)
+    async with open_lane(db, outside.agent()) as lane:
+        await lane.submit("leave_a_daemon_and_hang")
+        await until(lambda: "hanging" in outside.effects)
+        worker.start()
+    worker.kill()
+    assert outside.living == []
+    worker.join()
 
 
 @pytest.mark.parametrize("cure", ["retry", "fallback"])
