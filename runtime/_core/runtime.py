@@ -176,7 +176,7 @@ class Runtime:
         Args:
             metadata: List only those whose metadata has these items.
             status: List only those that are "running", "interrupted", "waiting" or "idle".
-            waits_for: List only those with a call that waits for a "person", "client", "signal" or "timer".
+            waits_for: List only those that wait for a "person", "client", "signal", "timer" or "quota".
             named: List only those whose id or name holds this text, in either case. No index helps here.
             limit: The size of the page.
             after: The last session of the page before, or its id. The record works even if that session has

@@ -101,7 +101,7 @@ async def sessions(
     caller: Caller,
     metadata: Metadata | None = None,
     status: Literal["running", "interrupted", "waiting", "idle"] | None = None,
-    waits_for: Literal["person", "client", "signal", "timer"] | None = None,
+    waits_for: Literal["person", "client", "signal", "timer", "quota"] | None = None,
     named: str | None = None,
     limit: int = 100,
     after: str | None = None,

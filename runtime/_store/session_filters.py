@@ -12,28 +12,29 @@ from lanework.runtime._store import metadata_index
 from lanework.runtime._store.backend import Connection
 
 SessionStatus = Literal["running", "interrupted", "waiting", "idle"]
-WaitsFor = Literal["person", "client", "signal", "timer"]
+WaitsFor = Literal["person", "client", "signal", "timer", "quota"]
 
-# What a row of `calls` waits for. A call that waits for a sub-agent is none of these: the sub-agent's own is.
+# The rows that stand for each kind of wait. A wait for a sub-agent is none, but the sub-agent's own is.
 _WAITS: dict[WaitsFor, str] = {
-    "person": "asked IS NOT NULL AND awaited NOT LIKE 'tool:%'",
-    "client": "asked IS NOT NULL AND awaited LIKE 'tool:%'",
-    "signal": "awaited IS NOT NULL AND asked IS NULL",
-    "timer": "deadline IS NOT NULL AND awaited IS NULL",
+    "person": "calls WHERE asked IS NOT NULL AND awaited NOT LIKE 'tool:%'",
+    "client": "calls WHERE asked IS NOT NULL AND awaited LIKE 'tool:%'",
+    "signal": "calls WHERE awaited IS NOT NULL AND asked IS NULL",
+    "timer": "calls WHERE deadline IS NOT NULL AND awaited IS NULL",
+    "quota": "quota_slots WHERE owner IS NULL",
 }
 _WITH_WORK = "key IN (SELECT session FROM lanes WHERE has_work = 1)"
-_WITH_CALLS = "key IN (SELECT session FROM calls)"
+_WITH_WAITS = "key IN (SELECT session FROM calls UNION SELECT session FROM quota_slots)"
 # Whether a session with work is running or interrupted depends on its owner's life, which no column has.
 _STATUSES: dict[SessionStatus, str] = {
     "running": _WITH_WORK,
     "interrupted": _WITH_WORK,
-    "waiting": _WITH_CALLS,
-    "idle": f"NOT {_WITH_WORK} AND NOT {_WITH_CALLS}",
+    "waiting": _WITH_WAITS,
+    "idle": f"NOT {_WITH_WORK} AND NOT {_WITH_WAITS}",
 }
 
 
 def read_waits(db: Connection, key: int) -> tuple[WaitsFor, ...]:
-    tests = [f"EXISTS (SELECT 1 FROM calls WHERE session = ?1 AND {each})" for each in _WAITS.values()]
+    tests = [f"EXISTS (SELECT 1 FROM {rows} AND session = ?1)" for rows in _WAITS.values()]
     [found] = db.rows(f"SELECT {', '.join(tests)}", key)
     return tuple([kind for kind, exists in zip(get_args(WaitsFor), found, strict=True) if exists])
 
@@ -53,7 +54,7 @@ class SessionFilter:
         if self.status is not None:
             conditions.append(_STATUSES[self.status])
         if self.waits_for is not None:
-            conditions.append(f"key IN (SELECT session FROM calls WHERE {_WAITS[self.waits_for]})")
+            conditions.append(f"key IN (SELECT session FROM {_WAITS[self.waits_for]})")
         for items in metadata_index.ranges("session", metadata):
             conditions.append(f"key IN (SELECT session FROM metadata_items WHERE {items.condition})")
             parameters += items.parameters

@@ -36,7 +36,7 @@ class SessionInfo:
 
     In a listing it may also be "unreadable": the session is damaged, or is from a later version. `parent`
     is the session that it was forked from, or that was named when it was made. `waits_for` has those of
-    "person", "client", "signal" and "timer" that any of its calls is waiting for.
+    "person", "client", "signal", "timer" and "quota" that any of its lanes is waiting for.
     """
 
     id: str
@@ -129,7 +129,7 @@ def describe(view: SessionView) -> SessionInfo:
         usage=sum([state.usage for state in own_lanes(view).values()], Usage()),
         last_event=view.event_seq,
         parent=source or view.value(keys.PARENT_SESSION),
-        waits_for=read_waits(view.db, view.row.key) if has_calls else (),
+        waits_for=read_waits(view.db, view.row.key) if has_calls or is_in_line else (),
     )
 
 

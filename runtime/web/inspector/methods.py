@@ -107,6 +107,10 @@ async def spend(caller: Caller, since: float, per: str | None, metadata: Json | 
 
 def _lighten(message: Json) -> None:
     """Take out of a message what the page fetches only when someone asks for it."""
+    details = message.get("details")
+    # The toolkit keeps a file's old bytes beside the diff, for an undo.
+    if isinstance(details, dict) and "diff" in details:
+        message["details"] = {name: value for name, value in details.items() if name != "undo"}
     for block in message["content"]:
         block.pop("opaque", None)
         if block["type"] == "file":

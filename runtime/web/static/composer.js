@@ -59,6 +59,7 @@ function send(whenBusy) {
     if (earlier.target === target) content = without(earlier.content, content);
   }
   if (!content.trim()) return;
+  $("problem").hidden = true;
   onTheirWay.push({ target, content, whenBusy });
   if (onTheirWay.length === 1) sendAll().catch(report);
 }

@@ -3,7 +3,7 @@
 import { call, laneAt, watchLane } from "./api.js";
 import { composeFor, showComposer } from "./composer.js";
 import { clearControls, showControls } from "./controls.js";
-import { showDocuments } from "./details.js";
+import { showDocuments, showSchedules } from "./details.js";
 import { $, report } from "./dom.js";
 import { count, money, tokensIn } from "./format.js";
 import { Transcript } from "./transcript.js";
@@ -12,7 +12,9 @@ import { showTurns } from "./turns.js";
 const LEDGER_LINES = 200;
 
 export function showStatus(status) {
-  if ($("status").textContent !== status) $("status").textContent = $("status").dataset.state = status;
+  if ($("status").dataset.state === status) return;
+  $("status").dataset.state = status;
+  $("status").textContent = status.replace("_", " ");
 }
 
 export class OpenLane {
@@ -36,6 +38,7 @@ export class OpenLane {
     showStatus("connecting");
     showTurns([], 0);
     showDocuments({});
+    showSchedules([]);
     clearControls();
     composeFor(this);
   }
@@ -82,6 +85,11 @@ export class OpenLane {
     };
     showTurns(this.#activity.lines, this.#activity.turns);
     if (this.#view) this.#draw();
+  }
+
+  async loadSchedules() {
+    const schedules = await this.call("lane.schedules");
+    if (!this.#closed) showSchedules(schedules, this.readOnly, () => this.loadSchedules());
   }
 
   #onView(view) {

@@ -8,8 +8,14 @@ import { argumentLine, diffNode, valueNode } from "./values.js";
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const ENDINGS = { aborted: "Stopped before the end.", length: "Cut at the output limit.", error: "Failed." };
 const DOCUMENT = "lanework.document/";
+const SOURCES = { schedule: "From a schedule", task: "From a background task", undo: "From an undo", correction: "A correction from the runtime" };
 
-/** Whether a custom entry of this kind only notes a setting of an imported session, or the engine's own state. */
+/** Whether this kind of custom entry, or this document, is the engine's own and says nothing to a reader. */
+export function isEngines(kind = "") {
+  return kind.replace(DOCUMENT, "").startsWith("lanework.");
+}
+
+/** Whether a custom entry of this kind only notes a setting of an imported session, or something of the engine's. */
 export const isBookkeeping = (kind) => kind.startsWith("lanework.") || /^pi:(\w+_change|session_info|label)$/.test(kind);
 
 /** The texts of an entry that are shown as Markdown. */
@@ -97,8 +103,11 @@ export function toolCard(call, showWhole) {
   return card;
 }
 
-/** `card` makes a call's card, `download` saves the file at an index of the content, and `text` shows a reply's text. */
-export function messageNode(message, { card = toolCard, download, footer, text = markdown } = {}) {
+/**
+ * `card` makes a call's card, `download` saves the file at an index of the content, and `text` shows a reply's text.
+ * `source` is set on a user's message that no person wrote.
+ */
+export function messageNode(message, { card = toolCard, download, footer, source, text = markdown } = {}) {
   if (message.role === "tool_result") {
     return el("article.assistant", card({ id: message.call_id, name: `Result of ${message.name}`, malformed: "" }).show(message));
   }
@@ -107,6 +116,7 @@ export function messageNode(message, { card = toolCard, download, footer, text =
     if (block.type === "text" && message.role === "assistant") return text(block.text);
     return blockNode(block, download && (() => download(index)));
   });
+  if (source) return el("article.automatic", el("h3", SOURCES[source] ?? source), blocks, footer);
   if (message.role === "user") return el("article.user", blocks, footer);
   const ending = ENDINGS[message.stop];
   return el("article.assistant", blocks, sourcesNode(message), ending && el("p.warning", ending, " ", message.error), footer);

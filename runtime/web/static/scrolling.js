@@ -7,6 +7,7 @@ const NEAR_PX = 40;
 const scroller = $("scroller");
 let following = true;
 let lastTop = 0;
+let lastRoom = 0;
 
 export const isFollowing = () => following;
 
@@ -16,6 +17,7 @@ export function follow(wanted) {
 }
 
 function keepAtEnd() {
+  lastRoom = scroller.clientHeight;
   if (!following) return;
   scroller.scrollTop = scroller.scrollHeight;
   lastTop = scroller.scrollTop;
@@ -26,7 +28,9 @@ export function keepingPlace(change) {
   const { top, bottom } = scroller.getBoundingClientRect();
   const places = following ? [] : [...$("transcript").children].map((node) => [node, node.getBoundingClientRect()]);
   const inView = places.filter(([, box]) => box.bottom > top && box.top < bottom);
+  const wasLeftAlone = scroller.scrollTop === lastTop;
   change();
+  if (wasLeftAlone) keepAtEnd();
   const [node, before] = inView.find(([each]) => each.isConnected) ?? [];
   if (!node) return;
   scroller.scrollTop += node.getBoundingClientRect().top - before.top;
@@ -52,7 +56,8 @@ scroller.onscroll = () => {
   if (scroller.scrollTop === lastTop) return;
   const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_PX;
   if (isAtEnd) following = $("elsewhere").hidden;
-  else if (scroller.scrollTop < lastTop) following = false;
+  // More room, as when an approval has gone, also scrolls up.
+  else if (scroller.scrollTop < lastTop && scroller.clientHeight === lastRoom) following = false;
   lastTop = scroller.scrollTop;
 };
 

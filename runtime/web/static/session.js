@@ -128,10 +128,9 @@ export class OpenSession {
     const policy = await this.#call("session.approval_policy");
     if (!isCurrent()) return;
     showPolicy(lane, policy, this.refresh);
-    await Promise.all([exists && lane.loadActivity(), this.#loadTree()]);
-    if (!isCurrent()) return;
-    this.#tree.show(lane.name, this.#lanes, this.#labels, this.#place.entry);
-    this.#shownVersion = version;
+    const showTree = () => isCurrent() && this.#tree.show(lane.name, this.#lanes, this.#labels, this.#place.entry);
+    await Promise.all([this.#loadTree().then(showTree), exists && lane.loadActivity(), exists && lane.loadSchedules()]);
+    if (isCurrent()) this.#shownVersion = version;
   }
 
   /** The lanes are read first, so that the tree is sure to hold their tips. */

@@ -14,6 +14,7 @@ const STANDINGS = [
   ["Waits for a client", { waits_for: "client" }],
   ["Waits for a signal", { waits_for: "signal" }],
   ["Waits for a timer", { waits_for: "timer" }],
+  ["Waits for a quota", { waits_for: "quota" }],
   ["Running", { status: "running" }],
   ["Interrupted", { status: "interrupted" }],
   ["Idle", { status: "idle" }],

@@ -3,9 +3,10 @@
 import { call } from "./api.js";
 import { choice, el, field, fill, inTurn, set, table } from "./dom.js";
 import { wantedMetadata } from "./filter.js";
-import { count, money, plural } from "./format.js";
+import { count, facts, money, plural } from "./format.js";
 
 const SPANS = { 1: "Today", 7: "7 days", 30: "30 days", 90: "90 days" };
+const QUOTA_KEYS = 20;
 const COLUMNS = ["Requests", "Tokens", "Cost"];
 
 export function spendView() {
@@ -25,7 +26,10 @@ export function spendView() {
       const key = per.value.trim() || null;
       const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
       const spent = await call("inspector.spend", { since: days[0] / 1000, per: key, metadata: wantedMetadata(), timezone });
-      fill(body, spent.days.length ? sections(spent, days, key) : el("p.empty", "Nothing was spent in this time."));
+      // A server that keeps tenants apart refuses this.
+      const quotas = await call("runtime.quota_usages", { limit: QUOTA_KEYS }).catch(() => []);
+      const spending = spent.days.length ? sections(spent, days, key) : el("p.empty", "Nothing was spent in this time.");
+      fill(body, spending, quotas.length > 0 && quotaSection(quotas));
     } catch (error) {
       fill(body, el("p.notice.failed", error.message));
     }
@@ -67,6 +71,19 @@ function sections({ total, days, keys, key_count: keyCount }, dates, per) {
     per && el("section", el("h3", keyCount > keys.length ? `The dearest ${keys.length} of ${count(keyCount)}` : `By ${per}`), table([per, ...COLUMNS], keyRows)),
     el("section", el("h3", "By day"), table(["Day", ...COLUMNS], days.toReversed().map((each) => [each.day, ...cells(each)]))),
   ];
+}
+
+function quotaSection(usages) {
+  const rows = usages.map(({ quota, key, cost, tokens, running, waiting }) => [
+    facts(quota.name, key, quota.period && `this ${quota.period}`),
+    facts(
+      quota.cost !== null && `${money(cost)} of ${money(quota.cost)}`,
+      quota.tokens !== null && `${count(tokens)} of ${count(quota.tokens)} tokens`,
+      quota.concurrent !== null && `${running} of ${quota.concurrent} running`,
+      waiting && `${count(waiting)} in line`,
+    ),
+  ]);
+  return set(el("section.prose", el("h3", "Quotas, for all sessions, the dearest keys first"), table(["Quota", "Used"], rows)), { id: "quotas" });
 }
 
 /** The tables hold the same figures, so a screen reader is spared the chart. */

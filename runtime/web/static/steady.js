@@ -77,7 +77,7 @@ function screenClick(event) {
 }
 
 export function keepSteady() {
-  const changes = { subtree: true, childList: true, characterData: true, attributeFilter: ["hidden", "open"] };
+  const changes = { subtree: true, childList: true, characterData: true, attributeFilter: ["hidden", "open", "data-pane"] };
   new MutationObserver(() => measure(true)).observe(document.body, changes);
   for (const type of ["scroll", "input", "load"]) document.addEventListener(type, () => measure(false), true);
   addEventListener("resize", () => measure(false));

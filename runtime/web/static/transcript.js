@@ -7,7 +7,7 @@
 import { $, button, el, inTurn, link, reconcile, report, set } from "./dom.js";
 import { count, facts, moment, money, seconds, tokensIn, when } from "./format.js";
 import { markdown, parseMarkdown } from "./markdown.js";
-import { markdownIn, markerNode, markersNode, messageNode, saveFile, toolCard } from "./messages.js";
+import { isEngines, markdownIn, markerNode, markersNode, messageNode, saveFile, toolCard } from "./messages.js";
 import { linkTo } from "./route.js";
 import { follow, isFollowing, keepingPlace, reveal } from "./scrolling.js";
 import { showRequest, showResult } from "./sheets.js";
@@ -131,7 +131,7 @@ export class Transcript {
         node.timing.textContent = ` · ${seconds(durations.get(entry.time))}`;
       }
     };
-    const items = grouped(entries.filter((entry) => !called.has(entry.message?.call_id))).map((group) => {
+    const items = grouped(entries.filter((entry) => !called.has(entry.message?.call_id) && !isEngines(entry.kind))).map((group) => {
       const [entry] = group;
       if (entry.type === "message") return [entry.id, 0, () => this.#messageNode(entry), update(entry)];
       return [entry.id, group.length, () => (entry.type === "custom" ? markersNode(group) : markerNode(entry))];
@@ -160,6 +160,7 @@ export class Transcript {
         return cards.get(call.id);
       },
       download: async (index) => saveFile((await lane.entry(entry.id)).message.content[index]),
+      source: entry.source,
       footer: el("footer.facts", place, cost),
     });
     node.dataset.entry = entry.id;

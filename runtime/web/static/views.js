@@ -4,11 +4,14 @@ import { call } from "./api.js";
 import { $, badge, el, fill, link } from "./dom.js";
 import { asText, narrowTo, wantedMetadata } from "./filter.js";
 import { inboxView } from "./inbox.js";
+import { memoryView } from "./memory.js";
 import { linkTo } from "./route.js";
+import { schedulesView } from "./schedules.js";
 import { spendView } from "./spend.js";
 
 // Each makes a `body`, the `options` for its header, and `show`. Only a view that `isLive` is shown anew at each poll.
-const VIEWS = { inbox: ["Inbox", inboxView], spend: ["Spend", spendView] };
+// One that `isUnfiltered` takes no notice of the filter on metadata.
+const VIEWS = { inbox: ["Inbox", inboxView], spend: ["Spend", spendView], schedules: ["Schedules", schedulesView], memory: ["Memory", memoryView] };
 const MOST_COUNTED = 100;
 
 const waiting = badge("", "waiting");
@@ -36,7 +39,7 @@ export function openView(place, context) {
 export async function showViews({ isPoll = false } = {}) {
   const metadata = wantedMetadata();
   const filter = asText(metadata);
-  $("narrowed").hidden = !filter;
+  $("narrowed").hidden = !filter || Boolean(open?.isUnfiltered);
   $("narrowed").textContent = `${filter} ×`;
   const [count] = await Promise.all([call("inspector.waiting", { metadata }), (open?.isLive || !isPoll) && open?.show()]);
   waiting.textContent = count < MOST_COUNTED ? count || "" : `${MOST_COUNTED - 1}+`;

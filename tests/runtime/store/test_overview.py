@@ -2,10 +2,12 @@
 
 import time
 
+import anyio
 import pytest
 
+from lanework.lanes import fold_frame
 from lanework.providers import AssistantMessage, ModelError, ScriptedModel, ToolCall, Usage
-from lanework.runtime import Agent, RunFailed, ToolContext, UsageError, client_tool, open_runtime, tool
+from lanework.runtime import Agent, Quota, RunFailed, ToolContext, UsageError, client_tool, open_runtime, tool
 from tests.support.content import PDF
 
 
@@ -140,6 +142,20 @@ async def test_a_listing_tells_a_timer_from_a_person(db):
     async with open_runtime(db) as runtime:
         await (await (await runtime.session("unserved")).lane()).submit("hello")
         assert (await ids(status="interrupted"), await ids(status="running")) == (["unserved"], [])
+
+
+async def test_a_run_in_line_waits_for_its_quota(db):
+    agent = Agent(model=ScriptedModel(lambda request: anyio.sleep_forever()))
+    async with open_runtime(db, agent, quotas=[Quota("one", per=None, concurrent=1)], grace=0) as runtime:
+        for session, status in [("first", "running"), ("second", "in_line")]:
+            lane = await (await runtime.session(session)).lane()
+            await lane.submit("hello")
+            async with lane.frames() as frames:
+                view = None
+                while (view := fold_frame(view, await anext(frames)))["status"] != status:
+                    pass
+        [waiting] = await runtime.sessions(status="waiting", waits_for="quota")
+        assert (waiting.id, waiting.waits_for) == ("second", ("quota",))
 
 
 async def test_spend_is_the_ledgers_by_day_and_key(db, monkeypatch):

@@ -27,15 +27,15 @@ def database():
 
 
 @pytest.fixture
-def agent():
-    return AGENT
+def quotas():
+    return []
 
 
 @pytest.fixture
-def runtime(database, agent):
+def runtime(database, quotas):
     """A blocking runtime, which the test uses as the host's other code would."""
     EFFECTS.clear()
-    with open_runtime(database, agent, grace=0, durability="process") as opened:
+    with open_runtime(database, AGENT, quotas=quotas, grace=0, durability="process") as opened:
         yield opened
 
 

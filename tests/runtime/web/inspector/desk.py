@@ -63,6 +63,11 @@ async def remind(context: ToolContext) -> str:
     return "It is time."
 
 
+@tool(background=True)
+async def pack() -> str:
+    return "Packed."
+
+
 @dataclass
 class Cart:
     items: list[str] = field(default_factory=list)
@@ -91,6 +96,7 @@ REPLIES = {
     "Ask me for several.": [ToolCall("ask", {"text": "By card", "multiple": True})],
     "Where am I?": [ToolCall("locate")],
     "Add a lamp.": [ToolCall("add", {"item": "lamp"})],
+    "Pack it.": [ToolCall("pack")],
     "Count.": [ToolCall("count")],
     "Remind me.": [ToolCall("remind")],
     MARKUP: [MARKUP, ToolCall("ask", {"text": MARKUP})],
@@ -120,7 +126,7 @@ def reply(request):
 AGENT = Agent(
     model=Clerk(reply, summary="The lamp was delivered and found."),
     system_prompt="You are a support clerk.",
-    tools=[order, refund, mail, ask, count, remind, add, client_tool("locate")],
+    tools=[order, refund, mail, ask, count, remind, pack, add, client_tool("locate")],
     compaction=CompactionPolicy(keep_tokens=1),
 )
 

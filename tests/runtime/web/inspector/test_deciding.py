@@ -195,10 +195,15 @@ def test_on_a_phone_an_approval_arrives_in_view_above_a_tall_draft(page, runtime
         expect(shown).to_be_in_viewport(ratio=0.9)
     keep_picture(page, "phone")
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    lane.abort()
+    expect(page.locator("#transcript .card").last).to_contain_text("Not run")
+    expect(page.locator("#transcript footer").last).to_be_in_viewport(ratio=0.9)
     click(page, "Details")
     keep_picture(page, "phone-details")
     page.get_by_role("link", name="Glad to hear it.").click()
     expect(page.locator(".found")).to_be_in_viewport()
+    click(page, "Continue")
+    expect(page.locator("#outcome")).to_have_text("")
     page.get_by_label("All sessions").click()
     expect(page.locator("#sessions")).to_be_visible()
 

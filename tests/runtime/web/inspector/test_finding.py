@@ -75,6 +75,7 @@ def test_an_entry_is_found_on_another_lane_on_a_branch_that_was_left_and_in_a_ca
     expect(page.get_by_label("Lane")).to_have_value("main")
 
     runtime.session("ticket-42").lane("store-credit").navigate(None)
+    expect(page.locator("#tree .tip")).to_have_text(["main"])
     page.locator("#tree").get_by_text("Could I have store credit?").click()
     expect(found).to_contain_text("Could I have store credit?")
     expect(page.locator("#branch-end")).to_be_visible()

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lanework.providers import ScriptedModel, ToolCall, Usage
-from lanework.runtime import Agent, RunFailed, tool
+from lanework.runtime import Agent, Quota, RunFailed, tool
 from lanework.runtime.toolkit import file_tools
 from tests.runtime.web.inspector.desk import (
     EFFECTS,
@@ -114,6 +114,13 @@ def test_an_edit_is_shown_as_a_diff_that_follows_the_persons_changes(page, runti
     assert (tmp_path / "prices.py").read_text() == "LAMP = 40\nDESK = 120\n"
 
 
+@pytest.mark.parametrize("quotas", [[Quota("monthly", per="tenant", cost=50, period="month")]])
+def test_a_quota_is_shown_beside_the_spend(page, runtime):
+    lane_in(runtime, tenant="acme").record_usage(Usage(input=1000, cost=12.5))
+    visit(page, "view=spend")
+    expect(page.locator("#quotas tbody td")).to_have_text(["monthly · acme · this month", "$12.50 of $50.00"])
+
+
 def test_spend_by_day_and_tenant(page, runtime, monkeypatch):
     now = time.time()
     for age in (20, 5, 4, 2, 1, 0):
@@ -139,7 +146,7 @@ def test_spend_by_day_and_tenant(page, runtime, monkeypatch):
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
-def test_a_document_is_shown_as_it_changes(page, runtime):
+def test_a_document_and_a_tasks_outcome_are_shown_for_what_they_are(page, runtime):
     lane = lane_in(runtime, tenant="acme")
     lane.prompt("Add a lamp.")
     visit(page, "session=s")
@@ -149,6 +156,56 @@ def test_a_document_is_shown_as_it_changes(page, runtime):
     expect(page.locator("#metadata")).to_contain_text("acme")
     expect(page.locator("#tree li")).to_have_count(8)
     keep_picture(page, "documents")
+
+    lane.prompt("Pack it.")
+    expect(page.locator("article.automatic h3")).to_have_text("From a background task")
+
+
+def test_schedules_are_listed_and_can_be_removed(page, runtime):
+    lane = lane_in(runtime)
+    lane.schedule("digest", "Sum up yesterday.", cron="0 9 1 1 *", timezone="Europe/Oslo")
+    lane_in(runtime, "other").schedule(MARKUP, "Any news?", every=60)
+    visit(page, "view=schedules")
+    rows = page.locator("#schedules .schedule")
+    expect(rows).to_contain_text(["Any news?Every minute · next at", "0 9 1 1 * (Europe/Oslo)"])
+    expect(rows.first.locator("strong")).to_have_text(MARKUP)
+    keep_picture(page, "schedules")
+    rows.last.get_by_role("link").click()
+    click(page.locator("aside"), "Remove")
+    click(page, "Remove for good")
+    expect(page.locator("#lane-schedules")).to_be_hidden()
+    assert [each.session for each in runtime.schedules()] == ["other"]
+
+
+def test_memory_is_shown_with_its_history_and_an_edit_overwrites_nobody(page, runtime):
+    memory = runtime.memory("user/7")
+    for text in ("Prefers letters.", f"Prefers email. {MARKUP}"):
+        memory.write("blocks/profile.md", text)
+    for scope in ("user/6", "user/70"):
+        runtime.memory(scope).write("orders.md", "A lamp.")
+    visit(page, "view=memory")
+    page.get_by_label("Find a scope").fill("user/7")
+    expect(page.locator("#memory .item")).to_have_text(["user/7", "user/70"])
+    page.locator("#memory .item").first.click()
+    expect(page.locator("#memory pre")).to_have_text(f"Prefers email. {MARKUP}")
+    keep_picture(page, "memory")
+    click(page, "History")
+    expect(page.locator("#sheet pre").last).to_have_text("Prefers letters.")
+    click(page, "Close")
+
+    click(page, "Edit")
+    page.locator("#memory textarea").fill("Prefers calls.")
+    memory.write("blocks/profile.md", "Has moved.")
+    click(page, "Save")
+    expect(page.locator("#memory")).to_contain_text("has been changed since revision 2")
+    expect(page.locator("#memory textarea")).to_have_value("Prefers calls.")
+    click(page, "Cancel")
+    expect(page.locator("#memory pre")).to_have_text("Has moved.")
+    click(page, "Edit")
+    page.locator("#memory textarea").fill("Prefers calls.")
+    click(page, "Save")
+    expect(page.locator("#memory")).to_contain_text("Revision 4 · inspector")
+    assert memory.read("blocks/profile.md") == "Prefers calls."
 
 
 class TestOnPostgresWithARealAdapter:
