@@ -72,7 +72,7 @@ CASES = [Case("Go.", "Done")]
 
 @pytest.fixture(autouse=True)
 def the_same_bash_on_every_machine(monkeypatch):
-    monkeypatch.setattr("shutil.which", lambda name: "/bin/bash")
+    monkeypatch.setattr("shutil.which", lambda name, **options: "/bin/bash")
 
 
 async def cells_of(variants):
