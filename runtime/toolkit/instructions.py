@@ -47,17 +47,28 @@ def instructions_for(root: Path) -> list[str]:
 def resources_for(root: Path) -> Resources:
     """The project's skills and templates replace the user's of the same name."""
     settings, home = _settings_folder(), Path(os.path.expanduser("~"))
-    project = folders_down_to(root, repository_of(root) or root)
+    top = repository_of(root) or root
+    project = folders_down_to(root, top)
 
     def folders(own: str, *usual: str) -> list[Path]:
         of_user = [*[home / name for name in usual], settings / own]
         of_project = [each / name for each in project for name in (*usual, f".lanework/{own}")]
+        of_project = [each for each in of_project if each in of_user or not _leads_out(each, top)]
         return list(filter(os.path.isdir, dict.fromkeys(of_user + of_project)))
 
     return Resources(
         skills=folders("skills", ".claude/skills", ".agents/skills"),
         templates=folders("prompts", ".claude/commands"),
     )
+
+
+def _leads_out(folder: Path, top: Path) -> bool:
+    """Any text serves as a template, so a cloned repository could link one to a secret of the user's."""
+    for file in folder.glob("*.[mM][dD]"):
+        if not Path(os.path.realpath(file)).is_relative_to(top):
+            _log.warning("Skipped %s: %s leads out of the repository.", folder, file.name)
+            return True
+    return False
 
 
 def _settings_folder() -> Path:

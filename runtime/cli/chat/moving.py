@@ -89,12 +89,12 @@ async def earlier_inputs(seat: Seat) -> list[str]:
 
 
 async def tree_choices(seat: Seat) -> list[Choice]:
-    stops = _stops(await seat.session.outline(), (await seat.lane.state()).tip)
+    stops = _stops(await _outline(seat), (await seat.lane.state()).tip)
     return [Choice(str(entry.seq), _summary(entry)) for entry in reversed(stops)]
 
 
 async def tree(seat: Seat, number: str) -> None:
-    entries = await seat.session.outline()
+    entries = await _outline(seat)
     if number in ("", "all"):
         _draw(seat, entries, (await seat.lane.state()).tip, everything=bool(number))
         return
@@ -105,6 +105,21 @@ async def tree(seat: Seat, number: str) -> None:
     text = _typed_text(await seat.session.entry(target.id))
     await seat.lane.navigate(target.parent_id if text else target.id)
     seat.move(seat.session, seat.lane, draft=text)
+
+
+async def _outline(seat: Seat) -> list[EntryOutline]:
+    """Leave out what only sub-agents and background summaries have. Those are no branches of the talk."""
+    entries, lanes = await seat.session.outline(), await seat.session.lanes()
+    aside = {lane.tip for lane in lanes if lane.parent}
+    needed = {lane.tip for lane in lanes if not lane.parent or lane.name == seat.lane.name}
+    kept = []
+    for entry in reversed(entries):
+        if entry.id in aside and entry.id not in needed:
+            aside.add(entry.parent_id)
+        else:
+            needed.add(entry.parent_id)
+            kept.append(entry)
+    return kept[::-1]
 
 
 def _draw(seat: Seat, entries: list[EntryOutline], tip: str | None, *, everything: bool) -> None:

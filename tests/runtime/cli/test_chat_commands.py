@@ -97,6 +97,13 @@ def test_the_tree_leaves_out_calls_and_leads_to_any_branch():
     assert "You said ['all']." in chat("/tree 1", "all").stdout
 
 
+def test_the_tree_leaves_out_a_sub_agents_talk():
+    lanework("run", 'call helper {"prompt": "aside"}', "--session", "s", "--agent", f"{DESK}:agent")
+    assert len(read("show", "s")["entries"]) == 4
+    drawn = words(chat("/tree").stdout)[:-1]
+    assert [row[:2] for row in drawn] == [["1", "user:"], ["6", "assistant:"]]
+
+
 def test_an_agents_own_command_wins_unless_the_chat_always_had_that_name():
     shown = chat("/new", "/drop", agent="with_own_commands").stdout
     assert shown == "the agent's own\nDropped 0 messages.\n"

@@ -84,6 +84,14 @@ async def test_skills_and_templates_come_from_the_usual_folders(tmp_path, caplog
     assert not caplog.records
 
 
+async def test_no_template_of_the_project_leads_out(tmp_path, caplog):
+    make_files(tmp_path, {"key": "secret", "repo/.claude/commands/ship.md": "Ship it."})
+    (tmp_path / "repo/.claude/commands/review.md").symlink_to(tmp_path / "key")
+    async with open_lane(":memory:", echoing_its_prompt(tmp_path / "repo")) as lane:
+        assert not await lane.commands()
+    assert "review.md leads out of the repository" in caplog.text
+
+
 async def test_it_looks_freely_and_asks_before_it_changes_or_runs_anything(tmp_path):
     make_files(tmp_path, {"a.py": "old\n"})
     looks = [ToolCall("grep", {"pattern": "old"}), ToolCall("ls"), ToolCall("read", {"path": "a.py"})]
