@@ -197,13 +197,13 @@ class DrivenLane:
             lambda: self.engine.apply(self.session, self.name, transition, epoch=self.epoch),
         )
 
-    def foresee(self, run_id: str, plan: RequestPlan, branch: Branch, history: History) -> None:
+    def foresee(self, plan: RequestPlan, branch: Branch, history: History) -> None:
         """Note what a request needs now, from which a commit can tell what the next one will."""
         if caps_spending(self.engine):
             need = need_of(
                 plan.info, history, plan.options, plan.thinking, plan.output_schema, plan.setup.fast
             )
-            self.forecast = Forecast(run_id, branch.last.seq if branch.last else 0, need)
+            self.forecast = Forecast(branch.last.seq if branch.last else 0, need)
 
     async def branch(self) -> Branch:
         while self._branch is None or self._branch.tip != self.state.tip:

@@ -239,7 +239,7 @@ async def _take_up(driver: Driver, job: Job) -> None:
     ):
         # The request's own job meets any failure again, and reports it.
         with contextlib.suppress(Exception):
-            lane.foresee(operation.id, *await lane.next_request(operation.id))
+            lane.foresee(*await lane.next_request(operation.id))
     if deaths == 0 or tries_left <= 0:
         await job.commit(take_up)
         return

@@ -44,7 +44,7 @@ async def request_reply(job: Job) -> Transition | None:
         return upkeep
 
     if lane.engine.quotas:
-        lane.foresee(run.id, plan, branch, history)
+        lane.foresee(plan, branch, history)
     # The branch may grow while hooks run, so what the request is made from is noted before them.
     asked_at = branch.last
     messages = branch.messages(plan.omissions) if setup.pipeline.has("transform_context") else ()

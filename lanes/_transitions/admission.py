@@ -9,7 +9,7 @@ import contextlib
 from attrs import evolve, frozen
 
 from lanework.lanes._records import events
-from lanework.lanes._records.entries import MessageEntry
+from lanework.lanes._records.entries import CompactionEntry, MessageEntry
 from lanework.lanes._records.journal import Edit, View
 from lanework.lanes._records.quotas import Quota
 from lanework.lanes._records.records import Failure
@@ -26,9 +26,8 @@ _SLACK_BYTES = 256
 
 @frozen
 class Forecast:
-    """What a run's request would need if the branch still ended at the entry with this `seq`."""
+    """What a lane's request would need if the branch still ended at the entry with this `seq`."""
 
-    run_id: str
     seq: int
     need: Need
 
@@ -46,23 +45,29 @@ def needs_turn(state: LaneState, of_runtime: tuple[Quota, ...], epoch: int) -> b
 
 
 def prepare(step: Step, epoch: int, forecast: Forecast | None) -> None:
+    if step.state.operation is None and step.state.queued:
+        # This starts the next run, whose first request is then the next step.
+        endings.settle(step.edit)
     state = step.state
     if next_step(state) != "request" or state.driver != epoch:
         return
     if needs_turn(state, step.edit.quotas, epoch):
         _ask_for_turn(step, epoch)
     run = step.state.operation
-    if forecast is None or not isinstance(run, Run) or run.id != forecast.run_id:
+    if forecast is None or not isinstance(run, Run) or run.reserved or run.retries or run.line:
         return
-    if not (run.reserved or run.retries or run.line):
+    if (need := _grown(step, forecast)) is not None:
         # The request's own job finds out in any case if it does not fit.
         with contextlib.suppress(OverQuota):
-            step.update_operation(reserved=quotas.reserve(step.edit, run.id, _grown(step, forecast)))
+            step.update_operation(reserved=quotas.reserve(step.edit, run.id, need))
 
 
-def _grown(step: Step, forecast: Forecast) -> Need:
+def _grown(step: Step, forecast: Forecast) -> Need | None:
+    """After a compaction the old size would reserve far too much, and leave too little for the reply."""
     tokens = forecast.need.input_tokens
     for entry in step.edit.path(step.state.tip, after_seq=forecast.seq, blobs=False):
+        if isinstance(entry, CompactionEntry):
+            return None
         if isinstance(entry, MessageEntry):
             size = estimate_tokens(entry.message) * BYTES_PER_TOKEN
             if isinstance(entry.message, ToolResultMessage):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from lanework.lanes._records import keys
 from lanework.lanes._records.limits import checked_list
 from lanework.lanes._records.quotas import Quota
-from lanework.providers import UsageError
+from lanework.providers import LaneworkError, UsageError
 from lanework.runtime._store import shared_values
 from lanework.runtime._store.backend import Connection
 from lanework.runtime._store.store import Store
@@ -47,7 +47,12 @@ async def replace(store: Store, quotas: tuple[Quota, ...]) -> None:
 
 
 async def warn_if_any(store: Store) -> None:
-    if names := [each.name for each in await stored(store)]:
+    try:
+        names = [each.name for each in await stored(store)]
+    except LaneworkError:
+        # The runtime has closed or its store has failed, which whoever uses it is told.
+        return
+    if names:
         _log.warning(
             "Agents run here without this database's quotas (%s), so nothing is capped or counted. Give "
             "open_runtime, or the agent's module, the same `quotas`, or an empty list if there are none now.",

@@ -100,7 +100,10 @@ class Runtime:
 
         A tool that is running finishes, and lanes use the new agent from their next step. Nothing is stored.
         """
+        is_first = not self._engine.agents
         self._engine.set_agents(agents_by_name((agent,)))
+        if is_first and not (self._engine.quotas or self._engine.closing):
+            self._engine.spawn(known_quotas.warn_if_any, self._store)
 
     async def session(
         self,

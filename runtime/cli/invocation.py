@@ -75,7 +75,8 @@ class Invocation:
             return await built if inspect.isawaitable(built) else built
 
         options |= {"context": context} if any(self.contexts.values()) else {}
-        options |= {"quotas": self.quotas}
+        # Opening with quotas stores them, which a command that only looks at the database must not do.
+        options |= {"quotas": self.quotas} if self.agents else {}
         opening = open_runtime(self.database, *self.agents, create=create, listeners=listeners, **options)
         try:
             async with opening as runtime:

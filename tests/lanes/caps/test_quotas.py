@@ -4,14 +4,11 @@ import anyio
 import pytest
 
 from lanework.providers import ScriptedModel, ToolCall
-from lanework.runtime import Agent, Price, Quota, RunFailed, open_runtime
+from lanework.runtime import Agent, Price, Quota, RunFailed, ToolContext, open_runtime
+from tests.lanes.caps.billing import lane_of
 from tests.support import both_loops
 
 PRICE = Price(input=1000, output=1000)
-
-
-async def lane_of(runtime, name, tenant="acme"):
-    return await (await runtime.session(name, metadata={"tenant": tenant} if tenant else {})).lane()
 
 
 @both_loops
@@ -39,17 +36,25 @@ async def test_racing_sessions_never_pass_the_cap_and_use_most_of_it(db):
 
 
 async def test_a_quota_adds_no_commit_to_a_turn(tmp_path):
-    def look() -> str:
-        return "Seen."
+    async def look(context: ToolContext, size: int) -> str:
+        if size == 1:
+            await (await lane_of(context.run.context, "s")).next_run("And again.")
+        return "é" * size
 
     async def commits(name, quotas):
-        agent = Agent(model=ScriptedModel([*[ToolCall("look")] * 5, "Done."], price=PRICE), tools=[look])
-        async with open_runtime(tmp_path / name, agent, quotas=quotas) as runtime:
+        looks = [ToolCall("look", {"size": size}) for size in (1, 100, 300_000)]
+        script = [*looks, looks[1:], "Done.", "Done again."]
+        agent = Agent(model=ScriptedModel(script, price=PRICE), tools=[look])
+        async with open_runtime(
+            tmp_path / name, agent, quotas=quotas, context=lambda run: runtime
+        ) as runtime:
             lane = await lane_of(runtime, "s")
             await lane.prompt("Go.")
+            await lane.wait()
+            assert (await lane.entries())[-1].message.text == "Done again."
             return await runtime._store.read("s", lambda view: view.mark.version)
 
-    assert await commits("a.db", [Quota("all", per="tenant", cost=1000, concurrent=1)]) == await commits(
+    assert await commits("a.db", [Quota("all", per="tenant", cost=10_000, concurrent=1)]) == await commits(
         "b.db", []
     )
 
@@ -77,8 +82,9 @@ async def test_runs_take_turns_oldest_first(db):
                     break
         assert await runtime.check() == []
         await (await lane_of(runtime, "c")).abort()
+        await (await lane_of(runtime, "e")).steer("f")
         released.set()
         for receipt in receipts:
             await receipt.result()
         usage = await runtime.quota_usage("busy", "acme")
-        assert (order, max(most), usage.running, usage.waiting) == (list("abde"), 1, 0, 0)
+        assert (order, max(most), usage.running, usage.waiting) == (list("abdef"), 1, 0, 0)

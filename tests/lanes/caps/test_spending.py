@@ -366,7 +366,26 @@ async def test_a_period_ends_with_the_calendar(db, monkeypatch, period, since):
         assert (await runtime.quota_usage("spend", "acme")).since == began
         assert await ending(lane.prompt("Hi.")) == "budget"
         now += 1
-        assert await ending(lane.prompt("Hi.")) == ("done" if period else "budget")
+        assert await ending((await lane.continue_run()).result()) == ("done" if period else "budget")
+
+
+async def test_a_runtime_that_gets_its_first_agent_later_warns_too(db, caplog):
+    async with capped(db), capped(db, quotas=None) as runtime:
+        runtime.set_agent(Agent(model=ScriptedModel(["Hi."])))
+        await (await lane_of(runtime, "s")).prompt("Hi.")
+        assert "without this database's quotas" in caplog.text
+
+
+async def test_a_compaction_frees_the_room_that_the_history_took(db):
+    with BillingServer(most=10) as server:
+        agent = Agent(model=server.model(context_window=40_000), compaction=CompactionPolicy(keep_tokens=1))
+        async with capped(db, agent, quotas=[Quota("spend", per="tenant", tokens=200_000)]) as runtime:
+            lane = await lane_of(runtime, "s")
+            for _ in range(4):
+                await lane.append_message("word " * 7000)
+            await lane.record_usage(Usage(input=125_000))
+            await lane.prompt("Hi.")
+        assert (len(server.requests) > 1, output_limit(server.requests[-1])) == (True, 8192)
 
 
 async def test_a_runtime_that_runs_agents_without_the_quotas_warns_until_they_are_ended(db, caplog):
