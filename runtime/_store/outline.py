@@ -17,6 +17,7 @@ class EntryOutline:
     Attributes:
         kind: A message's role, or else the entry's type.
         text: The start of its text, or else the names of its calls or files. For a custom entry, its kind.
+        source: As `MessageEntry.source`: set on a user's message that no person wrote.
     """
 
     id: str
@@ -24,6 +25,7 @@ class EntryOutline:
     seq: int
     kind: str
     text: str
+    source: str | None = None
 
 
 def read_outline(view: SessionView, after_seq: int, limit: int | None) -> list[EntryOutline]:
@@ -36,15 +38,21 @@ def read_outline(view: SessionView, after_seq: int, limit: int | None) -> list[E
 
 
 def _outline(entry: Entry) -> EntryOutline:
-    kind = entry.type
+    kind, source = entry.type, None
     if isinstance(entry, MessageEntry):
-        kind, text = entry.message.role, _gist(entry.message)
+        kind, source = entry.message.role, entry.source
+        text = _gist(entry.message)
     elif isinstance(entry, CustomEntry):
         text = entry.kind
     else:
         text = entry.summary
     return EntryOutline(
-        id=entry.id, parent_id=entry.parent_id, seq=entry.seq, kind=kind, text=text[:_LINE_CHARACTERS]
+        id=entry.id,
+        parent_id=entry.parent_id,
+        seq=entry.seq,
+        kind=kind,
+        text=text[:_LINE_CHARACTERS],
+        source=source,
     )
 
 

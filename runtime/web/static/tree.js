@@ -116,7 +116,7 @@ export class Tree {
     return [nodes[0].id, `${nodes.length} folded at ${depth}`, () => indented(el("li.fold", button(".quiet", `${count(nodes.length)} more`, unfold)), depth)];
   }
 
-  #row({ id, kind, text }, depth) {
+  #row({ id, kind, text, source }, depth) {
     const { laneName, tips, path, labels, selected } = this.#shown;
     const session = this.#session;
     const names = (tips.get(id) ?? []).map((each) => each.name);
@@ -125,7 +125,7 @@ export class Tree {
       if (id === selected) open.ariaCurrent = "true";
       const lanes = names.map((name) => link(".tip", linkTo({ session, lane: name }), name));
       const row = el(path.has(id) ? "li.current" : "li", open, labels[id] && badge(labels[id], "label"), lanes);
-      row.dataset.kind = kind;
+      row.dataset.kind = source ? "custom" : kind;
       return indented(row, depth);
     };
     return [id, JSON.stringify([depth, names, labels[id], path.has(id) && laneName, id === selected]), make];

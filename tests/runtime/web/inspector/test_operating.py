@@ -159,6 +159,7 @@ def test_a_document_and_a_tasks_outcome_are_shown_for_what_they_are(page, runtim
 
     lane.prompt("Pack it.")
     expect(page.locator("article.automatic h3")).to_have_text("From a background task")
+    expect(page.locator("#tree [data-kind=custom]")).to_have_count(1)
 
 
 def test_schedules_are_listed_and_can_be_removed(page, runtime):
