@@ -152,7 +152,7 @@ def _stops(entries: list[EntryOutline], tip: str | None) -> list[EntryOutline]:
 
 
 def _summary(entry: EntryOutline) -> str:
-    return one_line(f"{entry.kind}: {entry.text}", 80)
+    return one_line(f"{entry.source or entry.kind}: {entry.text}", 80)
 
 
 def _typed_text(entry: Entry) -> str:

@@ -211,6 +211,17 @@ async def test_an_outline_has_a_line_for_each_entry_of_a_fork_too(db):
         assert await fork.outline(after=lines[1].seq, limit=2) == lines[2:4]
 
 
+async def test_an_outline_tells_an_undos_note_from_what_a_person_wrote(db):
+    model = ScriptedModel([ToolCall("book"), "Booked."])
+    agent = Agent(model=model, tools=[tool(lambda: "ok", name="book", undo=lambda: None)])
+    async with open_runtime(db, agent) as runtime:
+        session = await runtime.session()
+        lane = await session.lane()
+        await lane.prompt("Book it.")
+        await lane.undo()
+        assert [line.source for line in await session.outline() if line.kind == "user"] == [None, "undo"]
+
+
 @pytest.mark.parametrize(
     ("query", "options", "words"),
     [
