@@ -45,6 +45,9 @@ def _keep_result(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
         outcome = evolve(outcome, details={"outcome": "unknown"})
     result = outcome.as_message(call)
     if call.undoes is not None:
+        if call.cancelled and not undo_marks.was_entered(call):
+            # An abort came before its turn. Nothing has failed, and it is left for the next undo.
+            return
         undo_marks.note(step, call, outcome)
         if outcome.undo_status is not None:
             return

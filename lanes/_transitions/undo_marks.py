@@ -31,16 +31,19 @@ def note(step: Step, call: OpenCall, outcome: CallOutcome) -> None:
     before = step.edit.value(key)
     if before is not None and before.begun_by not in (None, call.id):
         return
-    was_entered = call.ran or call.status == "started"
     mark = keys.UndoMark(
         status=status_of(outcome),
         detail=outcome.as_message(call).text[:_MOST_DETAIL],
-        begun_by=call.id if was_entered else None,
+        begun_by=call.id if was_entered(call) else None,
     )
     step.edit.put_value(key, mark)
     if mark.status is not None and mark != before:
         news = keys.UNDO_NEWS.under(step.operation.id).of(call.undoes.call_id)
         step.edit.put_value(news, (mark.status, described(call, mark.detail)))
+
+
+def was_entered(call: OpenCall) -> bool:
+    return call.ran or call.status == "started"
 
 
 def status_of(outcome: CallOutcome) -> UndoStatus | None:

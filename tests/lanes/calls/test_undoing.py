@@ -279,12 +279,17 @@ async def test_an_aborted_undo_goes_on_later_and_enters_none_twice(db, effects):
         await lane.abort()
 
     book = tool(booking(effects).function, undo=cancel)
-    async with open_lane(db, Agent(model=ScriptedModel([*books(*"abc"), "Ok."]), tools=[book])) as lane:
+    async with open_runtime(db, Agent(model=ScriptedModel([*books(*"abc"), "Ok."]), tools=[book])) as runtime:
+        session = await runtime.session()
+        lane = await session.lane()
         await lane.prompt("Go.")
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(abort)
             with pytest.raises(OperationAborted):
                 await lane.undo()
+        [first] = [event.report for event in await session.past_events() if event.type == "undo_end"]
+        assert (things(first.undone), things(first.unknown), first.failed) == (["c"], ["b"], ())
+        assert "failed" not in (await lane.context_messages())[-1].text
         report = await lane.undo()
     assert (things(report.undone), things(report.unknown), effects.lines) == (["c", "a"], ["b"], [*"cba"])
 
