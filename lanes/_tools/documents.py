@@ -97,15 +97,31 @@ def updated(name: str, stored: list[Any], updates: Iterable[Update]) -> list[Any
     for document, function in updates:
         if document.name != name:
             continue
-        value = load(document, stored)
-        returned = function(value)
-        if inspect.iscoroutine(returned):
-            returned.close()
-            raise UsageError("A document is updated by a plain function, not an async one.")
-        # A function that changes the value in place may return anything, as `list.pop` does.
-        if isinstance(returned, type(value)):
-            value = returned
+        value = _changed_by(function, document, stored)
         stored = [checked_json(plain_json(value), f"The document {name!r}")]
         # What could not be read again must not be stored.
         load(document, stored)
     return stored
+
+
+def _changed_by(function: Callable[[Any], Any], document: Document[Any], stored: list[Any]) -> Any:
+    value = load(document, stored)
+    before = plain_json(value)
+    returned = function(value)
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise UsageError("A document is updated by a plain function, not an async one.")
+    if returned is None or returned is value:
+        return value
+    if isinstance(value, int | float | str | tuple | frozenset):
+        return returned
+    # A function that changes the value in place may return something else, as `list.pop` does.
+    if not isinstance(returned, type(value)):
+        return value
+    # What `pop` or `setdefault` returns of a nested dict would otherwise take the place of the whole.
+    if plain_json(value) != before:
+        raise UsageError(
+            "The function changed the value in place, and also returned another of the same type. Do only "
+            "one of the two: a def with no return, or a new value."
+        )
+    return returned

@@ -197,3 +197,26 @@ def test_a_type_that_cannot_start_empty_is_refused():
 
     with pytest.raises(UsageError, match="default"):
         Document("order", Order)
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "expected", "is_refused"),
+    [
+        (dict, lambda it: it.update(a={"x": 1}, b=2), lambda it: it.pop("a"), {"a": {"x": 1}, "b": 2}, True),
+        (dict, lambda it: it.update(a={"x": 1}, b=2), lambda it: it.pop("b"), {"a": {"x": 1}}, False),
+        (dict, lambda it: it.update(a=1), lambda it: it | {"b": 2}, {"a": 1, "b": 2}, False),
+        (float, lambda it: it + 2.5, lambda it: 0, 0, False),
+    ],
+)
+async def test_what_an_update_returns_is_neither_mistaken_for_the_value_nor_dropped(
+    db, kind, first, second, expected, is_refused
+):
+    state = Document("state", kind)
+
+    def change(context: ToolContext, number: int) -> None:
+        context.update(state, [first, second][number])
+
+    async with open_lane(db, Agent(model=ScriptedModel([]), tools=[change])) as lane:
+        await lane.call("change", {"number": 0})
+        result = await lane.call("change", {"number": 1})
+        assert (await lane.read(state), "only one of the two" in result.text) == (expected, is_refused)
