@@ -56,8 +56,9 @@ class PostgresDatabase:
             if version < len(schema.MIGRATIONS):
                 if not may_migrate:
                     raise Unusable(
-                        f"has the older format {version}, which this version cannot back up without "
-                        "migrating it. Nothing was changed. Use pg_dump, or the old version's backup command",
+                        f"has the older format {version}, which this version cannot read without "
+                        "migrating it. Nothing was changed. Make a copy with pg_dump, or with the old "
+                        "version's backup command",
                         permanent=True,
                     )
                 self.writer.expect_long_work()

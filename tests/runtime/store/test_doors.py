@@ -55,10 +55,12 @@ def test_backup_copies_a_file_of_an_older_format_without_migrating_it():
         assert sql(file, "SELECT * FROM lanes") == lanes != []
 
 
-def test_backup_refuses_a_schema_of_an_older_format_and_leaves_it_as_it_is(postgres_url):
+def test_backup_and_preflight_refuse_a_schema_of_an_older_format_and_leave_it_as_it_is(postgres_url):
     sql(postgres_url, f"CREATE SCHEMA {schema_of(postgres_url)}; {schema.MIGRATIONS[0]}")
     sql(postgres_url, "UPDATE lanework_format SET version = 1")
     assert "pg_dump" in lanework("backup", "copy.db", "--db", postgres_url, status=1).output
+    refusal = lanework("check", *AGENT, "--db", postgres_url, status=1).output
+    assert "cannot read without migrating it" in refusal
     assert sql(postgres_url, "SELECT version FROM lanework_format") == [(1,)]
     assert list(Path().iterdir()) == []
 
