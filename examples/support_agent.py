@@ -134,7 +134,8 @@ agent = billing.replace(
     documents=[cart],
     handoffs=[billing],
 )
-QUOTAS = [Quota("daily", per="shop", tokens=1_000_000, period="day")]
+# Under this name, the commands that take --agent find them too.
+quotas = [Quota("daily", per="shop", tokens=1_000_000, period="day")]
 
 
 async def open_ticket(runtime: Runtime, shop: str, number: int) -> Lane:
@@ -178,7 +179,7 @@ STEPS = [a_customer_writes, a_manager_decides, the_next_day]
 async def main(db: Path) -> None:
     for step in STEPS:
         # Nothing runs between the steps. Each could come hours later, in another process.
-        async with open_runtime(db, agent, quotas=QUOTAS) as runtime:
+        async with open_runtime(db, agent, quotas=quotas) as runtime:
             await step(runtime)
     print(f"Paid out: {', '.join(PAYOUTS)}.")
 

@@ -48,7 +48,7 @@ async def test_the_help_desk_is_crash_safe():
         effects=desk.PAYOUTS.copy,
         reset=desk.PAYOUTS.clear,
         check=check,
-        runtime_options={"quotas": desk.QUOTAS},
+        runtime_options={"quotas": desk.quotas},
         sample=None if LONG else 5,
         seed=SEED,
         timeout=TIMEOUT,
