@@ -594,6 +594,7 @@ class Lane:
         request_id: str | None = None,
         metadata: dict[str, Any] | None = None,
         unattended: bool = False,
+        by: str | None = None,
     ) -> ToolResultMessage:
         """Call one of the agent's tools without a model, and wait for its result, through any approval.
 
@@ -608,6 +609,7 @@ class Lane:
             args: Its arguments, as JSON.
             request_id: Makes a repeat within this session wait for the first call, as after a crash.
             metadata: As for `prompt`, and so is `unattended`.
+            by: Who asked for it, for the event `task_start`.
 
         Returns:
             The result. A failure or a denial has `is_error`. If the call may still have taken effect, its
@@ -620,7 +622,7 @@ class Lane:
         """
         checked = self._engine.limits.checked_metadata(metadata)
         return await own_calls.call(
-            *self._at, name, args, request_id, metadata=checked, unattended=bool(unattended)
+            *self._at, name, args, request_id, by, metadata=checked, unattended=bool(unattended)
         )
 
     async def undo(

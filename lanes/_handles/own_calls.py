@@ -29,8 +29,10 @@ async def call(
     name: str,
     args: dict[str, Any] | None,
     request_id: str | None,
+    by: str | None,
     **record: Any,
 ) -> ToolResultMessage:
+    checked_text(by, "by")
     name = checked_name(name, "A tool's name")
     if not isinstance(args, dict | None):
         raise UsageError(f"args must be a dict, not {type(args).__name__}.")
@@ -46,7 +48,7 @@ async def call(
             if setup.tool_named(name) is None:
                 raise NotFound(setup.no_such_tool(name))
         call_id = own_calls.open_host_call(
-            step, name, given, request_id, digest_of(lane, name, given), **record
+            step, name, given, request_id, digest_of(lane, name, given), by, **record
         )
         if not is_repeat:
             require_agents(engine, step.edit, lane)

@@ -499,11 +499,12 @@ class HandedOff(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TaskStart(Event):
-    """A background call began, or the host made a call with `Lane.call`."""
+    """A background call began, or the host made a call with `Lane.call`, for the person `by`."""
 
     type: ClassVar[Literal["task_start"]] = "task_start"
     task_id: str
     name: str
+    by: str | None = None
 
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)

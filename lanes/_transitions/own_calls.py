@@ -80,7 +80,13 @@ def _wait_for(step: Step, call: OpenCall, whom: str) -> Pending:
 
 
 def open_host_call(
-    step: Step, name: str, args: dict[str, Any], request_id: str | None, digest: str, **record: Any
+    step: Step,
+    name: str,
+    args: dict[str, Any],
+    request_id: str | None,
+    digest: str,
+    by: str | None,
+    **record: Any,
 ) -> str:
     """Open a call as a task that is its own run. Return its id: that of the earlier one if it is a repeat."""
     edit = step.edit
@@ -97,5 +103,5 @@ def open_host_call(
     step.open_call(
         OpenCall(id=call_id, name=name, args=args, position=step.state.next_position, task_of=call_id)
     )
-    step.emit(events.TaskStart, call_id, task_id=call_id, name=name)
+    step.emit(events.TaskStart, call_id, task_id=call_id, name=name, by=by)
     return call_id

@@ -25,7 +25,7 @@ _REQUEST_ID = re.compile("(question|approval|tool)_[0-9a-f_-]{6,}")
 
 session_argument = click.argument("session_id", metavar="SESSION")
 _id_argument = click.argument("request_id", metavar="[ID]", required=False)
-by_option = click.option("--by", metavar="NAME", help="Who decided. [default: your login name]")
+by_option = click.option("--by", metavar="NAME", help="Whose name is recorded. [default: your login name]")
 
 
 def as_arguments(ctx: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:

@@ -39,6 +39,7 @@ _HEADINGS = {
 @click.argument("args", metavar="[JSON]", required=False, callback=as_arguments)
 @lane_option
 @click.option("--request-id", metavar="ID", help="Makes the command safe to repeat.")
+@by_option
 @json_option
 async def call_(
     call: Invocation,
@@ -47,6 +48,7 @@ async def call_(
     args: dict[str, Any] | None,
     lane_name: str,
     request_id: str | None,
+    by: str | None,
     as_json: bool,
 ) -> int:
     """Call the agent's TOOL with the arguments JSON, or - for standard input, and print its result.
@@ -59,7 +61,8 @@ async def call_(
     call.farewell = f"Interrupted. The call may be stored. {again}"
     async with call.open(create=True) as runtime:
         lane = await (await runtime.session(session_id)).lane(lane_name)
-        result = await _unless_waiting(call, lane, partial(lane.call, name, args, request_id=request_id))
+        make = partial(lane.call, name, args, request_id=request_id, by=by or login_name())
+        result = await _unless_waiting(call, lane, make)
     if result is None:
         call.out.note(again)
         return WAITING

@@ -8,6 +8,7 @@ from pathlib import Path
 import apsw
 import pytest
 
+from lanework.runtime import blocking
 from tests.durability.freeze_format_1 import FROZEN
 from tests.runtime.cli.conftest import effects, error_of, lanework, offered, read
 
@@ -76,6 +77,13 @@ def test_a_call_happens_once_for_its_request_id_and_can_be_undone_by_the_id_that
     assert "to: is required" in lanework("call", "s", "pay", *BANK, status=1).stderr
     assert "The tools are: payroll" in error_of("call", "s", "nope", *BANK, status=1)
     assert "not JSON" in error_of("call", "s", "pay", "{", *BANK, status=2)
+
+
+def test_a_calls_events_say_who_made_it():
+    lanework("call", "s", "pay", '{"to": "ann"}', "--by", "Mia", *BANK)
+    with blocking.open_runtime("lanework.db") as runtime:
+        made = [event for event in runtime.session("s").past_events() if event.type == "task_start"]
+    assert [event.by for event in made] == ["Mia"]
 
 
 def test_a_call_that_needs_approval_says_so_and_gives_its_result_later():
