@@ -383,7 +383,7 @@ async def test_a_compaction_frees_the_room_that_the_history_took(db):
             lane = await lane_of(runtime, "s")
             for _ in range(4):
                 await lane.append_message("word " * 7000)
-            await lane.record_usage(Usage(input=125_000))
+            await lane.record_usage(Usage(input=120_000))
             await lane.prompt("Hi.")
         assert (len(server.requests) > 1, output_limit(server.requests[-1])) == (True, 8192)
 
