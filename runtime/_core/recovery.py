@@ -60,7 +60,12 @@ async def resume_all(engine: Engine, store: Store, concurrency: int) -> ResumeRe
     listed = await store.query(lambda db: sessions.unfinished(db, now))
     found = await _resume_each(engine, store, listed, concurrency)
     if has_lines:
-        found += await _see_out_the_line(engine, store, {*listed, *in_line}, concurrency)
+        waiting = {session for session, _ in in_line}
+        found += await _see_out_the_line(engine, store, {*listed, *waiting}, concurrency)
+        # The usher may have seen a short run through between two looks.
+        accounted_for = {(work.session, work.lane) for work in found}
+        accounted_for.update(await store.query(quota_books.in_line))
+        found += [FoundWork(*place) for place in in_line if place not in accounted_for]
     next_due = await store.query(lambda db: schedules.next_due(db, now))
     engine.on_schedule(next_due)
     return _report(list(dict.fromkeys(found)), await store.query(sessions.next_deadline), next_due)

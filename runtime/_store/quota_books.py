@@ -128,9 +128,12 @@ def in_turn(db: Connection) -> list[tuple[float, str]]:
     return sorted({(started, id) for started, id, key in found if Books(db, key).lanes_in_turn()})
 
 
-def in_line(db: Connection) -> list[str]:
-    sql = "SELECT (SELECT id FROM sessions s WHERE s.key = session) FROM quota_slots WHERE owner IS NULL"
-    return list(dict.fromkeys(session for (session,) in db.rows(f"{sql} ORDER BY started")))
+def in_line(db: Connection) -> list[tuple[str, str]]:
+    """Return the session and the lane of each run that waits for a turn, oldest first."""
+    sql = (
+        "SELECT (SELECT id FROM sessions s WHERE s.key = session), lane FROM quota_slots WHERE owner IS NULL"
+    )
+    return list(dict.fromkeys(map(tuple, db.rows(f"{sql} ORDER BY started"))))
 
 
 def driven_here(db: Connection) -> list[str]:
