@@ -225,6 +225,23 @@ def _streaming(results: Results) -> Blocks:
     yield _table(["", "Deltas a second offered", *columns.values()], rows)
 
 
+def _voice(results: Results) -> Blocks:
+    yield f"## Voice: {results.size('voice', 'calls'):,} calls at once"
+    yield _repeats(results, "voice")
+    columns = {
+        "up_p50_ms": "To the server p50, ms",
+        "up_p99_ms": "p99",
+        "down_p50_ms": "From the server p50, ms",
+        "down_p99_ms": "p99",
+        "call_cpu": "CPU a call, % of a core",
+        "peak_mib": "Peak MiB",
+    }
+    labels = {loop: f"Lanework, {loop}" for loop in LOOPS} | {each.name: each.label for each in PEERS}
+    cells = [cell for cell in labels if cell in results.cells("voice")]
+    rows = [[labels[cell], *_medians(results, "voice", cell, *columns)] for cell in cells]
+    yield _table(["", *columns.values()], rows)
+
+
 def _breakdown(results: Results) -> Blocks:
     yield "## Where a turn's time goes"
     turns = results.size("breakdown", "sampled_turns")
@@ -271,5 +288,6 @@ _SECTIONS = {
     "help": _help,
     "adapters": _adapters,
     "streaming": _streaming,
+    "voice": _voice,
     "breakdown": _breakdown,
 }

@@ -149,6 +149,22 @@ def _adapters(results: Results) -> Iterator[Target]:
             )
 
 
+def _voice(results: Results) -> Iterator[Target]:
+    def delay(loop: str) -> float | None:
+        ways = [results.median("voice", loop, f"{way}_p99_ms") for way in ("up", "down")]
+        return max(filter(None, ways), default=None)
+
+    def memory(loop: str) -> float | None:
+        return _ratio(*(results.median("voice", f"{loop} long", each) for each in ("late_mib", "early_mib")))
+
+    yield Target(
+        "Voice: a frame's way at p99, in the slower direction", "at most", 5, " ms", _each_loop(delay)
+    )
+    minutes = results.size("voice", "long_call_frames") / 3000
+    what = f"Voice: memory after {minutes:g} minutes of audio against that after {minutes / 10:g}"
+    yield Target(what, "at most", 1.1, "x", _each_loop(memory))
+
+
 def _growth(results: Results) -> Iterator[Target]:
     [worst] = max(results.cells("growth").values(), key=lambda cell: growth_table.ratio(cell[0]))
     by_loop = dict.fromkeys(LOOPS) | {worst["loop"]: growth_table.ratio(worst)}
@@ -164,4 +180,5 @@ _TARGETS = {
     "resting": _resting,
     "reopen": _reopen,
     "adapters": _adapters,
+    "voice": _voice,
 }

@@ -1,13 +1,14 @@
 """The workloads: which programs run, at what size, how often and in what order."""
 
 import itertools
+import subprocess
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS, BenchError, Contender, Environment
+from benchmarks.contenders import CONTENDERS, ROOT, BenchError, Contender, Environment
 from benchmarks.results import Sample
 from benchmarks.targets import APIS
 from benchmarks.trials import run_trial
@@ -32,6 +33,10 @@ class Sizes:
     rate_seconds: float = 2.0
     sampled_turns: int = 1000
     growth_size: int = 100
+    calls: int = 20
+    # In frames of 20 ms: twenty seconds, and an hour.
+    call_frames: int = 1000
+    long_call_frames: int = 180_000
 
 
 TINY = Sizes(
@@ -49,6 +54,9 @@ TINY = Sizes(
     rate_seconds=0.05,
     sampled_turns=20,
     growth_size=1,
+    calls=2,
+    call_frames=10,
+    long_call_frames=300,
 )
 
 
@@ -164,6 +172,25 @@ def streaming(bench: Bench, repeats: int) -> Samples:
                 yield f"{name} {sample.pop('rate')}{' bare' * bare}", sample
 
 
+def voice(bench: Bench, repeats: int) -> Samples:
+    programs = {name: (contender, "voice_lanework") for name, contender in bench.lanework.items()}
+    if not programs:
+        return
+    command = bench.environments[next(iter(bench.lanework.values())).name].command("voice_server")
+    if "openai-agents" in bench.environments:
+        programs["openai-agents"] = CONTENDERS["openai-agents"], "voice_openai_agents"
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        assert server.stdout is not None
+        place = {"url": f"ws://127.0.0.1:{int(server.stdout.readline())}/v1"}
+        job = place | {"calls": bench.sizes.calls, "frames": bench.sizes.call_frames, "paced": True}
+        for name, (contender, program) in [*programs.items()] * repeats:
+            yield name, bench.run(contender, program, job)[0]
+        # Nothing of the long call is timed, so one run serves.
+        job = place | {"calls": 1, "frames": bench.sizes.long_call_frames, "paced": False}
+        for name, contender in bench.lanework.items():
+            yield f"{name} long", bench.run(contender, "voice_lanework", job)[0]
+
+
 def breakdown(bench: Bench, repeats: int) -> Samples:
     for name, contender in bench.lanework.items():
         job = {"turns": bench.sizes.sampled_turns, "repeats": repeats}
@@ -189,5 +216,6 @@ WORKLOADS: dict[str, Callable[[Bench, int], Samples]] = {
     "help": help_imports,
     "adapters": adapters,
     "streaming": streaming,
+    "voice": voice,
     "breakdown": breakdown,
 }

@@ -57,7 +57,7 @@ class Prompter:
         self._arrived: list[str] = []
         self._reply_expected_until = self._not_before = self._progress_due = 0.0
         self._speech_began = 0.0
-        self._failed_replies = self._replies_since_input = 0
+        self._failed_replies = self._replies_since_input = self._tokens_at_reply = 0
         self._has_time = False
 
     @property
@@ -96,13 +96,14 @@ class Prompter:
                 elif not self._requests.guards_input:
                     self.wants_reply = True
             case reports.ReplyStarted():
-                self._reply_expected_until = 0.0
+                self._reply_expected_until, self._tokens_at_reply = 0.0, self._requests.tokens
                 self._arrived += self._sent
                 self._sent = []
             case reports.ReplyEnded(error=None):
                 self._failed_replies, self.has_had_reply = 0, True
-                if report.usage is not None:
-                    self._requests.tokens += report.usage.output
+                if report.usage is not None and report.usage.total:
+                    # The provider's own count replaces the guesses at all that the reply was made from.
+                    self._requests.tokens += report.usage.total - self._tokens_at_reply
             case reports.ReplyEnded(error=ModelError() as error):
                 self._on_failed_reply(error)
             case reports.Problem(no_reply=True):

@@ -16,10 +16,10 @@ CHARGING = [ToolCall("charge"), "I am not sure that it went through."]
 
 
 async def die_in_the_tool(db, effects, options):
-    async with desk(db, agent_with(effects.charge(kill=True)), **options) as lane:
-        async with open_voice(lane, ScriptedVoice(CHARGING)) as call:
-            await call.send_audio(ScriptedVoice.speech("Charge it."))
-            await anyio.sleep_forever()
+    agent = agent_with(effects.charge(kill=True))
+    async with desk(db, agent, **options) as lane, open_voice(lane, ScriptedVoice(CHARGING)) as call:
+        await call.send_audio(ScriptedVoice.speech("Charge it."))
+        await anyio.sleep_forever()
 
 
 async def test_after_a_kill_in_a_tool_the_next_call_goes_on_and_nothing_is_repeated(db, effects):
