@@ -155,7 +155,10 @@ def note_loss(step: Step, failure: Failure) -> None:
 def prepare_connection(step: Step) -> list[str]:
     """Make the history whole for a new connection. Return the owed calls whose results it then has."""
     voice_calls.make_late(step)
-    queues.land_appends(step)
+    for item in queues.ready(step, "append"):
+        # Other input stays for the holder to take, since it may want a reply.
+        if item.source == "task":
+            queues.deliver(step, item)
     return [call_id for call_id in voice_calls.owed(step) if step.call(call_id) is None]
 
 

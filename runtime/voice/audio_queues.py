@@ -77,7 +77,8 @@ class Speaker:
 
     async def take(self) -> VoiceEvent | None:
         """Return None after the last event."""
-        if self._events:
+        # A reader that always finds an event would never yield, and one that has kept up is about to.
+        if len(self._events) > 1:
             await checkpoint()
         while not self._events:
             if self.end is not None:
@@ -103,7 +104,6 @@ class Microphone:
         self.on_audio: Callable[[], None] = lambda: None
 
     async def put(self, pcm: bytes) -> None:
-        """It yields to the loop, so that a caller which never pauses cannot starve the rest."""
         for start in range(0, len(pcm), self._second):
             while len(self._unsent) >= MOST_UNSENT_SECONDS * self._second and not self._is_closed:
                 self._room = self._room or anyio.Event()
@@ -112,7 +112,10 @@ class Microphone:
                 raise CallEnded("The call ended before all of the audio was sent.")
             self._unsent += pcm[start : start + self._second]
             self.on_audio()
-        await checkpoint()
+        # A turn of the loop costs as much as the rest of a frame's way here, so only a caller that is getting
+        # ahead, or sends nothing, is made to give others theirs.
+        if not pcm or len(self._unsent) > len(pcm):
+            await checkpoint()
 
     def take(self) -> bytes:
         """Return up to a second."""

@@ -227,7 +227,7 @@ class Conversation:
         if self._recorder is not None:
             self._recorder.cut(reply.id, position)
         if reply.stored_as is not None and reply.stored_as != heard:
-            self.unstored.append(Correction(heard))
+            self.unstored.append(Correction(heard, reply.is_orphan))
 
     def lose_connection(self, error: str) -> None:
         """Nothing more will come of the turns that are open."""
@@ -236,6 +236,8 @@ class Conversation:
         for turn in self.unstored:
             if isinstance(turn, Speech) and not turn.is_final:
                 turn.is_lost = True
+        for reply in self.audible.values():
+            reply.is_orphan = True
         making, self.making = self.making, {}
         for reply in making.values():
             reply.text = reply.text_up_to(reply.received)

@@ -20,7 +20,7 @@ from lanework.runtime.voice.prompter import Prompter
 from lanework.runtime.voice.recording import Recorder
 from lanework.runtime.voice.scribe import Scribe
 
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.5
 # A connection that has lasted this long was a success, so its loss starts the count of tries anew.
 _STEADY_SECONDS = 10.0
 # What a `before_input` hook gets for the last transcripts, once `close_timeout` is over.

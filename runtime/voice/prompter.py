@@ -131,7 +131,7 @@ class Prompter:
         if not is_as_spoken:
             self._conversation.send(lambda connection: connection.remove(speech_id))
             if stored is not None:
-                self._add(stored, aloud=True)
+                self.add(stored, aloud=True)
         self.wants_reply = self.wants_reply or stored is not None
 
     def on_stored(self, reply: AssistantMessage, calls: dict[str, tuple[str, bool]]) -> None:
@@ -153,7 +153,7 @@ class Prompter:
             if not self._seat.is_stand_in(result):
                 await self._answer(result)
         for note in news.notes:
-            self._add(await self._requests.plain(note), aloud=False)
+            self.add(await self._requests.plain(note), aloud=False)
         given = {turn.id for turn in self._conversation.unstored if isinstance(turn, Queued)}
         for item, result in news.inputs:
             if item.id not in given:
@@ -174,7 +174,7 @@ class Prompter:
                 self._conversation.interrupt(cancels=True)
             if item.source != "task":
                 self._replies_since_input = 0
-            self._add(message, aloud=aloud)
+            self.add(message, aloud=aloud)
             self.wants_reply = self.wants_reply or aloud
             self._sent += [result.call_id] if result else []
         self._conversation.unstored.append(Queued(item.id))
@@ -191,7 +191,7 @@ class Prompter:
         if result.details != {"task_id": result.call_id}:
             self._sent.append(result.call_id)
 
-    def _add(self, message: Message, *, aloud: bool) -> None:
+    def add(self, message: Message, *, aloud: bool) -> None:
         if self._abilities.takes_context and not isinstance(message, ToolResultMessage):
             self._requests.count(message)
             self._conversation.send(lambda connection: connection.add(message, aloud=aloud))
@@ -202,7 +202,7 @@ class Prompter:
         self._progress_due = anyio.current_time() + _PROGRESS_SECONDS
         for task_id, (name, progress) in self._seat.take_progress().items():
             words = head_of(progress if isinstance(progress, str) else json_text(progress), _PROGRESS_BYTES)
-            self._add(UserMessage(f"Background task {task_id} ({name}) is at work: {words}"), aloud=False)
+            self.add(UserMessage(f"Background task {task_id} ({name}) is at work: {words}"), aloud=False)
 
     async def _review(self) -> None:
         if self._is_review_due and not self._seat.lane.state.round.total:
@@ -211,7 +211,7 @@ class Prompter:
             for message in appended:
                 if not isinstance(message, ToolResultMessage):
                     await self._seat.store_message(message)
-                    self._add(await self._requests.plain(message), aloud=False)
+                    self.add(await self._requests.plain(message), aloud=False)
             self.wants_reply = self.wants_reply or keeps_going
 
     async def pay_for_time(self) -> None:

@@ -61,8 +61,10 @@ class Scribe:
                 await self._seat.store_input(turn.id)
             case Correction():
                 heard = f"only this of it: {turn.heard}" if turn.heard else "none of it."
-                note = f"The caller interrupted your last words and heard {heard}"
-                await self._seat.store_message(UserMessage(note), "correction")
+                note = UserMessage(f"The caller interrupted your last words and heard {heard}")
+                await self._seat.store_message(note, "correction")
+                if turn.is_news:
+                    self._prompter.add(note, aloud=False)
 
     async def _store_speech(self, speech: Speech) -> None:
         # The rest of a transcript may come while this waits, and then makes a turn of its own.

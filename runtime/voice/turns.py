@@ -47,6 +47,8 @@ class Reply:
     cut_to: str | None = None
     # Its text as it was stored, which a tool call can force before it has been played.
     stored_as: str | None = None
+    # Its connection is gone, and the next has it as text, which cannot be truncated.
+    is_orphan: bool = False
 
     @property
     def is_played_out(self) -> bool:
@@ -82,6 +84,8 @@ class Correction:
     """A reply was cut after it had been stored, and this is what was heard of it."""
 
     heard: str
+    # The provider could not be made to forget the rest, so it is told as well.
+    is_news: bool
 
 
 Turn = Speech | Reply | Queued | Correction

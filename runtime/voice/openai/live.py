@@ -29,6 +29,7 @@ _APPEND_BYTES = 500
 _PAUSE_SECONDS = 1.5
 # A delegation can come before the last words of the request that it is for.
 _DELEGATION_SECONDS = 0.5
+_TICK_SECONDS = 0.1
 _BILLED_AT_ONCE = 10
 
 
@@ -135,17 +136,23 @@ class _Connection(VoiceConnection):
 
     async def listen(self, report: Callable[[reports.Report], None]) -> None:
         try:
-            while not self._is_closed:
-                due = [*self._delegations.values(), *[each.over_at for each in self._open.values()]]
-                event = None
-                with anyio.CancelScope(deadline=min(due, default=math.inf)):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._keep_time, report)
+                while not self._is_closed:
                     event = await self._socket.receive()
-                with readable():
-                    found = [*(self._read(event) if event else ()), *self._due()]
-                for each in found:
-                    report(each)
+                    with readable():
+                        found = list(self._read(event))
+                    for each in found:
+                        report(each)
+                tasks.cancel_scope.cancel()
         finally:
             for each in [*self._close_all(), *self._bill(1)]:
+                report(each)
+
+    async def _keep_time(self, report: Callable[[reports.Report], None]) -> None:
+        while True:
+            await anyio.sleep(_TICK_SECONDS)
+            for each in list(self._due()):
                 report(each)
 
     def _read(self, event: Json) -> Iterator[reports.Report]:

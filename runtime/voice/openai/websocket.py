@@ -21,14 +21,9 @@ from lanework.providers.vendors import OPENAI
 from lanework.runtime._support.error_groups import first_error
 
 if TYPE_CHECKING:
-    from httpx2.websockets import AsyncWebSocketSession
+    from lanework.runtime.voice.openai.session import Session
 
 Json = dict[str, Any]
-
-# With these, what a provider can make a call hold unread is 64 MiB. The library's default length is about a
-# second of audio, which real replies exceed.
-_MESSAGE_BYTES = 4 * 2**20
-_QUEUE_LENGTH = 16
 
 
 class Server:
@@ -57,6 +52,9 @@ class Server:
         """Whatever goes wrong with the connection, also inside the block, is raised as a `ModelError`."""
         context = await load_in_thread(_load)
         import httpx2
+        from httpx2.websockets import AsyncWebSocketClient
+
+        from lanework.runtime.voice.openai.session import Session
 
         key = (key or self._api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
         if not key or not (key.isascii() and key.isprintable()):
@@ -66,21 +64,11 @@ class Server:
         base = httpx2.URL(self.url)
         url = base.copy_with(scheme=base.scheme.replace("http", "ws"), path=base.path.rstrip("/") + path)
         try:
-            async with (
-                httpx2.AsyncClient(verify=context, timeout=None) as client,
-                client.websocket(
-                    url.copy_merge_params(query),
-                    headers={"authorization": f"Bearer {key}", **self._headers},
-                    max_message_size_bytes=_MESSAGE_BYTES,
-                    queue_size=_QUEUE_LENGTH,
-                ) as session,
-            ):
-                try:
+            async with httpx2.AsyncClient(verify=context, timeout=None) as client:
+                sockets = AsyncWebSocketClient(client, session_class=Session)
+                headers = {"authorization": f"Bearer {key}", **self._headers}
+                async with sockets.connect(str(url.copy_merge_params(query)), headers=headers) as session:
                     yield Socket(session, key)
-                finally:
-                    # The library's own goodbye is shielded, and never ends if the peer has stopped reading.
-                    with anyio.move_on_after(1, shield=True), contextlib.suppress(Exception):
-                        await session.close()
         except Exception as error:
             raise _as_failure(first_error(error), key) from None
 
@@ -120,18 +108,18 @@ def _as_failure(error: BaseException, key: str) -> BaseException:
 
 
 class Socket:
-    def __init__(self, session: "AsyncWebSocketSession", key: str) -> None:
+    def __init__(self, session: "Session", key: str) -> None:
         self._session = session
         self._key = key
 
     async def send(self, kind: str, **fields: Any) -> None:
-        await self._session.send_text(dumps({"type": kind, **fields}))
+        await self._session.write_text(dumps({"type": kind, **fields}))
 
     async def send_audio(self, kind: str, pcm: bytes) -> None:
-        await self._session.send_text(f'{{"type":"{kind}","audio":"{base64.b64encode(pcm).decode()}"}}')
+        await self._session.write_text(f'{{"type":"{kind}","audio":"{base64.b64encode(pcm).decode()}"}}')
 
     async def receive(self) -> Json:
-        text = await self._session.receive_text()
+        text = await self._session.read_text()
         with readable():
             event: Json = json.loads(text)
             event["type"] = str(event["type"])

@@ -114,7 +114,7 @@ async def test_a_transcript_that_never_comes_holds_a_tool_call_up_for_five_secon
     async with desk(":memory:") as lane, open_voice(lane, Custom(*made)):
         await anyio.sleep(4.9)
         assert await history(lane) == []
-        await anyio.sleep(0.6)
+        await anyio.sleep(0.7)
         assert ["not transcribed" in line for line in await history(lane)] == [True, False, False]
 
 

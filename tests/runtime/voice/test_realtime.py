@@ -191,6 +191,43 @@ async def test_a_lost_connection_is_made_again_with_the_history(db, server, lose
         assert len(await all_stored(lane, "voice_reconnect")) == 1
 
 
+async def test_a_reply_that_plays_on_past_its_connection_is_corrected_on_the_next(db, server):
+    async with desk(db) as lane, open_voice(lane, realtime(server)) as call:
+        first = await server.peer()
+        first.hear("Count.")
+        await first.reply(COUNTING, seconds=4)
+        await call.played((await next_event(call, "transcript", text=COUNTING, final=True)).stream, 30_000)
+        first.drop()
+        second = await server.peer()
+        await call.send_text("Stop.")
+        await until(lambda: len(second.conversation) == 4)
+        note = "The caller interrupted your last words and heard only this of it: one two six"
+        assert ("user", note) in second.conversation
+
+
+async def test_pings_go_both_ways_and_a_server_that_answers_none_is_left(db, server, monkeypatch):
+    async with desk(db) as lane, open_voice(lane, realtime(server)) as call:
+        monkeypatch.setattr("lanework.runtime.voice.openai.session._PING_SECONDS", 0.2)
+        (await server.peer()).drop()
+        await next_event(call, "reconnecting")
+        socket = (await server.peer())._socket
+        await until(socket.ping().is_set)
+        socket.send(['{"type": "error", "error": ', '{"message": "In two frames."}}'])
+        assert "In two frames." in (await next_event(call, "error")).failure.message
+        with socket.protocol_mutex:
+            assert "stopped answering" in (await next_event(call, "reconnecting")).failure.message
+
+
+async def test_text_that_is_typed_between_two_connections_gets_its_reply(db, server):
+    async with desk(db) as lane, open_voice(lane, realtime(server)) as call:
+        server.refusals.append(503)
+        (await server.peer()).drop()
+        await next_event(call, "reconnecting")
+        await call.send_text("Hello?")
+        await (peer := await server.peer()).reply("Here.")
+        assert (await said(call), peer.conversation) == ("Here.", [("user", "Hello?")])
+
+
 async def test_a_provider_that_stays_away_fails_the_call(db, server):
     async with desk(db) as lane:
         async with open_voice(lane, realtime(server)) as call:
