@@ -47,6 +47,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         "scripting",
         "toolkit",
         "tools",
+        "voice",
     ],
 )
 def test_a_program_prints_what_its_comments_say(page, capsys):

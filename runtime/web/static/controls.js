@@ -25,6 +25,7 @@ function outcome(lane, { status, run, lock }, retry) {
   const notice = (spec, text, control) => el(`div.notice${spec}`, el("span", text), control);
   if (lock) return notice("", `This lane is locked: ${lock}`, offer("Unlock", "lane.unlock"));
   if (status === "interrupted") return notice("", "No process is driving this run.", offer("Resume", "lane.resume"));
+  if (status === "voice") return notice("", "A voice call is going on. The caller does not see what you send, but the model answers it.");
   if (status === "in_line") return notice("", "This run waits for its turn under a quota.");
   if (status === "retrying" && retry) {
     const { attempt, failure, time, delay } = retry;

@@ -167,6 +167,14 @@ def test_the_examples_page_holds_a_call_with_a_microphone_and_a_barge_in(db, ser
         shown = await page.locator("#turns p").all_text_contents()
         if folder := os.environ.get("LANEWORK_SCREENSHOTS"):
             await page.screenshot(path=f"{folder}/voice.png")
+        inspector = await page.context.new_page()
+        await inspector.goto(f"{address}/agents/#token={TOKEN}&session=bookings")
+        await expect(inspector.locator("#transcript")).to_contain_text("A table for two.", timeout=30_000)
+        await inspector.locator("#composer textarea").fill("Offer dessert.")
+        await inspector.get_by_role("button", name="Steer").click()
+        await until(lambda: ("user", "Offer dessert.") in peer.conversation)
+        if folder:
+            await inspector.screenshot(path=f"{folder}/voice-inspector.png")
         await page.get_by_role("button", name="Hang up").click()
         await expect(page.get_by_role("status")).to_have_text("The call has ended (hang_up).", timeout=30_000)
         assert (shown[0], shown[2:], errors) == (MARKUP, ["A table for two.", "Booked."], [])
@@ -189,6 +197,6 @@ def test_the_examples_page_holds_a_call_with_a_microphone_and_a_barge_in(db, ser
                 browser,
             ):
                 with anyio.fail_after(90):
-                    await use(await browser.new_page(), lane, address)
+                    await use(await (await browser.new_context()).new_page(), lane, address)
 
     anyio.run(main)
