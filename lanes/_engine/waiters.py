@@ -76,7 +76,8 @@ class Waiters:
         if looked_at is None:
             return
         self._heard = self._heard or looked_at
-        if added and looked_at.version < self._news_version:
+        # A commit that changes a lane need not be news, so nothing tells whether one was missed.
+        if (added and looked_at.version < self._news_version) or any(kind == "changed" for kind, _ in added):
             waiter.ring()
 
     def remove(self, waiter: Waiter) -> None:

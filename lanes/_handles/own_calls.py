@@ -8,7 +8,6 @@ from lanework.lanes._agents.setup import Setup, agent_for, with_current_tools
 from lanework.lanes._engine.engine import Engine
 from lanework.lanes._engine.inner_calls import digest_of
 from lanework.lanes._engine.recovering import tool_to_undo
-from lanework.lanes._handles.submissions import operation_result
 from lanework.lanes._handles.waiting import refuse_self_wait, require_agents, wait_until
 from lanework.lanes._records import keys
 from lanework.lanes._records.errors import LaneBusy, NotFound, OperationAborted
@@ -124,13 +123,20 @@ async def _undo_and_wait(
     is_own = False
     while not is_own:
         undo_id, is_own = await engine.apply(session, lane, begin, wake=True)
-        if (
-            undo_id is not None
-            and (await operation_result(engine, session, lane, undo_id)).status == "aborted"
-        ):
+        if undo_id is not None and await _end_of(engine, session, lane, undo_id) == "aborted":
             raise OperationAborted(
                 f"{undo_id} was aborted. Undo again to go on with the calls that are left."
             )
+
+
+async def _end_of(engine: Engine, session: str, lane: str, undo_id: str) -> str:
+    """Wait for an undo through any approval, and return its status."""
+
+    def status(view: View) -> str | None:
+        record = view.run(undo_id)
+        return record.status if record is not None and record.ended is not None else None
+
+    return await wait_until(engine, session, lane, status, [("operation", undo_id)])
 
 
 def _mark(view: View, step: OpenCall) -> keys.UndoMark | None:

@@ -17,6 +17,7 @@ from lanework.lanes._records.journal import View
 from lanework.lanes._records.limits import checked_name
 from lanework.lanes._records.messages import Content, InputOptions, as_message, check_message
 from lanework.lanes._records.records import Input, InputKind, RunResult
+from lanework.lanes._records.state import Undoing
 from lanework.lanes._transitions import commands
 from lanework.lanes._transitions.step import Step, lane_state, new_id
 from lanework.providers import AssistantMessage, UsageError, UserMessage
@@ -89,7 +90,14 @@ class Submission:
 async def operation_result(engine: Engine, session: str, lane: str, operation_id: str) -> RunResult:
     """Wait for an operation to end or to wait."""
     topics: list[Topic] = [("operation", operation_id)]
+    if operation_id.startswith("call_"):
+        topics += _any_change(lane)
     return await _await_result(engine, session, lane, lambda view: read_result(view, operation_id), topics)
+
+
+def _any_change(lane: str) -> list[Topic]:
+    """No event says that an undo or a call of the host's has come to wait."""
+    return [("changed", lane), ("owner", "")]
 
 
 async def _await_result(
@@ -108,7 +116,11 @@ async def _await_result(
         record = view.run(result.run_id) if result.run_id and result.output is not None else None
         return result, lane_state(view, record.lane if record else lane).agent
 
-    result, agent = await wait_until(engine, session, lane, with_agent, topics, more_topics)
+    def with_undo(view: View) -> list[Topic]:
+        is_undoing = isinstance(lane_state(view, lane).operation, Undoing)
+        return more_topics(view) + (_any_change(lane) if is_undoing else [])
+
+    result, agent = await wait_until(engine, session, lane, with_agent, topics, with_undo)
     if result.status == "failed":
         raise RunFailed(result)
     return with_output(result, engine.agents.get(agent))

@@ -1,19 +1,26 @@
 """Reading how a run stands, from the store alone, so that any process can."""
 
+from collections.abc import Iterable
+
 from attrs import evolve
 
+from lanework.lanes._records import keys
 from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.errors import InputRemoved, NotFound
 from lanework.lanes._records.journal import View
-from lanework.lanes._records.records import Failure, Pending, RunResult
-from lanework.lanes._records.state import Run
+from lanework.lanes._records.records import Failure, Pending, RunRecord, RunResult
+from lanework.lanes._records.state import OpenCall, Run
 from lanework.lanes._transitions.step import lane_state, open_calls
 
 
 def read_pending(view: View, lane: str) -> list[Pending]:
     """What the lane's calls wait for. A sub-agent's requests stand in for the wait on it."""
+    return _pending_of(view, open_calls(view, lane))
+
+
+def _pending_of(view: View, calls: Iterable[OpenCall]) -> list[Pending]:
     pending: list[Pending] = []
-    for call in open_calls(view, lane):
+    for call in calls:
         if child := call.child_lane:
             pending += read_pending(view, child)
         elif call.wait is not None and call.wait.kind != "calls":
@@ -26,10 +33,15 @@ def read_result(view: View, run_id: str) -> RunResult | None:
     record = view.run(run_id)
     if record is None:
         raise NotFound(f"The session {view.session!r} has no run {run_id!r}.")
+    if record.kind == "call":
+        return _host_call_result(view, record)
     if record.status == "running" or record.status == "interrupted":
-        return None
-    if record.undo_id is not None and read_result(view, record.undo_id) is None:
-        return None
+        return _if_held_up(view, record, task=None) if record.kind == "undo" else None
+    if record.undo_id is not None:
+        # A run that is undone by itself is not over until that is.
+        undo = read_result(view, record.undo_id)
+        if undo is None or undo.status == "waiting":
+            return undo and evolve(undo, run_id=run_id, usage=record.usage)
     if record.status == "waiting":
         return _waiting(view, record.lane, run_id)
     entry = view.entry(record.entry_id) if record.entry_id else None
@@ -49,6 +61,25 @@ def read_result(view: View, run_id: str) -> RunResult | None:
         truncated=truncated,
         failure=failure,
     )
+
+
+def _if_held_up(view: View, record: RunRecord, *, task: str | None) -> RunResult | None:
+    """The record of an undo or of a host's call stays "running" while it waits, so its calls must tell."""
+    calls = [call for call in open_calls(view, record.lane) if call.task_of == task]
+    if any(call.cancelled or call.standing in ("runnable", "delegating") for call in calls):
+        return None
+    pending = tuple(_pending_of(view, calls))
+    return RunResult(status="waiting", run_id=record.id, pending=pending) if pending else None
+
+
+def _host_call_result(view: View, record: RunRecord) -> RunResult | None:
+    result = view.value(keys.TASK_RESULTS.of(record.id))
+    if result is None:
+        return _if_held_up(view, record, task=record.id)
+    ended = RunResult(status="completed", run_id=record.id, text=result.text, usage=record.usage)
+    if record.status == "failed":
+        return evolve(ended, status="failed", failure=Failure("tool", f"{result.name} failed: {result.text}"))
+    return evolve(ended, status="aborted") if record.status == "aborted" else ended
 
 
 def _waiting(view: View, lane: str, run_id: str | None) -> RunResult:

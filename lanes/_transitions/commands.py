@@ -245,7 +245,11 @@ def decide(step: Step, kind: str, request_id: str, answer: keys.WaitAnswer, *, a
         calls.wake(step.on(request["lane"]), call, answer)
     if always and request["tool"] not in (granted := calls.read_policy(step.edit).always_allow):
         set_policy(step.edit, always_allow=(*granted, request["tool"]))
-    return lineage[step.lane]
+    record = step.record(lineage[step.lane])
+    if record.kind == "undo" and record.parent_id and step.record(record.parent_id).undo_id == record.id:
+        # The caller is waiting to hear how that run ended, and not that its undo went well.
+        return record.parent_id
+    return record.id
 
 
 def _lanes_above(step: Step, run_id: str) -> dict[str, str]:

@@ -135,6 +135,10 @@ async def report(call: Invocation, runtime: Runtime, lane: Lane, result: RunResu
     if result.status == "waiting":
         out.note(*pending_lines(call, session, result.pending))
         return WAITING
+    if result.failure is not None and result.failure.kind == "tool":
+        # It was a call of the host's, so there is no run to try again.
+        out.note(Line(result.failure.message, "error"))
+        return FAILED
     if result.failure is not None:
         cause = one_line(f"Error: The run failed ({result.failure.kind}): {result.failure.message}")
         retry = call.resume_hint(session, flags=["--retry"], lane=lane.name)

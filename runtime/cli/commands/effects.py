@@ -108,6 +108,7 @@ async def undo(
         )
         report = await (take_back() if dry_run else _unless_waiting(call, lane, take_back))
     if report is None:
+        call.out.note("For its report, repeat this command afterwards.")
         return WAITING
     if as_json:
         call.out.json(to_json(report))

@@ -328,3 +328,25 @@ async def test_an_undo_may_make_calls_that_wait_for_approval(db, effects):
             assert (effects.lines, await runtime.check()) == (["charge"], [])
             await lane.approve(asked.request.id)
         assert (len((await lane.undo()).undone), effects.lines) == (1, ["charge", "refund"])
+
+
+@both_loops
+@pytest.mark.parametrize("is_watched_from_afar", [False, True])
+async def test_a_run_whose_undo_needs_a_person_is_waiting_and_then_fails(db, effects, is_watched_from_afar):
+    refund = effects.charge(name="refund", approval=True)
+
+    async def take_back(context: ToolContext):
+        await context.call(refund, {"what": "refund"})
+
+    model = ScriptedModel([ToolCall("charge"), ToolCall("charge"), ModelError("auth", "No key.")])
+    agent = Agent(model=model, tools=[effects.charge(undo=take_back)], undo_on=["failed"])
+    async with open_lane(db, agent) as lane, open_lane(db) as afar:
+        watcher = afar if is_watched_from_afar else lane
+        first = await watcher.submission((await lane.submit("Go.")).id).result()
+        decision = await lane.approve(first.pending[0].id)
+        second = await watcher.submission(decision.id).result()
+        assert (first.status, second.status, second.run_id) == ("waiting", "waiting", first.run_id)
+        assert effects.lines == ["charge", "charge", "refund"]
+        with pytest.raises(RunFailed, match="No key"):
+            await (await lane.approve(second.pending[0].id)).result()
+    assert effects.lines == ["charge", "charge", "refund", "refund"]

@@ -95,6 +95,14 @@ def test_a_call_that_needs_approval_says_so_and_gives_its_result_later():
     assert effects() == ["paid big"]
 
 
+def test_a_decision_on_a_hosts_call_says_what_it_waits_for_next_and_how_it_ended(loop):
+    lanework("call", "s", "payroll", '{"names": ["big", "bigger"]}', *GUARDED, status=3)
+    assert 'pay(to="bigger")' in lanework("approve", "s", *GUARDED, *loop, status=3).stderr
+    assert lanework("approve", "s", *GUARDED, *loop).stdout == "paid big, paid bigger\n"
+    lanework("call", "s", "pay", '{"to": "big"}', *GUARDED, status=3)
+    assert lanework("deny", "s", "--reason", "No.", *GUARDED, status=1).stderr == "pay failed: Denied: No.\n"
+
+
 def test_show_puts_inner_calls_under_their_parent():
     run("mail")
     run("payroll ann big", status=3)
