@@ -25,6 +25,7 @@ from lanework.lanes._tools.lookup import reached_through
 from lanework.lanes._tools.tools import Tool
 from lanework.lanes._tools.validation import InvalidArguments
 from lanework.lanes._transitions.step import open_calls
+from lanework.providers.loaded_tools import LOADER
 from lanework.runtime._store import open_work
 from lanework.runtime._store.store import Store
 
@@ -164,7 +165,8 @@ def _described(call: OpenCall) -> str:
 
 def _why_no_tool(agent: Agent, path: list[str]) -> str | None:
     servers = agent.tools.stand_ins if isinstance(agent.tools, SourcedTools) else []
-    if any(path[-1].startswith(f"{each.source.name}__") for each in servers):
+    is_a_servers = any(path[-1].startswith(f"{each.source.name}__") for each in servers)
+    if is_a_servers or (servers and path[-1] == LOADER):
         # Only the server could tell, and it is not started for this.
         return None
     advice = "If it was renamed, put its old name in aliases=."

@@ -58,12 +58,14 @@ async def test_a_waiting_approval_is_broken_by_a_rename_unless_it_is_carried_ove
     assert await findings(db, old.replace(name="other")) == []
 
 
-async def test_a_servers_tool_is_not_taken_for_gone_and_the_server_is_not_started(db):
-    async with open_lane(
-        db, desk(tool(refund, name="bank__refund", approval=True), call="bank__refund")
-    ) as lane:
+@pytest.mark.parametrize("name", ["bank__refund", "load_tools"])
+async def test_a_servers_tool_is_not_taken_for_gone_and_the_server_is_not_started(db, name):
+    async with open_lane(db, desk(tool(refund, name=name, approval=True), call=name)) as lane:
         await lane.prompt("Go.")
-    assert await findings(db, desk(McpServer("bank", command=["false"]))) == []
+    server = McpServer("bank", command=["false"], deferred=True)
+    assert await findings(db, desk(server)) == []
+    assert await findings(db, desk().replace(tools=lambda run: [server])) == []
+    assert len(await findings(db, desk())) == 1
 
 
 @both_loops
