@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 import click
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from lanework.hooks import RunInfo
 from lanework.lanes import Event, events
@@ -86,6 +86,14 @@ class Invocation:
                 f"There is no database at {self.db}.",
                 "Name one with --db or LANEWORK_DB, or start one with: lanework run",
             ) from None
+
+    @contextlib.asynccontextmanager
+    async def open_to_look(self) -> AsyncIterator[Runtime]:
+        """Open with agents that may be a draft. They start no work, and their quotas are not stored."""
+        async with evolve(self, agents=()).open() as runtime:
+            stored = await runtime.quotas()
+        async with evolve(self, quotas=stored or None).open(auto_drive=False) as runtime:
+            yield runtime
 
     async def _context_for(self, runtime: Runtime, run: RunInfo) -> Context | None:
         """A sub-agent that no --agent names gets the context of the agent that it works for."""

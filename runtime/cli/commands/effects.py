@@ -101,7 +101,7 @@ async def undo(
     fate of a call is unknown, and 3 if an undo waits.
     """
     call.farewell = "Interrupted. Repeat this command to go on."
-    async with call.open(auto_drive=not dry_run) as runtime:
+    async with call.open_to_look() if dry_run else call.open() as runtime:
         lane = await call.lane(runtime, session_id, lane_name)
         take_back = partial(
             lane.undo, run_id, to=entry_id, dry_run=dry_run, retry_failed=retry_failed, by=by or login_name()

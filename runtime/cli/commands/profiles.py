@@ -32,7 +32,7 @@ async def render(call: Invocation, name: str | None, session_id: str | None, lan
     """Print the system prompt for the profile NAME, or for the one in effect. No model is asked."""
     if session_id is None:
         call.given["db"] = ":memory:"
-    async with call.open(create=session_id is None) as runtime:
+    async with call.open(create=True) if session_id is None else call.open_to_look() as runtime:
         if session_id is None:
             lane = await (await runtime.session()).lane(lane_name)
         else:

@@ -68,3 +68,18 @@ def test_services_take_turns_and_serve_schedules_that_others_add_later(spawn, mo
             lane_of(runtime, name).schedule("job", "Go.", at=time.time() + 0.1)
         until(lambda: len(runtime.runs(status="completed")) == 4)
         assert (Path("marks").read_text(), runtime.schedules(), runtime.check()) == ("<>" * 4, [], [])
+
+
+def test_commands_that_only_look_leave_the_stored_quotas_as_they_are():
+    code = (
+        "from lanework.providers import ScriptedModel\n"
+        "from lanework.runtime import Agent, Quota\n"
+        "agent = Agent(model=ScriptedModel(['Hi.']))\n"
+        "quotas = [Quota('all', per=None, tokens={})]\n"
+    )
+    Path("deployed.py").write_text(code.format(100_000))
+    Path("draft.py").write_text(code.format(5))
+    lanework("run", "Hi.", "--session", "s", "--agent", "deployed.py")
+    for looking in (["check"], ["undo", "s", "--dry-run"], ["profiles", "render", "--session", "s"]):
+        assert lanework(*looking, "--agent", "draft.py").stderr == ""
+        assert [usage["quota"]["tokens"] for usage in read("quotas")] == [100_000]
