@@ -111,6 +111,22 @@ class Invocation:
         except SessionNotFound as error:
             raise CommandError(str(error), f"List them with: {self.hint('sessions')}") from None
 
+    async def own_session(
+        self, runtime: Runtime, session_id: str | None, metadata: dict[str, Any]
+    ) -> Session:
+        """Open or create it. One that exists keeps its metadata, so it must not be another tenant's."""
+        session = await runtime.session(session_id, metadata=metadata)
+        stored = (await session.info()).metadata if metadata else {}
+        for key, value in metadata.items():
+            if key not in stored or stored[key] != value:
+                has = f"{key}={stored[key]!r:.80}" if key in stored else f"no {key}"
+                raise CommandError(
+                    f"The session {session.id!r} already exists, and its metadata has {has}.",
+                    "Name another session, or leave out --metadata.",
+                    status=WRONG_USAGE,
+                )
+        return session
+
     async def lane(self, runtime: Runtime, session_id: str, name: str) -> Lane:
         return await (await self.session(runtime, session_id)).lane(name, create=False)
 

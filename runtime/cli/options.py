@@ -1,5 +1,6 @@
 """The options that work both before and after a command's name, and others that several commands take."""
 
+import json
 from typing import Any
 
 import click
@@ -11,6 +12,30 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 events_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON event a line.")
 lane_option = click.option(
     "--lane", "lane_name", default="main", metavar="NAME", help="The lane. [default: main]"
+)
+
+
+def as_metadata(ctx: click.Context, parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
+    for item in items:
+        key, equals, text = item.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{item!r:.40} is not KEY=VALUE.")
+        if key in metadata:
+            raise click.BadParameter(f"{key!r:.40} is given twice, and a session has one value for it.")
+        try:
+            metadata[key] = json.loads(text)
+        except ValueError:
+            metadata[key] = text
+    return metadata
+
+
+metadata_option = click.option(
+    "--metadata",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=as_metadata,
+    help="An item of the session's metadata, such as its tenant. May be repeated.",
 )
 
 

@@ -1,6 +1,5 @@
 """Deleting sessions, by their ids or by a rule."""
 
-import json
 import re
 import sys
 from typing import Any
@@ -12,6 +11,7 @@ from lanework.runtime._support.locations import is_url
 from lanework.runtime.cli.commands.upkeep import size_on_disk
 from lanework.runtime.cli.errors import COMPLETED, FAILED, CommandError
 from lanework.runtime.cli.invocation import Invocation, command
+from lanework.runtime.cli.options import as_metadata
 from lanework.runtime.cli.stdin_lines import read_line
 from lanework.runtime.cli.text import counted, one_line
 
@@ -26,21 +26,6 @@ def _as_seconds(ctx: click.Context, parameter: click.Parameter, text: str | None
     return float(found[1]) * _UNITS[found[2] or "s"]
 
 
-def _as_metadata(ctx: click.Context, parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, Any]:
-    metadata: dict[str, Any] = {}
-    for item in items:
-        key, equals, text = item.partition("=")
-        if not (key and equals):
-            raise click.BadParameter(f"{item!r:.40} is not KEY=VALUE.")
-        if key in metadata:
-            raise click.BadParameter(f"{key!r:.40} is given twice, and a session must have every item.")
-        try:
-            metadata[key] = json.loads(text)
-        except ValueError:
-            metadata[key] = text
-    return metadata
-
-
 @command()
 @click.argument("session_ids", metavar="[SESSION]...", nargs=-1)
 @click.option(
@@ -50,7 +35,7 @@ def _as_metadata(ctx: click.Context, parameter: click.Parameter, items: tuple[st
     "--metadata",
     metavar="KEY=VALUE",
     multiple=True,
-    callback=_as_metadata,
+    callback=as_metadata,
     help="""Those with this item. May be repeated. user=7 is a number, and user='"7"' is text.""",
 )
 @click.option("--dry-run", is_flag=True, help="List them, and delete nothing.")

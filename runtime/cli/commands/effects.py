@@ -15,7 +15,7 @@ from lanework.runtime.cli.driving import settle
 from lanework.runtime.cli.errors import COMPLETED, FAILED, WAITING
 from lanework.runtime.cli.inputs import login_name
 from lanework.runtime.cli.invocation import Invocation, command
-from lanework.runtime.cli.options import json_option, lane_option
+from lanework.runtime.cli.options import json_option, lane_option, metadata_option
 from lanework.runtime.cli.output import Line
 from lanework.runtime.cli.text import one_line
 from lanework.runtime.cli.transcript import call_text
@@ -37,6 +37,7 @@ _HEADINGS = {
 @session_argument
 @click.argument("name", metavar="TOOL")
 @click.argument("args", metavar="[JSON]", required=False, callback=as_arguments)
+@metadata_option
 @lane_option
 @click.option("--request-id", metavar="ID", help="Makes the command safe to repeat.")
 @by_option
@@ -46,6 +47,7 @@ async def call_(
     session_id: str,
     name: str,
     args: dict[str, Any] | None,
+    metadata: dict[str, Any],
     lane_name: str,
     request_id: str | None,
     by: str | None,
@@ -60,7 +62,7 @@ async def call_(
     again = f"For its result, repeat this command with --request-id {request_id}"
     call.farewell = f"Interrupted. The call may be stored. {again}"
     async with call.open(create=True) as runtime:
-        lane = await (await runtime.session(session_id)).lane(lane_name)
+        lane = await (await call.own_session(runtime, session_id, metadata)).lane(lane_name)
         make = partial(lane.call, name, args, request_id=request_id, by=by or login_name())
         result = await _unless_waiting(call, lane, make)
     if result is None:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -8,7 +9,7 @@ from lanework.runtime.cli.driving import drive
 from lanework.runtime.cli.errors import CommandError
 from lanework.runtime.cli.inputs import read_attachment, read_image, text_or_stdin
 from lanework.runtime.cli.invocation import Invocation, command
-from lanework.runtime.cli.options import events_option, lane_option
+from lanework.runtime.cli.options import events_option, lane_option, metadata_option
 from lanework.runtime.cli.output import Line
 
 
@@ -17,6 +18,7 @@ from lanework.runtime.cli.output import Line
 @click.option("--session", "session_id", metavar="ID", help="The session to open or create. [default: new]")
 @click.option("--request-id", metavar="ID", help="Makes the command safe to repeat: it finds the same run.")
 @click.option("--profile", metavar="NAME", help="Set the lane to this context profile of the agent.")
+@metadata_option
 @lane_option
 @click.option(
     "--image",
@@ -39,6 +41,7 @@ async def run(
     session_id: str | None,
     request_id: str | None,
     profile: str | None,
+    metadata: dict[str, Any],
     lane_name: str,
     image_paths: tuple[Path, ...],
     file_paths: tuple[Path, ...],
@@ -68,7 +71,7 @@ async def run(
             raise CommandError(f"A run in {session.id!r} {cause}; the prompt was not sent.", hint) from None
 
     async with call.open(create=True) as runtime:
-        session = await runtime.session(session_id)
+        session = await call.own_session(runtime, session_id, metadata)
         lane = await session.lane(lane_name)
         await call.use_model(lane)
         if profile is not None:

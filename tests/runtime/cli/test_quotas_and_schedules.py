@@ -83,3 +83,14 @@ def test_commands_that_only_look_leave_the_stored_quotas_as_they_are():
     for looking in (["check"], ["undo", "s", "--dry-run"], ["profiles", "render", "--session", "s"]):
         assert lanework(*looking, "--agent", "draft.py").stderr == ""
         assert [usage["quota"]["tokens"] for usage in read("quotas")] == [100_000]
+
+
+def test_a_command_names_the_tenant_of_its_new_session_and_cannot_change_it():
+    as_acme = ("--metadata", "tenant=acme", *AGENT)
+    for _ in range(2):
+        assert lanework("run", "Hi.", "--session", "s", *as_acme).stdout == "Re: Hi.\n"
+    assert "Re: Hi." in lanework("chat", *as_acme, input="Hi.\n").stdout
+    as_globex = ("--metadata", "tenant=globex", *AGENT)
+    assert "has tenant='acme'" in error_of("run", "Hi.", "--session", "s", *as_globex, status=2)
+    assert "has tenant='acme'" in error_of("call", "s", "pay", *as_globex, status=2)
+    assert [usage["key"] for usage in read("quotas", "daily")] == ["acme"]
