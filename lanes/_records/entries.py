@@ -39,7 +39,8 @@ class MessageEntry(_Node):
         agent: On a reply, the name of the agent that gave it. None if it was imported, or stored by 0.1.
         request_id: On a message that came as input, the `request_id` that it was sent with.
         source: On a user's message that no person wrote: "task" for a background task's outcome, "undo" for
-            an undo's report, or "correction" where the model is asked to answer again.
+            an undo's report, "schedule" for a schedule's prompt, or "correction" where the model is asked
+            to answer again.
         files_read: On a tool's result, the files that the call noted as read. Summaries carry them forward.
         files_changed: The same, for the files that it noted as changed.
     """

@@ -36,7 +36,7 @@ class Input:
         status: "queued" input is taken by itself. "paused" input waits for `Lane.resume_queue`, and "held"
             input for the next prompt. In the end it is "delivered" or "removed".
         source: "prompt" if it came as a prompt, and so releases held input; "task" for a background task's
-            outcome; or else "host".
+            outcome; "schedule" for a schedule's prompt; or else "host".
         unattended: A run that it starts ignores the session's standing approvals.
         run_id: The run that took it, once it is delivered.
         entry_id: The entry that its message became, once it is delivered.
@@ -47,7 +47,7 @@ class Input:
     kind: InputKind
     message: Message | None
     status: InputStatus = "queued"
-    source: Literal["prompt", "host", "task"] = "host"
+    source: Literal["prompt", "host", "task", "schedule"] = "host"
     request_id: str | None = None
     metadata: dict[str, Any] = Factory(dict)
     unattended: bool = False

@@ -34,7 +34,7 @@ def deliver(step: Step, item: Input) -> None:
         for held in step.edit.queue(step.lane, statuses=["held"]):
             deliver(step, held)
     assert item.message is not None
-    source = "task" if item.source == "task" else None
+    source = item.source if item.source in ("task", "schedule") else None
     entry = step.append(MessageEntry(message=item.message, request_id=item.request_id, source=source))
     if step.state.has_made_forced_call and item.source != "task":
         step.update(has_made_forced_call=False)

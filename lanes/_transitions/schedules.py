@@ -128,6 +128,7 @@ def _send(step: Step, schedule: Schedule, due: float) -> str | None:
         lane=step.lane,
         kind="next_run",
         message=UserMessage(schedule.prompt),
+        source="schedule",
         request_id=request_id,
         digest="schedule",
         metadata=schedule.metadata | {"schedule": schedule.name, "due": due},

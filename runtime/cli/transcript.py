@@ -46,6 +46,9 @@ def entry_lines(entry: Json, *, full: bool = False, below: _Below | None = None)
     """Without `full`, thinking is left out, and arguments, results and summaries are cut short."""
     if entry.get("source") == "undo":
         return [Line(_content_text(entry["message"]), "notice")]
+    if entry.get("source") == "schedule":
+        prompt = _indented(_content_text(entry["message"]), full)
+        return [Line("[From a schedule]", "notice"), Line(prompt, "faint")]
     if entry.get("source"):
         # No person wrote it. The rest is indented, so that a command's output cannot pass for a line of ours.
         heading, _, rest = _content_text(entry["message"]).partition("\n")

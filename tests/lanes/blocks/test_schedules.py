@@ -261,3 +261,13 @@ async def test_a_bad_schedule_is_refused_with_its_cause(options, cause):
         with pytest.raises(UsageError, match=cause):
             await lane.schedule("job", "Stop.", **options)
         assert await lane.schedules() == [kept]
+
+
+async def test_a_schedules_prompt_is_not_taken_for_the_users(db):
+    async with open_runtime(db, Agent(model=ScriptedModel(["Hello.", "Is all well?"]))) as runtime:
+        lane = await (await runtime.session()).lane()
+        await lane.prompt("Hi.")
+        await lane.schedule("check-in", "Ask how it is.", at=1)
+        await runtime.resume_all()
+        await lane.wait()
+        assert [entry.source for entry in await lane.entries()] == [None, None, "schedule", None]

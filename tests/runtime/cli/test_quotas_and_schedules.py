@@ -94,3 +94,10 @@ def test_a_command_names_the_tenant_of_its_new_session_and_cannot_change_it():
     assert "has tenant='acme'" in error_of("run", "Hi.", "--session", "s", *as_globex, status=2)
     assert "has tenant='acme'" in error_of("call", "s", "pay", *as_globex, status=2)
     assert [usage["key"] for usage in read("quotas", "daily")] == ["acme"]
+
+
+def test_show_tells_a_schedules_prompt_from_a_persons():
+    with open_runtime("lanework.db") as runtime:
+        lane_of(runtime, "s").schedule("check-in", "All well?", at=1)
+    lanework("resume", *AGENT)
+    assert lanework("show", "s").stdout.endswith("[From a schedule]\n  All well?\nRe: All well?\n")
