@@ -6,6 +6,7 @@ from typing import Literal
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
 from attrs import frozen
 
 from lanework.lanes import Failure
@@ -147,6 +148,8 @@ class Operator:
     async def _talk(self, tasks: TaskGroup) -> None:
         seat, prompter, conversation = self._seat, self._prompter, self.conversation
         while True:
+            # Commits cannot be cancelled, and each rings the bell, so a busy call might never notice its end.
+            await checkpoint_if_cancelled()
             if self._line is None or self._line.over.is_set():
                 await self._connect(tasks)
             await self._scribe.catch_up()
@@ -159,10 +162,12 @@ class Operator:
             if state is None or not (state.terminate or state.handoff):
                 await prompter.pay_for_time()
                 await prompter.ask_if_due()
-            elif state.handoff and not seat.awaits_tools:
+            elif state.handoff and prompter.has_all_results:
                 await self._hand_over()
-            elif not (seat.awaits_tools or conversation.audible):
+            elif prompter.has_all_results and not conversation.audible:
+                prompter.expect_no_reply()
                 self.stop("terminated")
+                return
             is_timed = conversation.unstored or conversation.audible or prompter.is_waiting
             with anyio.move_on_after(_TICK_SECONDS if is_timed else math.inf):
                 await seat.wait()
@@ -238,6 +243,7 @@ class Operator:
         if line is not None:
             line.finish()
         while seat.state is not None:
+            await checkpoint_if_cancelled()
             await self._scribe.catch_up()
             has_tools = seat.has_tools_at_work and not seat.engine.closing
             if (line is None or line.over.is_set()) and not has_tools:

@@ -44,6 +44,8 @@ class Prompter:
         conversation.on_report = self._on_report
         self.auto_reply = True
         self.wants_reply = False
+        # The last reply's calls have been answered, but for those that wait or go on in the background.
+        self.has_all_results = True
         self.failure: ModelError | None = None
         # Whether this connection has given a whole reply.
         self.has_had_reply = False
@@ -141,10 +143,18 @@ class Prompter:
             if not is_new:
                 self._repeats.append(call_id)
 
-    async def pass_on_news(self) -> None:
+    def expect_no_reply(self) -> None:
+        """A tool has ended the call, so its result is not owed to the next."""
+        self._arrived += self._sent
+
+    async def note_arrivals(self) -> None:
         if self._arrived:
             arrived, self._arrived = self._arrived, []
             await self._seat.note_delivered(arrived)
+
+    async def pass_on_news(self) -> None:
+        # This is asked first, since a call that ends during the read below has no result in it.
+        self.has_all_results = not self._seat.awaits_tools
         while self._repeats:
             if (result := await self._seat.result_of(self._repeats.pop())) is not None:
                 await self._answer(result)
@@ -159,7 +169,7 @@ class Prompter:
             if item.id not in given:
                 await self._pass_on(item, result)
         self._pass_on_progress()
-        if not self._seat.awaits_tools:
+        if self.has_all_results:
             self.wants_reply, self._has_answered = self.wants_reply or self._has_answered, False
             await self._review()
 

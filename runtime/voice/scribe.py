@@ -34,6 +34,7 @@ class Scribe:
         conversation = self._conversation
         while conversation.bills:
             await self._seat.record(**asdict(conversation.bills.popleft(), recurse=False))
+        await self._prompter.note_arrivals()
         conversation.forget_what_is_heard()
         while conversation.unstored and (everything or self._is_certain(conversation.unstored[0])):
             turn = conversation.unstored[0]

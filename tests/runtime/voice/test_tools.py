@@ -1,5 +1,7 @@
 """Tools in a call keep the promises that they have in a run."""
 
+import itertools
+
 import anyio
 import pytest
 
@@ -94,6 +96,22 @@ async def test_bad_and_blocked_calls_get_errors_and_a_cancelled_replys_call_neve
     outputs = " ".join(text for _, text in peer.conversation)
     assert all(words in outputs for words in ["valid JSON", "seats", "Blocked: Too many.", "no tool named"])
     assert (outputs.count("Error: "), kitchen.done) == (4, [])
+
+
+async def test_the_next_reply_waits_for_every_result_of_the_last(db, server):
+    @tool
+    async def pause(turns: int) -> str:
+        await anyio.sleep(turns / 1000)
+        return "Done."
+
+    async with desk(db, agent_with(pause)) as lane, open_voice(lane, realtime(server)):
+        peer = await server.peer()
+        peer.hear("Go.")
+        for round in range(1, 9):
+            await peer.reply(None, *[("pause", {"turns": turns}) for turns in range(6)])
+            asked = await peer.expect("response.create")
+            before = itertools.takewhile(lambda event: event is not asked, peer.received)  # noqa: B023
+            assert sum(event["type"] == "conversation.item.create" for event in before) == 6 * round
 
 
 async def test_a_call_that_the_provider_repeats_gets_the_stored_result(db, server):
@@ -271,6 +289,7 @@ async def test_a_tool_can_end_the_call_once_the_goodbye_has_been_heard(db):
             await call.played(audio.stream, len(audio.pcm) // 2)
             assert (await next_event(call, "ended")).reason == "terminated"
         assert (await history(lane))[-2:] == ["assistant: Goodbye. hang_up()", "result: Done."]
+        assert await all_stored(lane, "voice_delivery") == []
 
 
 async def test_a_handoff_connects_again_as_the_next_agent(db):
