@@ -131,6 +131,8 @@ class RealtimePeer(Peer):
         super().__init__(socket, violations)
         self.items = {}
         self.active = None
+        # It begins a response of its own just ahead of the next that is asked for.
+        self.gets_in_first = False
         self._lengths = {}
         self.send("session.created", session={"type": "realtime"})
 
@@ -155,7 +157,10 @@ class RealtimePeer(Peer):
             del self.items[event["item_id"]]
         elif kind == "conversation.item.truncate":
             assert event["audio_end_ms"] * 48 <= self._lengths[event["item_id"]], "past the audio's end"
-        elif kind == "response.create" and self.active:
+        elif kind == "response.create" and (self.active or self.gets_in_first):
+            if self.gets_in_first:
+                self.gets_in_first = False
+                self.begin()
             self.error("conversation_already_has_active_response", "Busy.", event_id=event.get("event_id"))
         elif kind == "response.create":
             assert 1 <= event.get("response", {}).get("max_output_tokens", 1) <= 4096

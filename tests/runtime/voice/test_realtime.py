@@ -74,7 +74,11 @@ async def test_a_finished_reply_is_cut_where_its_playing_had_got_to(db, server):
 
 @pytest.mark.parametrize(
     ("samples", "cuts", "kept"),
-    [(0, [0, 0], []), (36_000, [500], ["Well then. one"]), (10**9, [4000], [f"Well then. {COUNTING}"])],
+    [
+        (0, [0, 0], []),
+        (36_000, [500], ["Well then. one"]),
+        (108_000, [3500], [f"Well then. {COUNTING[:-8]}"]),
+    ],
 )
 async def test_typing_cuts_a_reply_that_is_still_being_made_in_each_of_its_items(
     db, server, samples, cuts, kept
@@ -269,10 +273,9 @@ async def test_errors_that_leave_the_session_open_leave_the_call_open(db, server
 async def test_a_reply_that_the_server_began_first_only_delays_the_one_asked_for(db, server):
     async with desk(db) as lane, open_voice(lane, realtime(server)) as call:
         peer = await server.peer()
-        peer.active = {"id": "resp_own", "output": []}
+        peer.gets_in_first = True
         await lane.steer("Mention the offer.")
         await peer.expect("response.create")
-        peer.send("response.created", response={"id": "resp_own"})
         peer.end()
         await peer.reply("There is an offer.")
         assert await said(call) == "There is an offer."
