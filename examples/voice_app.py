@@ -10,13 +10,14 @@ import secrets
 from pathlib import Path
 
 import anyio
+import hypercorn.asyncio
 from starlette.applications import Starlette
 from starlette.responses import FileResponse
 from starlette.routing import Mount, Route
 
 from lanework.runtime import Agent, Runtime, open_runtime, tool
 from lanework.runtime.voice import OpenAIRealtimeModel, VoiceModel
-from lanework.runtime.web import create_app, server
+from lanework.runtime.web import create_app
 
 
 @tool(approval=lambda args: args["seats"] > 6)
@@ -38,10 +39,9 @@ async def main() -> None:
     token = secrets.token_urlsafe(24)
     async with open_runtime(os.environ.get("LANEWORK_DB", "lanework.db"), agent) as runtime:
         app = make_app(runtime, OpenAIRealtimeModel("gpt-realtime-2.1"), token)
-        listener = server.listen("127.0.0.1", 8000)
         print(f"Call:    http://127.0.0.1:8000/#token={token}")
         print(f"Inspect: http://127.0.0.1:8000/agents/#token={token}", flush=True)
-        await server.serve(app, listener)
+        await hypercorn.asyncio.serve(app, hypercorn.Config())
 
 
 if __name__ == "__main__":
