@@ -229,7 +229,8 @@ class Runtime(Handle[aio.Runtime]):
     ) -> aio.CopyReport:
         """Copy sessions to another runtime's database, where their unfinished runs can go on.
 
-        Sessions that are being driven are skipped, and the report says so.
+        Sessions that are being driven are skipped, and the report says so. Memory belongs to no session and
+        is not copied; see `MemoryScope.write_all`.
 
         Args:
             target: An open runtime, on either kind of store.

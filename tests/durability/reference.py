@@ -245,6 +245,9 @@ class Reference:
     def _close(self, call, how):
         self.calls.remove(call)
         self.branch.append(("result", call.tool, how))
+        self._keep_for_undo(call, how)
+
+    def _keep_for_undo(self, call, how):
         call.how = how
         if how not in ("Not", "Denied"):
             self.run.ended.append(call)

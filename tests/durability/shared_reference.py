@@ -208,6 +208,9 @@ class Lane(Reference):
         if not self.has_work:
             self.driver = None
 
+    def _keep_for_undo(self, call, how):
+        """These histories undo nothing."""
+
     def _sort_last_results(self):
         """Results are stored as they come, so states that differ only in their order are one."""
         first = len(self.branch)

@@ -20,7 +20,7 @@ from tests.strict_server import Call, Cut, Failure, StrictServer, Think
 from tests.support import both_loops, die, open_lane, run_until_killed
 
 TWICE = RetryPolicy(attempts=2, initial_delay=0)
-INCURABLE = ("context_overflow", "invalid_request", "refusal")
+INCURABLE = ("outcome_unknown", "context_overflow", "invalid_request", "refusal")
 
 
 @tool

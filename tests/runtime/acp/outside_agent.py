@@ -178,7 +178,7 @@ def work_and_fail():
 
 def ask_and_crash():
     ask("pay")
-    wait_for("go")
+    answer()
     sys.exit(f"Bad key {os.environ['A_KEY']}")
 
 

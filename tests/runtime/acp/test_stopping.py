@@ -157,8 +157,6 @@ async def test_the_report_of_an_abort_holds_no_key(db, outside):
         session = await runtime.session("s")
         lane = await session.lane()
         await lane.prompt("ask_and_crash")
-        outside.go()
-        await until(lambda: not outside.living)
         await lane.prompt("Instead", when_busy="interrupt")
         [report] = await interrupt_reports(lane)
     assert "Bad key" in report["reason"] and "hunter2" not in report["reason"]

@@ -151,7 +151,7 @@ DAMAGE = {
     "is not among the calls of its run's last reply": call(0, "json_set(body, '$.id', 'other')"),
     "already has the result": call(1, "json_remove(body, '$.task_of')"),
     "is open more than once": "INSERT INTO calls SELECT session, lane, 1 - runnable, id, behind, deadline,"
-    " awaited, body FROM calls",
+    " awaited, asked, body FROM calls",
     "is a background task that no run accepted": call(1, "json_set(body, '$.task_of', 'gone')"),
     "is a background task that has already ended": "INSERT INTO session_values SELECT session,"
     " 'task/' || id, '1' FROM calls WHERE body ->> 'task_of' IS NOT NULL",
