@@ -1,5 +1,6 @@
 """The caller and the stopwatch that the voice contenders share."""
 
+import random
 import struct
 import time
 from collections.abc import Awaitable, Callable
@@ -33,7 +34,9 @@ class VoiceMeter:
     async def speak(self, send: Callable[[bytes], Awaitable[object]]) -> None:
         """Return once every call has had all its frames back."""
         self._connected += 1
-        offset = self._connected / self._calls * FRAME_SECONDS
+        # Callers do not all finish their turns in the same 20 ms, so each begins at a frame of its own.
+        first_frame = random.Random(self._connected).randrange(min(self._frames, TURN_FRAMES))
+        offset = (first_frame + self._connected / self._calls) * FRAME_SECONDS
         if self._connected == self._calls:
             self._began, self._cpu = anyio.current_time(), time.process_time()
             self._all_connected.set()

@@ -117,6 +117,10 @@ class Microphone:
         if not pcm or len(self._unsent) > len(pcm):
             await checkpoint()
 
+    @property
+    def has_audio(self) -> bool:
+        return bool(self._unsent)
+
     def take(self) -> bytes:
         """Return up to a second."""
         pcm = bytes(self._unsent[: self._second])

@@ -15,6 +15,8 @@ from lanework.runtime.voice.model import VoiceModel
 from lanework.runtime.voice.operating import Operator, Options
 from lanework.runtime.voice.prompter import TYPED
 
+_BUFFERS = bytes, bytearray, memoryview
+
 
 class VoiceCall:
     """A call in progress, from `open_voice`. One task iterates over it for its `VoiceEvent`s.
@@ -61,7 +63,7 @@ class VoiceCall:
         Raises:
             UsageError: It is not bytes, or their number is odd.
         """
-        if not isinstance(pcm, bytes | bytearray | memoryview):
+        if not isinstance(pcm, _BUFFERS):
             raise UsageError(f"Audio must be bytes of 16-bit PCM, not {type(pcm).__name__}.")
         pcm = bytes(pcm)
         if len(pcm) % SAMPLE_BYTES:

@@ -29,7 +29,8 @@ class Line:
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + _PATIENCE_SECONDS)
         self._is_finishing = False
         self._is_dropped = False
-        self._writing_since: float | None = None
+        # How often the write that is under way has been found unfinished.
+        self._checks_in_write: int | None = None
         self.opened_at: float | None = None
         self.over = anyio.Event()
         self.error: BaseException | None = None
@@ -73,19 +74,21 @@ class Line:
 
     async def _write(self, connection: VoiceConnection) -> None:
         while True:
-            self._writing_since = anyio.current_time()
+            self._checks_in_write = 0
             if self._commands:
                 await self._commands.popleft()(connection)
-            elif not self._is_finishing and (pcm := self._microphone.take()):
-                await connection.send_audio(pcm)
+            elif self._microphone.has_audio and not self._is_finishing:
+                await connection.send_audio(self._microphone.take())
             else:
-                self._writing_since = None
+                self._checks_in_write = None
                 await self._bell.wait()
 
     async def _watch_writes(self) -> None:
         """A deadline on each write would cost more than the write."""
         while True:
             await anyio.sleep(_PATIENCE_SECONDS / 2)
-            since = self._writing_since
-            if since is not None and anyio.current_time() - since > _PATIENCE_SECONDS:
+            if self._checks_in_write is None:
+                continue
+            self._checks_in_write += 1
+            if self._checks_in_write > 2:
                 raise ModelError("timeout", "The provider has stopped reading.")

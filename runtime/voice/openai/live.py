@@ -21,7 +21,7 @@ from lanework.providers import (
 from lanework.providers.encoding import head_of, is_number
 from lanework.runtime.voice import reports
 from lanework.runtime.voice.model import Abilities, VoiceConnection, VoiceModel, VoiceSetup
-from lanework.runtime.voice.openai.websocket import Json, Server, Socket, listed_cost, readable
+from lanework.runtime.voice.openai.websocket import MISSHAPEN, Json, Server, Socket, listed_cost, unreadable
 
 # An append takes 500 tokens, and no token is shorter than a byte.
 _APPEND_BYTES = 500
@@ -140,8 +140,10 @@ class _Connection(VoiceConnection):
                 tasks.start_soon(self._keep_time, report)
                 while not self._is_closed:
                     event = await self._socket.receive()
-                    with readable():
+                    try:
                         found = list(self._read(event))
+                    except MISSHAPEN as error:
+                        raise unreadable(error) from None
                     for each in found:
                         report(each)
                 tasks.cancel_scope.cancel()

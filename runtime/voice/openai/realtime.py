@@ -12,7 +12,7 @@ from lanework.providers.encoding import dumps
 from lanework.runtime.voice.model import Abilities, VoiceConnection, VoiceModel, VoiceSetup
 from lanework.runtime.voice.openai.realtime_events import ASK, CANCEL, EventReader
 from lanework.runtime.voice.openai.realtime_usage import Prices
-from lanework.runtime.voice.openai.websocket import Json, Server, Socket, readable
+from lanework.runtime.voice.openai.websocket import MISSHAPEN, Json, Server, Socket, unreadable
 from lanework.runtime.voice.reports import Report
 
 _MOST_OUTPUT_TOKENS = 4096
@@ -111,8 +111,10 @@ class _Connection(VoiceConnection):
                 tasks.start_soon(self._send_history)
                 while True:
                     event = await self._socket.receive()
-                    with readable():
+                    try:
                         reports = list(self._reader.read(event))
+                    except MISSHAPEN as error:
+                        raise unreadable(error) from None
                     for each in reports:
                         report(each)
                     if self._reader.has_cuts:

@@ -5,7 +5,7 @@ much of what a call costs. Here the one task that wants a message reads it, so n
 """
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from typing import Self
 
 import anyio
@@ -13,9 +13,9 @@ from httpx2.websockets import AsyncWebSocketSession, WebSocketDisconnect
 from wsproto import events
 
 from lanework.providers import ModelError
+from lanework.runtime.voice.openai.byte_stream import ByteStream
 
 _MESSAGE_CHARACTERS = 4 * 2**20
-_READ_BYTES = 2**16
 # A connection that answers no ping within this time is dead.
 _PING_SECONDS = 15.0
 
@@ -23,6 +23,7 @@ _PING_SECONDS = 15.0
 class Session(AsyncWebSocketSession):
     @contextlib.asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncGenerator[Self, None]:
+        self._bytes = ByteStream(self.stream)
         self._writing = anyio.Lock(fast_acquire=True)
         self._has_heard = True
         try:
@@ -36,11 +37,18 @@ class Session(AsyncWebSocketSession):
                 await self.close()
 
     async def write(self, event: events.Event) -> None:
-        async with self._writing:
-            await self.stream.write(self.connection.send(event))
+        try:
+            # The write checks for cancellation, so the lock need not.
+            self._writing.acquire_nowait()
+        except anyio.WouldBlock:
+            await self._writing.acquire()
+        try:
+            await self._bytes.write(self.connection.send(event))
+        finally:
+            self._writing.release()
 
-    async def write_text(self, text: str) -> None:
-        await self.write(events.TextMessage(text))
+    def write_text(self, text: str) -> Awaitable[None]:
+        return self.write(events.TextMessage(text))
 
     async def read_text(self) -> str:
         pieces: list[str] = []
@@ -59,7 +67,7 @@ class Session(AsyncWebSocketSession):
                 elif isinstance(event, events.CloseConnection):
                     raise WebSocketDisconnect(event.code, event.reason)
             # The end of the stream is given as None, and comes back as a close.
-            self.connection.receive_data(await self.stream.read(_READ_BYTES) or None)
+            self.connection.receive_data(await self._bytes.read() or None)
             self._has_heard = True
 
     async def _keep_alive(self) -> None:

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import ssl
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from lanework.runtime.voice.openai.session import Session
 
 Json = dict[str, Any]
+# What reading an event of the wrong shape raises.
+MISSHAPEN = ValueError, LookupError, TypeError, AttributeError, RecursionError
 
 
 class Server:
@@ -76,8 +78,9 @@ class Server:
 @functools.cache
 def _load() -> ssl.SSLContext:
     """Importing and reading certificates would hold up other calls' audio, so it is done once, aside."""
-    import httpcore2  # noqa: F401
-    import httpx2.websockets
+    import httpx2
+
+    import lanework.runtime.voice.openai.session  # noqa: F401
 
     return httpx2.create_ssl_context()
 
@@ -120,9 +123,11 @@ class Socket:
 
     async def receive(self) -> Json:
         text = await self._session.read_text()
-        with readable():
+        try:
             event: Json = json.loads(text)
             event["type"] = str(event["type"])
+        except MISSHAPEN as error:
+            raise unreadable(error) from None
         return event
 
     async def expect(self, kind: str) -> None:
@@ -135,13 +140,9 @@ class Socket:
         return without_secrets(stream_failure(event), [self._key])
 
 
-@contextlib.contextmanager
-def readable() -> Iterator[None]:
+def unreadable(error: Exception) -> ModelError:
     """An event of the wrong shape costs the connection, since what it should have said is unknown."""
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ModelError("network", f"The server sent an event that cannot be read: {error!r:.200}") from None
+    return ModelError("network", f"The server sent an event that cannot be read: {error!r:.200}")
 
 
 def listed_cost(listing: Listing, **counts: float) -> float | None:
