@@ -83,7 +83,7 @@ def main(argv: list[str] | None = None) -> None:
     )
     if arguments.write_docs:
         report.write_page(results, arguments.write_docs)
-        print(f"Rewrote {arguments.write_docs} and its chart.")
+        print(f"Rewrote the figures of {arguments.write_docs}.")
         return
     if sys.platform != "linux":
         raise BenchError("The benchmarks read memory and load from /proc, so they need Linux.")

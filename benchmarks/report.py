@@ -9,6 +9,7 @@ from benchmarks.results import Results
 from benchmarks.targets import APIS, lanework_cell, number, peers_at, targets
 
 BEGIN, END = "<!-- generated: begin -->", "<!-- generated: end -->"
+VOICE_BEGIN, VOICE_END = "<!-- voice: begin -->", "<!-- voice: end -->"
 Blocks = Iterator[str]
 
 _BUSY_CORES = 0.25
@@ -32,15 +33,30 @@ def write_page(results: Results, page: Path) -> None:
         raise BenchError(f"There are no results in {results.path}. Run `make bench` first.")
     if cut := [name for name, each in results.workloads.items() if not each.get("finished")]:
         raise BenchError(f'A run was cut short. Repeat it with `make bench ARGS="--only {",".join(cut)}"`.')
-    before, _, rest = page.read_text().partition(BEGIN) if page.exists() else ("", "", "")
-    _, found, after = rest.partition(END)
+    text = page.read_text() if page.exists() else ""
+    # The voice figures have a block of their own, so they can be measured without all the others.
+    results, voice = results.split("voice")
+    if voice.workloads:
+        blocks = [*_voice(voice), _target_table(voice), *_conditions(voice)]
+        text = _with_block(page, text, VOICE_BEGIN, VOICE_END, "\n\n".join(blocks))
+    if results.workloads:
+        text = _with_block(page, text, BEGIN, END, _picture(results, page) + figures(results))
+    page.write_text(text)
+
+
+def _with_block(page: Path, text: str, begin: str, end: str, block: str) -> str:
+    before, _, rest = text.partition(begin)
+    _, found, after = rest.partition(end)
     if not found:
-        raise BenchError(f"{page} has no block between {BEGIN} and {END}.")
-    picture = ""
+        raise BenchError(f"{page} has no block between {begin} and {end}.")
+    return f"{before}{begin}\n\n{block}\n\n{end}{after}"
+
+
+def _picture(results: Results, page: Path) -> str:
     if svg := chart.draw(results):
         page.with_suffix(".svg").write_text(svg)
-        picture = f"![Bar charts of the loop and fan-out tables below]({page.stem}.svg)\n\n"
-    page.write_text(f"{before}{BEGIN}\n\n{picture}{figures(results)}\n\n{END}{after}")
+        return f"![Bar charts of the loop and fan-out tables below]({page.stem}.svg)\n\n"
+    return ""
 
 
 def figures(results: Results) -> str:
@@ -48,7 +64,10 @@ def figures(results: Results) -> str:
     for workload, section in _SECTIONS.items():
         if results.cells(workload):
             blocks += section(results)
-    return "\n\n".join([*blocks, *_conditions(results)])
+    blocks += ["## Versions and hardware", *_conditions(results)]
+    if missing := [name for name in (*_SECTIONS, "resting") if name != "voice" and not results.cells(name)]:
+        blocks.append(f"Not measured: {', '.join(missing)}.")
+    return "\n\n".join(blocks)
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -70,6 +89,12 @@ def _spread(values: list[float]) -> str:
 
 
 def _targets(results: Results) -> Blocks:
+    if table := _target_table(results):
+        yield "## Targets"
+        yield table
+
+
+def _target_table(results: Results) -> str:
     rows = [
         [each.what, f"{each.side} {each.bound:g}{each.unit}", *map(each.verdict, LOOPS)]
         for each in targets(results)
@@ -78,9 +103,7 @@ def _targets(results: Results) -> Blocks:
         sdks = sorted({name for names in results.values("help", "help", "sdks") for name in names})
         verdict = f"{' and '.join(sdks)}, **missed**" if sdks else "none, met"
         rows.append(["SDKs that `lanework --help` imports", "none", verdict, verdict])
-    if rows:
-        yield "## Targets"
-        yield _table(["Measure", "Target", "On trio", "On asyncio"], rows)
+    return _table(["Measure", "Target", "On trio", "On asyncio"], rows) if rows else ""
 
 
 def _peer_wins(results: Results) -> Blocks:
@@ -256,7 +279,6 @@ def _breakdown(results: Results) -> Blocks:
 
 def _conditions(results: Results) -> Blocks:
     runs = results.workloads
-    yield "## Versions and hardware"
     for machine in dict.fromkeys(each["machine"] for each in runs.values()):
         dates = sorted({each["date"] for each in runs.values() if each["machine"] == machine})
         yield f"Measured on {' and '.join(dates)}, on {machine}."
@@ -266,8 +288,6 @@ def _conditions(results: Results) -> Blocks:
         yield f"Capped runs were cut off after {' or '.join(f'{cap:g}' for cap in caps)} seconds."
     if busy := [name for name, each in runs.items() if each.get("other_cores", 0) > _BUSY_CORES]:
         yield f"**Other programs kept the machine busy during: {', '.join(busy)}.**"
-    if missing := [name for name in (*_SECTIONS, "resting") if not results.cells(name)]:
-        yield f"Not measured: {', '.join(missing)}."
     rows = {
         (
             "Lanework" if CONTENDERS[name] in LANEWORK else CONTENDERS[name].label,

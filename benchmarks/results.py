@@ -1,5 +1,6 @@
 """The samples of each workload, kept in one JSON file with the conditions that they were taken under."""
 
+import copy
 import json
 import statistics
 from pathlib import Path
@@ -34,6 +35,13 @@ class Results:
     def finish(self, workload: str, **conditions: Any) -> None:
         self.workloads[workload] |= conditions | {"finished": True}
         self._save()
+
+    def split(self, workload: str) -> "tuple[Results, Results]":
+        """Return all the other workloads, and this one."""
+        others, one = copy.copy(self), copy.copy(self)
+        others.workloads = {name: each for name, each in self.workloads.items() if name != workload}
+        one.workloads = {name: each for name, each in self.workloads.items() if name == workload}
+        return others, one
 
     def cells(self, workload: str) -> dict[str, list[Sample]]:
         return self.workloads.get(workload, {}).get("cells", {})

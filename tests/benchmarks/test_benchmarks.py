@@ -11,7 +11,7 @@ from benchmarks.contenders import BenchError, Environment
 from benchmarks.growth import ROWS
 from benchmarks.growth import __main__ as growth
 from benchmarks.growth.trial import Row
-from benchmarks.report import BEGIN, END, write_page
+from benchmarks.report import BEGIN, END, VOICE_BEGIN, VOICE_END, write_page
 from benchmarks.results import Results
 from benchmarks.trials import run_trial
 from benchmarks.workloads import TINY, WORKLOADS
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks 
 @pytest.fixture
 def page(tmp_path):
     path = tmp_path / "performance.md"
-    path.write_text(f"Before.\n{BEGIN}\nStale.\n{END}\nAfter.\n")
+    path.write_text(f"Before.\n{BEGIN}\nStale.\n{END}\n{VOICE_BEGIN}\n{VOICE_END}\nAfter.\n")
     return path
 
 
@@ -96,6 +96,18 @@ def test_the_page_compares_medians_at_equal_durability_and_owns_up(tmp_path, pag
     assert "(LangGraph), at `full` | at least 3x | 1.50x, **missed** by 50% | not measured |" in text
     assert "| Loop, peak MiB | pi-durable-python | 30.0 | 40.0 |" in text
     assert "Other programs kept the machine busy during: loop." in text
+
+
+def test_voice_figures_alone_leave_the_other_tables_as_they_are(tmp_path, page):
+    results = Results(tmp_path / "results.json")
+    conditions = {"date": "2030-01-01", "machine": "a machine", "versions": {}, "cap": 5, "repeats": 1}
+    results.begin("voice", sizes={"calls": 20, "long_call_frames": 180_000}, **conditions)
+    results.add("voice", "trio", {"up_p99_ms": 1, "down_p99_ms": 4})
+    results.finish("voice")
+    write_page(results, page)
+    others, _, voice = page.read_text().partition(VOICE_BEGIN)
+    assert others == f"Before.\n{BEGIN}\nStale.\n{END}\n"
+    assert "4.00 ms, met with 20% to spare" in voice and "on a machine" in voice
 
 
 def test_an_unfinished_run_does_not_reach_the_page(tmp_path, page):
