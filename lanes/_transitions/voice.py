@@ -51,6 +51,8 @@ def require_fit(voice: Talking, item: Input) -> None:
 def take_input(step: Step, input_id: str) -> None:
     item = step.edit.input(input_id)
     if item is not None and item.status in IN_QUEUE:
+        if isinstance(item.message, AssistantMessage):
+            voice_calls.make_late(step)
         queues.deliver(step, item)
 
 

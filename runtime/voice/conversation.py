@@ -199,6 +199,8 @@ class Conversation:
             return True
         if self._has_positions or not reply.is_done:
             return False
+        if reply.handed_out < reply.received:
+            return False
         is_followed = reply in self.unstored and self.unstored[-1] is not reply
         return is_followed or anyio.current_time() >= reply.over_at
 
@@ -214,7 +216,8 @@ class Conversation:
             self.send(lambda connection: connection.cancel())
         replies, self.audible = self.audible, {}
         for reply in replies.values():
-            if not (reply.is_played_out or (reply.is_done and not self._has_positions)):
+            is_all_given = reply.is_done and reply.handed_out >= reply.received
+            if not (reply.is_played_out or (is_all_given and not self._has_positions)):
                 self._cut(reply)
 
     def _cut(self, reply: Reply) -> None:

@@ -134,8 +134,8 @@ class Operator:
         try:
             self.conversation.interrupt(cancels=False)
             self.conversation.lose_connection("cancelled")
-            with anyio.move_on_after(_LAST_WORDS_SECONDS):
-                await self._scribe.catch_up(everything=True)
+            self._scribe.patience_with_guards = _LAST_WORDS_SECONDS
+            await self._scribe.catch_up(everything=True)
             if self.recorder is not None:
                 await self.recorder.save(everything=True)
         finally:

@@ -1,5 +1,7 @@
 """Storing a call's turns in the order spoken, each as soon as its words are certain."""
 
+import math
+
 import anyio
 from attrs import asdict
 
@@ -28,6 +30,8 @@ class Scribe:
         self._prompter = prompter
         self._speaker = speaker
         self._saved_at = 0.0
+        # The seconds that `before_input` hooks have left, in all. Speech that they miss is not kept.
+        self.patience_with_guards = math.inf
 
     async def catch_up(self, *, everything: bool = False) -> None:
         """With `everything`, nothing is waited for: a reply counts as heard unless it has been cut."""
@@ -77,13 +81,22 @@ class Scribe:
             self._prompter.on_checked(speech_id, None)
             return
         try:
-            message = await self._seat.guarded(text)
+            message = await self._guarded(text)
         except InputRefused as refusal:
             self._speaker.put(VoiceEvent("refused", stream=speech_id, role="user", text=str(refusal)))
             self._prompter.on_checked(speech_id, None)
             return
         await self._seat.store_message(message)
         self._prompter.on_checked(speech_id, message, is_as_spoken=is_whole and message == UserMessage(text))
+
+    async def _guarded(self, text: str) -> UserMessage:
+        if not self._requests.guards_input:
+            return await self._seat.guarded(text)
+        began = anyio.current_time()
+        with anyio.move_on_after(self.patience_with_guards) as waiting:
+            message = await self._seat.guarded(text)
+        self.patience_with_guards = max(0.0, self.patience_with_guards - (anyio.current_time() - began))
+        return UserMessage(NOT_TRANSCRIBED) if waiting.cancelled_caught else message
 
     async def _store_reply(self, reply: Reply) -> None:
         text = reply.text if reply.cut_to is None else reply.cut_to

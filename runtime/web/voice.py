@@ -4,6 +4,7 @@ import base64
 import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 import anyio
@@ -28,6 +29,9 @@ _TOKEN_PREFIX = "lanework.token."
 _MOST_MESSAGE_BYTES = 2**20
 # How long a client that has stopped reading gets to take the last messages.
 _GOODBYE_SECONDS = 5.0
+_MOST_WAITING_TEXTS = 8
+
+_Action = Callable[[], Awaitable[None]]
 
 
 def voice_route(gate: Gate, model: VoiceModel, options: Mapping[str, Any]) -> WebSocketRoute:
@@ -118,30 +122,48 @@ async def _send_events(socket: WebSocket, call: VoiceCall) -> None:
 
 
 async def _take_input(socket: WebSocket, call: VoiceCall) -> None:
-    while (message := await socket.receive())["type"] != "websocket.disconnect":
-        data = message.get("bytes") or message.get("text") or b""
-        if len(data) > _MOST_MESSAGE_BYTES:
-            raise LimitExceeded(f"A message is longer than the limit of {_MOST_MESSAGE_BYTES:,} bytes.")
-        try:
-            if isinstance(data, bytes):
-                await call.send_audio(data)
-            else:
-                await _obey(call, messages.decode(data.encode()))
-        except CallEnded:
-            pass
-        except (UsageError, InputRefused, ProtocolError) as error:
-            await _send(socket, {"type": "rejected", "error": error_object(error)})
+    """Typed text waits for hooks and a commit, so it takes its turn aside from the audio."""
+    later, waiting = anyio.create_memory_object_stream[_Action](_MOST_WAITING_TEXTS)
+
+    async def work_off() -> None:
+        with waiting:
+            async for action in waiting:
+                await _try(socket, action)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(work_off)
+        with later:
+            while (message := await socket.receive())["type"] != "websocket.disconnect":
+                data = message.get("bytes") or message.get("text") or b""
+                if len(data) > _MOST_MESSAGE_BYTES:
+                    limit = f"{_MOST_MESSAGE_BYTES:,} bytes"
+                    raise LimitExceeded(f"A message is longer than the limit of {limit}.")
+                await _try(socket, partial(_obey, call, data, later.send))
+        # What was typed before the client left is still stored, unless a hook will not answer.
+        tasks.cancel_scope.deadline = anyio.current_time() + _GOODBYE_SECONDS
     raise WebSocketDisconnect
 
 
-async def _obey(call: VoiceCall, command: Any) -> None:
-    match command:
+async def _try(socket: WebSocket, action: _Action) -> None:
+    try:
+        await action()
+    except CallEnded:
+        pass
+    except (UsageError, InputRefused, ProtocolError) as error:
+        await _send(socket, {"type": "rejected", "error": error_object(error)})
+
+
+async def _obey(call: VoiceCall, data: bytes | str, put_off: Callable[[_Action], Awaitable[None]]) -> None:
+    if isinstance(data, bytes):
+        await call.send_audio(data)
+        return
+    match messages.decode(data.encode()):
         case {"type": "played", "stream": stream, "samples": samples}:
             await call.played(stream, samples)
         case {"type": "text", "text": str(text)}:
-            await call.send_text(text)
+            await put_off(partial(call.send_text, text))
         case {"type": "hang_up"}:
-            await call.hang_up()
+            await put_off(call.hang_up)
         case _:
             raise UsageError('A message is audio, or JSON of the type "played", "text" or "hang_up".')
 

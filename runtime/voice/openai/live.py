@@ -148,13 +148,14 @@ class _Connection(VoiceConnection):
                         report(each)
                 tasks.cancel_scope.cancel()
         finally:
-            for each in [*self._close_all(), *self._bill(1)]:
+            # The caller may have been told that the work has begun, so a loss must not drop it.
+            for each in [*self._due(math.inf), *self._bill(1)]:
                 report(each)
 
     async def _keep_time(self, report: Callable[[reports.Report], None]) -> None:
         while True:
             await anyio.sleep(_TICK_SECONDS)
-            for each in list(self._due()):
+            for each in list(self._due(anyio.current_time())):
                 report(each)
 
     def _read(self, event: Json) -> Iterator[reports.Report]:
@@ -197,8 +198,7 @@ class _Connection(VoiceConnection):
             ahead_of = other.id if other is not None and own.start_ms < other.start_ms else None
             yield reports.Transcript(own.id, words, ahead_of=ahead_of)
 
-    def _due(self) -> Iterator[reports.Report]:
-        now = anyio.current_time()
+    def _due(self, now: float) -> Iterator[reports.Report]:
         for role in [role for role, each in self._open.items() if each.over_at <= now]:
             yield self._close(role)
         for delegation in [each for each, due in self._delegations.items() if due <= now]:

@@ -16,7 +16,18 @@ from lanework.lanes import fold_frame
 from lanework.providers import File, Image, Price, ScriptedModel, Usage, UsageError, UserMessage
 from lanework.runtime import InputRefused, LaneBusy, Memory, Quota, RunFailed, open_runtime
 from lanework.runtime.voice import Abilities, ScriptedVoice, open_voice
-from tests.runtime.voice.desk import agent_with, all_stored, desk, history, next_event, realtime, said, stored
+from lanework.runtime.voice.scribe import NOT_TRANSCRIBED
+from tests.runtime.voice.desk import (
+    agent_with,
+    all_stored,
+    desk,
+    history,
+    live,
+    next_event,
+    realtime,
+    said,
+    stored,
+)
 from tests.support.loops import both_loops
 
 CARD = "4111111111111111"
@@ -243,3 +254,23 @@ async def test_a_context_that_is_too_long_for_the_model_is_compacted_first(db):
             first, *rest = model.setups[0].messages
         assert "The gist." in first.text and rest[-2].text.startswith("Fact 11.")
         assert [first, *rest][1:] == (await lane.context_messages())[1:] and len(rest) <= 6
+
+
+async def test_a_guard_that_never_answers_costs_the_end_only_the_speech_that_it_holds(db, server):
+    asked = anyio.Event()
+
+    @before_input
+    async def stuck(given):
+        asked.set()
+        await anyio.sleep_forever()
+
+    async with desk(db, agent_with(hooks=[stuck])) as lane:
+        async with open_voice(lane, live(server), close_timeout=0.1) as call:
+            peer = await server.peer()
+            peer.words("input", "Hello.", 0, 500)
+            peer.words("output", "Hi there.", 600, 900)
+            peer.words("input", "Bye.", 1000, 1200)
+            await asked.wait()
+            await next_event(call, "transcript", text="Bye.")
+        unchecked = f"user: {NOT_TRANSCRIBED}"
+        assert await history(lane) == [unchecked, "assistant: Hi there.", unchecked]

@@ -142,3 +142,15 @@ async def test_a_session_that_is_ended_for_its_content_is_not_tried_again(db, se
             async with open_voice(lane, live(server), output="text"):
                 pass
         assert len(server.peers) == 1
+
+
+async def test_a_delegation_just_before_a_loss_is_still_carried_out(db, server):
+    kitchen = Kitchen()
+    async with desk(db, agent_with(kitchen.book(), model=clerk())) as lane, open_voice(lane, live(server)):
+        first = await server.peer()
+        first.words("input", "A table for two.", 0, 500)
+        first.delegate()
+        first.close("connection_lost")
+        await stored(lane, "voice_delivery", delivered=False)
+        await until(lambda: kitchen.done)
+    assert kitchen.done == [2]

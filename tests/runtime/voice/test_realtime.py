@@ -181,6 +181,7 @@ async def test_a_lost_connection_is_made_again_with_the_history(db, server, lose
             first = await server.peer()
             first.hear("Hello.")
             await first.reply("Hi.")
+            await said(call)
             first.hear("Still there?")
             await next_event(call, "transcript", text="Still there?")
             await anyio.to_thread.run_sync(lose, first)
@@ -309,3 +310,15 @@ async def test_options_that_the_model_cannot_keep_are_refused_before_anything_is
                 async with open_voice(lane, realtime(server), **options):
                     pass
         assert ((await lane.session.info()).last_event, server.peers) == (before, [])
+
+
+async def test_a_reply_whose_audio_was_never_taken_is_not_believed_heard(db, server):
+    async with desk(db) as lane:
+        async with open_voice(lane, realtime(server)):
+            peer = await server.peer()
+            peer.hear("Hello.")
+            await peer.reply("Nobody hears this.", seconds=0.01)
+            await stored(lane, "usage", model="openai/gpt-realtime-2.1")
+            peer.hear("Anyone?")
+            assert (await peer.expect("conversation.item.truncate"))["audio_end_ms"] == 0
+        assert await history(lane) == ["user: Hello.", "user: Anyone?"]

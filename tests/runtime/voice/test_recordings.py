@@ -8,7 +8,7 @@ import pytest
 
 from lanework.runtime import tool
 from lanework.runtime.voice import open_voice
-from tests.runtime.voice.desk import agent_with, all_stored, desk, history, realtime
+from tests.runtime.voice.desk import agent_with, all_stored, desk, history, realtime, said
 from tests.runtime.voice.strict_server import until
 
 
@@ -57,7 +57,10 @@ async def test_a_real_session_gives_its_turns_calls_and_usage(db, server, frames
             peer.is_deaf = True
             for event in events:
                 peer.send_raw(json.dumps(event))
-                for item in event["response"]["output"] if event["type"] == "response.done" else ():
+                items = event["response"]["output"] if event["type"] == "response.done" else ()
+                if any(item["type"] == "message" for item in items):
+                    await said(call)
+                for item in items:
                     if item["type"] == "function_call":
                         answer = (await peer.expect("conversation.item.create"))["item"]
                         assert answer["call_id"] == item["call_id"]

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from lanework.hooks import Block, before_tool
-from lanework.providers import OpenAIChatModel, ToolCall
+from lanework.providers import AssistantMessage, OpenAIChatModel, ToolCall
 from lanework.providers.history import History
 from lanework.runtime import Agent, ToolContext, open_runtime, tool
 from lanework.runtime.voice import ScriptedVoice, open_voice
@@ -140,6 +140,7 @@ async def test_talk_goes_on_while_another_process_takes_its_time_to_approve(db, 
             await until(lambda: peer.audio)
             peer.hear("Hello?")
             await peer.reply("Still waiting.", seconds=0.01)
+            await said(call)
             await stored(lane, "task_start")
             await (await (await other.session("s")).lane()).approve(request.id, args={"seats": 4})
             await peer.reply("Four, then.")
@@ -311,3 +312,20 @@ async def test_a_model_that_only_ever_calls_tools_meets_the_turn_limit(db):
         await call.send_text("Go.")
         assert (await next_event(call, "ended")).reason == "turn_limit"
         assert len(await all_stored(lane, "tool_end")) == 3
+
+
+async def test_a_hosts_assistant_message_does_not_come_between_a_call_and_its_result(db, server):
+    kitchen = Kitchen()
+    async with desk(db, agent_with(kitchen.book(approval=True))) as lane:
+        async with open_voice(lane, realtime(server)):
+            peer = await server.peer()
+            peer.hear("Book.")
+            await peer.reply(None, ("book", {"seats": 2}))
+            request = (await stored(lane, "approval_requested")).request
+            await lane.append_message(AssistantMessage("One moment."))
+            await peer.expect("conversation.item.create")
+            await lane.approve(request.id)
+            await peer.expect("response.create")
+        lines = await history(lane)
+        assert lines[lines.index("assistant: book()") + 1].startswith("result: ")
+        assert "Booked 2." in await as_a_text_model_sees_it(lane)

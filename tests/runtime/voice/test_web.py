@@ -11,12 +11,13 @@ import uvicorn
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from lanework.hooks import before_input
 from lanework.providers import UsageError
 from lanework.runtime.voice import ScriptedVoice
 from lanework.runtime.web import create_app, visit
 from lanework.runtime.web import server as web_server
 from tests.examples.test_examples import EXAMPLES
-from tests.runtime.voice.desk import all_stored, desk, history, realtime, stored
+from tests.runtime.voice.desk import agent_with, all_stored, desk, history, realtime, stored
 from tests.runtime.voice.strict_server import SECOND, until
 from tests.runtime.web.serving import TOKEN, serving
 
@@ -200,3 +201,23 @@ def test_the_examples_page_holds_a_call_with_a_microphone_and_a_barge_in(db, ser
                     await use(await (await browser.new_context()).new_page(), lane, address)
 
     anyio.run(main)
+
+
+async def test_audio_does_not_wait_behind_typed_text(db, server):
+    go = anyio.Event()
+
+    @before_input
+    async def slow(given):
+        await go.wait()
+
+    async def let_go_once_audio_is_through():
+        peer = await server.peer()
+        await until(lambda: peer.audio)
+        go.set()
+
+    async with desk(db, agent_with(hooks=[slow])) as lane:
+        app = create_app(lane.runtime, token=TOKEN, voice=realtime(server))
+        async with serving(app) as address, anyio.create_task_group() as tasks:
+            tasks.start_soon(let_go_once_audio_is_through)
+            await talking(address, {"type": "text", "text": "Hello."}, b"\1\1", {"type": "hang_up"})
+        assert await history(lane) == ["user: Hello."]
