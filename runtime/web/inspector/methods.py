@@ -21,6 +21,7 @@ _MARKDOWN_CHARACTERS = 100_000
 _RESULT_CHARACTERS = 20_000
 _LEDGER_LINES = 200
 _MOST_COUNTED = 100
+_SUMMARY_LANE = "summary/lane_"
 # A retry is among the last events, since its lane does nothing else meanwhile.
 _RECENT_EVENTS = 100
 
@@ -64,10 +65,10 @@ async def activity(session: Session, lane: Lane, after: int | None = None) -> Js
         last_event = events[-1].seq or 0
     own = [event for event in events if event.lane == lane.name]
     if after is None:
-        ledger = await session.ledger()
-        lines = [line for line in ledger if line.lane == lane.name and (line.seq or 0) <= last_event]
+        lines = [line for line in await session.ledger() if (line.seq or 0) <= last_event]
     else:
-        lines = [event for event in own if isinstance(event, UsageRecorded)]
+        lines = [event for event in events if isinstance(event, UsageRecorded)]
+    lines = await _lines_of(session, lane.name, lines)
     return {
         "last_event": last_event,
         "lines": to_json(lines[-_LEDGER_LINES:]),
@@ -103,6 +104,15 @@ async def spend(caller: Caller, since: float, per: str | None, metadata: Json | 
     """Spend by day and by the key's values, of which there may be far more than a page can show."""
     lines = await session_methods.spend(caller, since, None, per, metadata, timezone)
     return await anyio.to_thread.run_sync(summarise, lines)
+
+
+async def _lines_of(session: Session, name: str, lines: list[UsageRecorded]) -> list[UsageRecorded]:
+    """The lane's own lines, and those of the summaries that were written for it in the background."""
+    names = {name}
+    if any(line.purpose == "summary" and line.lane != name for line in lines):
+        helpers = [each.name for each in await session.lanes() if each.parent == name]
+        names.update(each for each in helpers if each.startswith(_SUMMARY_LANE))
+    return [line for line in lines if line.lane in names]
 
 
 def _lighten(message: Json) -> None:

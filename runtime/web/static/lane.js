@@ -10,11 +10,18 @@ import { Transcript } from "./transcript.js";
 import { showTurns } from "./turns.js";
 
 const LEDGER_LINES = 200;
+const IMPERSONAL = { tool: "client", signal: "signal", timer: "timer" };
 
 export function showStatus(status) {
   if ($("status").dataset.state === status) return;
   $("status").dataset.state = status;
   $("status").textContent = status.replace("_", " ");
+}
+
+/** A wait that needs no person is named for what it awaits, as in the list of sessions. */
+function statusOf({ status, pending }) {
+  if (status !== "waiting" || !pending.length || !pending.every(({ kind }) => kind in IMPERSONAL)) return status;
+  return IMPERSONAL[pending[0].kind];
 }
 
 export class OpenLane {
@@ -96,7 +103,7 @@ export class OpenLane {
     const changed = ["entries", "usage", "status"].some((key) => view[key] !== this.#view?.[key]);
     if (view.documents !== this.#view?.documents) showDocuments(view.documents);
     this.#view = view;
-    showStatus(view.status);
+    showStatus(statusOf(view));
     this.#draw();
     this.#gotView();
     if (changed) this.#onChange();

@@ -92,7 +92,8 @@ export function toolCard(call, showWhole) {
     const version = JSON.stringify([state, live?.label, live?.progress]);
     if (version === shownLive) return card;
     shownLive = version;
-    if (live?.label) title.textContent = live.label;
+    // An undo has the name and the arguments of the call that it takes back.
+    if (live?.label) title.textContent = live.undoes ? `Undo of ${live.label}` : live.label;
     fill(status, state && badge(state));
     const wasAtEnd = progress.scrollHeight - progress.scrollTop - progress.clientHeight < 8;
     progress.hidden = live?.progress == null;

@@ -1,8 +1,9 @@
 // The card of one thing that a call waits for. A lane and the inbox show the same ones.
 
 import { parseJson } from "./api.js";
-import { button, el, field, fill, inTurn, set } from "./dom.js";
+import { button, el, field, fill, inTurn, link, set } from "./dom.js";
 import { moment, pretty, visible } from "./format.js";
+import { linkTo } from "./route.js";
 import { action } from "./steady.js";
 import { diffNode, valueNode } from "./values.js";
 
@@ -40,6 +41,7 @@ export function requestCard(lane, request) {
   const card = el(
     parts ? "section.pending" : "section.pending.passive",
     el("h3", el("code", request.tool), ` ${title}`),
+    request.lane !== lane.name && el("p.facts", "From the sub-agent on ", link("", linkTo({ session: lane.session, lane: request.lane }), request.lane)),
     request.text && el("p.text", visible(request.text)),
     body,
     request.deadline && el("p.facts", `Until ${moment(request.deadline)}`),

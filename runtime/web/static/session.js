@@ -7,7 +7,7 @@ import { showMetadata } from "./details.js";
 import { $, el, inTurn, reconcile, set } from "./dom.js";
 import { OpenLane, showStatus } from "./lane.js";
 import { linkTo } from "./route.js";
-import { Tree } from "./tree.js";
+import { isSummaryLane, Tree } from "./tree.js";
 
 // A busy lane commits many times a second, and each look at the session costs the server several reads.
 const BETWEEN_LOOKS_MS = 250;
@@ -44,13 +44,14 @@ export class OpenSession {
     this.#place = place;
     const isStale = () => this.#closed || this.#place !== place;
     try {
-      const { lanes } = await this.#call("session.info");
+      const lanes = await this.#call("session.lanes");
       if (place.entry) await this.#loadTree();
       if (isStale()) return;
       const [name, branch] = place.entry ? this.#find(place) : [place.lane ?? usualLane(lanes)];
-      if (place.lane && !lanes.includes(name)) throw missing(`This session has no lane "${name}".`);
+      const exists = lanes.some((each) => each.name === name);
+      if (place.lane && !exists) throw missing(`This session has no lane "${name}".`);
       const lane = this.#openLane(name);
-      if (lanes.includes(name)) lane.watch();
+      if (exists) lane.watch();
       this.refresh().catch(() => {});
       if (!place.entry) return await lane.transcript.showLatest();
       await lane.ready;
@@ -63,7 +64,7 @@ export class OpenSession {
   /** The lane to show an entry in, and a branch through it. A lane that has left the entry behind will also do. */
   #find({ lane: wanted, entry }) {
     if (!this.#tree.has(entry)) throw missing("This session has no such entry.");
-    const first = wanted ?? this.#lane?.name ?? usualLane(this.#lanes.map((each) => each.name));
+    const first = wanted ?? this.#lane?.name ?? usualLane(this.#lanes);
     const lanes = this.#lanes.toSorted((one, other) => (other.name === first) - (one.name === first));
     for (const { name, tip } of lanes) {
       const branch = this.#tree.branchTo(tip);
@@ -121,7 +122,7 @@ export class OpenSession {
     if (version === this.#shownVersion) return;
     this.#setTitle(info.name ?? info.id);
     showMetadata(info.metadata);
-    const names = exists ? info.lanes : [lane.name];
+    const names = exists ? info.lanes.filter((name) => name === lane.name || !isSummaryLane(name)) : [lane.name];
     reconcile($("lanes"), names.map((name) => [name, 0, () => set(el("option", name), { value: name })]));
     $("lanes").value = lane.name;
     $("lanes").onchange = () => (location.hash = linkTo({ session: this.id, lane: $("lanes").value }));
@@ -176,5 +177,10 @@ export class OpenSession {
   }
 }
 
-const usualLane = (names) => (names.includes("main") ? "main" : (names[0] ?? "main"));
+/** A lane that works for another is never the one to begin with. */
+function usualLane(lanes) {
+  const names = lanes.filter((each) => !each.parent).map((each) => each.name);
+  return names.includes("main") ? "main" : (names[0] ?? "main");
+}
+
 const missing = (message) => set(new Error(message), { type: "not_found" });

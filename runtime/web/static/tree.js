@@ -12,6 +12,9 @@ const UNFOLDED_AT_ONCE = 100;
 const DEEPEST_INDENT = 8;
 const TITLES = { compaction: "Compaction: ", branch_summary: "Branch summary: " };
 
+/** A summary that is written in the background has a lane of its own, and is then copied to the lane that asked. */
+export const isSummaryLane = (name) => name.startsWith("summary/lane_");
+
 export class Tree {
   #session;
   #nodes = new Map();
@@ -58,24 +61,37 @@ export class Tree {
   show(laneName, lanes, labels, selected) {
     const version = JSON.stringify([laneName, this.#lastSeq, lanes.map((each) => [each.name, each.tip]), labels, selected]);
     if (version === this.#shown?.version) return;
-    const tips = Map.groupBy(lanes, (each) => each.tip);
+    const isAside = ({ name, tip }) => isSummaryLane(name) && name !== laneName && tip !== selected;
+    const tips = Map.groupBy(lanes.filter((each) => !isAside(each)), (each) => each.tip);
+    // The lane of a summary that failed still stands at an entry of the conversation.
+    const drafts = new Set(lanes.map((each) => each.tip).filter((tip) => !tips.has(tip) && this.#isLoneCompaction(tip)));
     const path = new Set(this.branchTo(lanes.find((each) => each.name === laneName)?.tip));
-    this.#shown = { version, laneName, tips, path, labels, selected };
+    this.#shown = { version, laneName, tips, drafts, path, labels, selected };
     this.#draw();
+  }
+
+  #isLoneCompaction(id) {
+    return this.#nodes.get(id)?.kind === "compaction" && !this.#children.get(id).length;
+  }
+
+  #shownBelow(id) {
+    return this.#children.get(id).filter((node) => !this.#shown.drafts.has(node.id));
   }
 
   #draw() {
     const items = [];
     // The shown lane's path runs straight down, and other branches are set in where they leave it. A stack stands
     // in for recursion, since branches may nest thousands deep.
-    const stack = this.#children.get(null).map((node) => [node, 0]).reverse();
+    const { path } = this.#shown;
+    // A sub-agent's lane has a root of its own, which must not read as the next message.
+    const stack = this.#shownBelow(null).map((node) => [node, Number(path.size > 0 && !path.has(node.id))]).reverse();
     while (stack.length) {
       const [first, depth] = stack.pop();
       const stretch = [first];
-      let next = this.#children.get(first.id);
-      for (; next.length === 1; next = this.#children.get(next[0].id)) stretch.push(next[0]);
+      let next = this.#shownBelow(first.id);
+      for (; next.length === 1; next = this.#shownBelow(next[0].id)) stretch.push(next[0]);
       this.#addStretch(items, stretch, depth);
-      const straight = next.find((each) => this.#shown.path.has(each.id)) ?? next.at(-1);
+      const straight = next.find((each) => path.has(each.id)) ?? next.at(-1);
       if (straight) stack.push([straight, depth]);
       for (const node of next.toReversed()) {
         if (node !== straight) stack.push([node, depth + 1]);
