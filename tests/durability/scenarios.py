@@ -778,18 +778,19 @@ def accounts(world):
 
 @scenario
 def summary_ahead_of_need(world):
-    """A summary is begun in one run, and put in place once by the next."""
+    """A summary is put in place once: by the next run, or by its own if a crash lets it finish first."""
 
     async def stage(runtime, session, lane):
         for text in ("one", "two", "three", "four"):
             await world.ask(lane, text)
             await lane.wait()
-        assert [entry.type for entry in await lane.entries()][-3:] == ["message", "compaction", "message"]
+        assert [entry.type for entry in await lane.entries()].count("compaction") == 1
+        assert [each.text for each in await lane.context_messages()][-2:] == ["four", "Heard four"]
         assert len(await session.lanes()) == 2
 
     model = Actor(world, {"one": ["word " * 200], "two": ["word " * 200]}, context_window=1000)
     policy = CompactionPolicy(background_at=0.5, keep_tokens=50)
-    return Scenario([Agent(model=model, compaction=policy)], [stage])
+    return Scenario([Agent(model=model, compaction=policy)], [stage], varies=True)
 
 
 @scenario
