@@ -12,6 +12,8 @@ const UNFOLDED_AT_ONCE = 100;
 const DEEPEST_INDENT = 8;
 const TITLES = { compaction: "Compaction: ", branch_summary: "Branch summary: " };
 
+const isChange = ({ kind, text }) => kind === "custom" && isBookkeeping(text);
+
 /** A summary that is written in the background has a lane of its own, and is then copied to the lane that asked. */
 export const isSummaryLane = (name) => name.startsWith("summary/lane_");
 
@@ -62,12 +64,19 @@ export class Tree {
     const version = JSON.stringify([laneName, this.#lastSeq, lanes.map((each) => [each.name, each.tip]), labels, selected]);
     if (version === this.#shown?.version) return;
     const isAside = ({ name, tip }) => isSummaryLane(name) && name !== laneName && tip !== selected;
-    const tips = Map.groupBy(lanes.filter((each) => !isAside(each)), (each) => each.tip);
+    const tips = Map.groupBy(lanes.filter((each) => !isAside(each)), (each) => this.#lastShown(each.tip));
     // The lane of a summary that failed still stands at an entry of the conversation.
     const drafts = new Set(lanes.map((each) => each.tip).filter((tip) => !tips.has(tip) && this.#isLoneCompaction(tip)));
     const path = new Set(this.branchTo(lanes.find((each) => each.name === laneName)?.tip));
     this.#shown = { version, laneName, tips, drafts, path, labels, selected };
     this.#draw();
+  }
+
+  /** A lane that ends with a change of a setting or a document is marked on the entry before that. */
+  #lastShown(tip) {
+    let node = this.#nodes.get(tip);
+    while (node && isChange(node) && this.#nodes.has(node.parent_id)) node = this.#nodes.get(node.parent_id);
+    return node?.id;
   }
 
   #isLoneCompaction(id) {
@@ -108,7 +117,7 @@ export class Tree {
 
   /** A long stretch folds up but for its ends and what is marked. Changes of settings and documents are left out. */
   #addStretch(items, stretch, depth) {
-    const nodes = stretch.filter((node) => node.kind !== "custom" || !isBookkeeping(node.text) || this.#isMarked(node));
+    const nodes = stretch.filter((node) => !isChange(node) || this.#isMarked(node));
     let folded = [];
     const addFolded = () => {
       if (folded.length < 3) items.push(...folded.map((node) => this.#row(node, depth)));

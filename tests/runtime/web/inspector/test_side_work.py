@@ -49,6 +49,16 @@ def test_a_sub_agents_request_says_whose_it_is(page, runtime):
     assert EFFECTS == [("refund", 1, 100)]
 
 
+def test_a_lane_that_ends_with_a_change_is_marked_on_its_last_message(page, runtime):
+    lane = lane_in(runtime)
+    lane.prompt("Add a lamp.")
+    [change] = [entry for entry in lane.entries() if entry.type == "custom"]
+    lane.navigate(change.id)
+    visit(page, "session=s")
+    expect(page.locator("#tree .tip")).to_have_text("main")
+    expect(page.locator("#tree")).not_to_contain_text("lanework.")
+
+
 def test_an_undo_does_not_read_as_a_second_call(page, runtime):
     async def take_back(context: ToolContext):
         await context.ask("Take it back?", options=["Yes"])
