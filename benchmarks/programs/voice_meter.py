@@ -14,6 +14,7 @@ FRAME_BYTES = 960
 TURN_FRAMES = 250
 # How far an unpaced caller gets ahead of the echo.
 _AHEAD = 50
+_UNPACED_FRAMES_AT_ONCE = 10
 
 
 class VoiceMeter:
@@ -41,13 +42,14 @@ class VoiceMeter:
             self._began, self._cpu = anyio.current_time(), time.process_time()
             self._all_connected.set()
         await self._all_connected.wait()
-        for number in range(self._frames):
+        at_once = 1 if self._is_paced else _UNPACED_FRAMES_AT_ONCE
+        for number in range(0, self._frames, at_once):
             if self._is_paced:
                 await anyio.sleep_until(self._began + offset + number * FRAME_SECONDS)
             elif number - self._heard > _AHEAD:
                 self._caught_up = anyio.Event()
                 await self._caught_up.wait()
-            await send(struct.pack("d", time.monotonic()).ljust(FRAME_BYTES, b"\1"))
+            await send(struct.pack("d", time.monotonic()).ljust(FRAME_BYTES * at_once, b"\1"))
         await self._all_heard.wait()
 
     def hear(self, pcm: bytes) -> None:

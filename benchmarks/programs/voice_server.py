@@ -16,7 +16,7 @@ from typing import Any
 
 from wsproto import ConnectionType, WSConnection, events
 
-from benchmarks.programs.voice_meter import TURN_FRAMES
+from benchmarks.programs.voice_meter import FRAME_BYTES, TURN_FRAMES
 
 _WORDS = "This is what was said in about five seconds of a call on the telephone."
 _USAGE = {"input_tokens": 500, "output_tokens": 100, "total_tokens": 600}
@@ -63,8 +63,10 @@ class _Session(asyncio.Protocol):
             if not self._place:
                 yield from self._begin_turn()
             yield "response.output_audio.delta", self._place | {"delta": base64.b64encode(pcm).decode()}
-            self._frames += 1
-            if self._frames % TURN_FRAMES == 0:
+            # Frames that had to wait come together.
+            self._frames += len(pcm) // FRAME_BYTES
+            if self._frames >= TURN_FRAMES:
+                self._frames -= TURN_FRAMES
                 yield from self._end_reply()
 
     def _begin_turn(self) -> Iterator[tuple[str, dict[str, Any]]]:
