@@ -239,6 +239,7 @@ class _Frames(Bell):
             "partial": _partial_json(saved),
             "status": _status(view, state),
             "run": last_run,
+            "operation_id": state.operation.id if state.operation else None,
             "tools": [
                 {
                     "id": call.id,
@@ -258,6 +259,7 @@ class _Frames(Bell):
                     "id": item.id,
                     "kind": item.kind,
                     "status": item.status,
+                    "source": item.source,
                     "text": item.message.text[:_PREVIEW],
                 }
                 for item in (view.queue(self._lane, limit=_QUEUE_SHOWN, blobs=False) if state.queued else ())

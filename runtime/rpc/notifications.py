@@ -39,6 +39,7 @@ class QueueItem(TypedDict):
     id: str
     kind: str
     status: str
+    source: str
     text: str
 
 
@@ -51,6 +52,7 @@ class View(TypedDict, total=False):
     partial: list[PartialBlock]
     status: str
     run: LastRun | None
+    operation_id: str | None
     tools: list[ToolCard]
     queue: list[QueueItem]
     queue_length: int

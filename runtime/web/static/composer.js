@@ -10,7 +10,7 @@ import { asAction } from "./steady.js";
 
 const box = $("text");
 let lane = null;
-let run = null;
+let operation = null;
 let onTheirWay = [];
 
 const keyOf = ({ session, name }) => `lanework-draft ${JSON.stringify([location.pathname, session, name])}`;
@@ -48,7 +48,7 @@ export function showComposer(view) {
   box.placeholder = busy ? "Steer this run…" : "Send a message…";
   $("follow-up").hidden = !busy;
   $("abort").hidden = !busy && !view.tools.length;
-  run = ["running", "waiting"].includes(view.run?.status) ? view.run.id : null;
+  operation = view.operation_id;
 }
 
 /** Send what the box holds besides the messages that are still on their way. They go one at a time, in order. */
@@ -102,5 +102,5 @@ $("composer").onsubmit = (event) => {
   send("steer");
 };
 $("follow-up").onclick = () => send("follow_up");
-// Naming the run keeps a late click, or a repeat, from stopping the next one.
-asAction($("abort"), () => (run ? lane.write : lane.call)("lane.abort", { operation_id: run, reason: "inspector" }));
+// Naming the operation keeps a late click, or a repeat, from stopping the next one.
+asAction($("abort"), () => (operation ? lane.write : lane.call)("lane.abort", { operation_id: operation, reason: "inspector" }));

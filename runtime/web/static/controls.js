@@ -57,6 +57,7 @@ function queueItems(lane, view) {
       el(
         "div.queued",
         badge(item.kind.replace("_", " ")),
+        ["task", "schedule"].includes(item.source) && badge(item.source),
         item.status !== "queued" && badge(item.status),
         el("span", item.text),
         canSteer && act("Steer now", "lane.promote_queued", { input_id: item.id }),

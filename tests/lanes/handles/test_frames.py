@@ -132,7 +132,9 @@ async def assert_true_to_the_lane(view, lane, model):
     entries, life = await lane.entries(limit=view["window"]), await lane.lifecycle()
     assert view["entries"] == [without_opaque(to_json(entry)) for entry in entries]
     assert view["has_earlier"] == (len(await lane.entries()) > len(entries))
-    assert [(item["id"], item["status"]) for item in view["queue"]] == [(q.id, q.status) for q in life.queued]
+    queue = [(item["id"], item["status"], item["source"]) for item in view["queue"]]
+    assert queue == [(each.id, each.status, each.source) for each in life.queued]
+    assert view["operation_id"] == (life.operation and life.operation.id)
     assert view["pending"] == [to_json(request) for request in await lane.pending()]
     assert view["usage"] == to_json((await lane.stats()).usage)
     assert (view["status"] == "idle") == (life.operation is None)
