@@ -54,6 +54,10 @@ class CallOutcome:
         )
 
 
+def why_malformed(arguments: str) -> str:
+    return f"Not run: the arguments are not a valid JSON object. They began: {arguments[:200]}"
+
+
 def refused(
     call: OpenCall, text: str, *, terminate: bool = False, cause: ErrorCause | None = None
 ) -> CallOutcome:

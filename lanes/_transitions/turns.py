@@ -10,7 +10,7 @@ from lanework.lanes._records.entries import Entry, MessageEntry
 from lanework.lanes._records.records import Failure
 from lanework.lanes._records.state import AnswerForm, DrainMode, Healing, OpenCall, Run, changed
 from lanework.lanes._transitions import accounts, calls, endings, handoffs, partials, queues, quotas
-from lanework.lanes._transitions.outcomes import CallOutcome, failed
+from lanework.lanes._transitions.outcomes import CallOutcome, failed, why_malformed
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage, Message, ToolCall, Usage, UserMessage
 
@@ -277,7 +277,7 @@ def _why_unrunnable(call: ToolCall, reply: AssistantMessage, rules: Rules) -> st
     if not call.name:
         return "Not run: the call has no tool name."
     if call.malformed is not None:
-        return f"Not run: the arguments are not a valid JSON object. They began: {call.malformed[:200]}"
+        return why_malformed(call.malformed)
     return None
 
 

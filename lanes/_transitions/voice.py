@@ -15,7 +15,7 @@ from lanework.lanes._records.entries import MessageEntry
 from lanework.lanes._records.records import IN_QUEUE, Failure, Input, Outcome
 from lanework.lanes._records.state import OpenCall, Talking
 from lanework.lanes._transitions import admission, calls, endings, operations, queues, quotas, voice_calls
-from lanework.lanes._transitions.outcomes import failed
+from lanework.lanes._transitions.outcomes import failed, why_malformed
 from lanework.lanes._transitions.step import Step
 from lanework.providers import AssistantMessage, ToolCall, Usage, UsageError
 from lanework.providers.encoding import dumps
@@ -126,8 +126,7 @@ def _open(step: Step, asked: ToolCall, sequential_tools: Collection[str], tip: s
     if call.is_delegation:
         voice_calls.delegate(step, call, tip)
     elif asked.malformed is not None:
-        problem = f"Not run: the arguments are not a valid JSON object. They began: {asked.malformed[:200]}"
-        calls.finish(step, call, failed(problem))
+        calls.finish(step, call, failed(why_malformed(asked.malformed)))
 
 
 def record(step: Step, usage: Usage | None, *, settles: bool, **line: Any) -> None:
