@@ -195,10 +195,10 @@ async def test_a_slow_tool_times_out_and_only_a_frozen_server_is_replaced(tmp_pa
         # With the clock stopped, the server may take as long as it needs to show that it is alive.
         await timed_out("ignore", rate=0)
         assert (await call(tools, "odd__pid")).text == first
-        await timed_out("freeze", rate=20)
+        # Ending a process takes real time. On a faster clock, its keeper would be killed before it could.
+        await timed_out("freeze", rate=1)
         assert exists((await call(tools, "odd__pid")).text)
-        mock_clock.rate = 1
-        await until(lambda: not exists(first))
+        assert not exists(first)
 
 
 @both_loops
