@@ -12,7 +12,7 @@ from lanework.lanes import Event, events
 from lanework.lanes._handles.control import AbortVerdict
 from lanework.lanes._handles.submissions import InputOptions
 from lanework.runtime.blocking.twins import Handle
-from tests.test_public_api import HANDLES, INTERNAL, ROOT, public_modules, set_on_self
+from tests.test_public_api import HANDLES, INTERNAL, ROOT, is_hidden, public_modules, set_on_self
 
 PAGE = ROOT / "docs" / "api.md"
 INTRODUCTION = """# API reference
@@ -38,6 +38,7 @@ ALIASES = {
     "AnyEvent": "Every type of event, as a union that a type checker narrows by class or by `type`.",
     "Entry": "Any node of a session's tree.",
     "Message": "Any message of a conversation.",
+    "Report": "Anything that a `VoiceConnection` tells its call.",
     "ThinkingLevel": "How hard a model thinks.",
 }
 
@@ -109,7 +110,7 @@ def class_heading(name, cls):
     if name in HANDLES or not inspect.isfunction(cls.__init__):
         return name
     fields = attrs.fields(cls) if attrs.has(cls) else ()
-    hidden = [each.alias for each in fields if "internal" in each.metadata or each.name.startswith("_")]
+    hidden = [each.alias for each in fields if is_hidden(each)]
     if cls.__module__.removeprefix("lanework.") in ONLY_RECEIVED:
         return f"{name}({', '.join(each.name for each in fields if each.alias not in hidden)})"
     return f"{name}({parameters(cls.__init__, ['self', *hidden])})"

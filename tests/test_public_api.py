@@ -24,7 +24,7 @@ SNAPSHOT = Path(__file__).with_name("public_api.txt")
 ROOT = Path(__file__).parent.parent
 PROTOCOLS = ("__call__", "__enter__", "__aenter__", "__iter__", "__aiter__", "__add__", "__len__")
 # Callers are handed these, and never make one.
-HANDLES = {"Lane", "Runtime", "Session", "Submission", "ToolContext"}
+HANDLES = {"Lane", "MemoryScope", "RunHandle", "Runtime", "Session", "Submission", "ToolContext", "VoiceCall"}
 # The engine's own methods on a public class.
 INTERNAL = {"Limits": {"check_size", "checked_metadata", "checked_value"}}
 
@@ -55,11 +55,15 @@ def parameters(function, *, bound=False):
     return traits
 
 
+def is_hidden(field):
+    return "internal" in field.metadata or "quirk" in field.metadata or field.name.startswith("_")
+
+
 def describe_class(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith(("lanework", __name__))]
     traits = [f"is:{base.__name__}" for base in cls.__mro__[1:-1] if not base.__name__.startswith("_")]
     fields = attrs.fields(cls) if attrs.has(cls) else ()
-    hidden = {field.alias for field in fields if "internal" in field.metadata or field.name.startswith("_")}
+    hidden = {field.alias for field in fields if is_hidden(field)}
     if cls.__name__ not in HANDLES and inspect.isfunction(cls.__init__):
         traits += [each for each in parameters(cls.__init__, bound=True) if each.rstrip("=") not in hidden]
     yield name, traits

@@ -38,20 +38,20 @@ class MemoryScope:
         path = checked_path(path)
         return await self._read(lambda pages: pages.text(path))
 
-    async def write(self, path: str, text: str, *, author: str = "host", revision: int | None = None) -> int:
+    async def write(self, path: str, text: str, *, by: str = "host", revision: int | None = None) -> int:
         """Make a page or replace its text, and return its revision.
 
         Args:
             path: The page's path.
             text: All of its text.
-            author: Who wrote it, for `history`.
+            by: Who wrote it, which is kept as the revision's `author`.
             revision: Write only if this is still the page's revision, where 0 means that there is no page.
 
         Raises:
             RequestConflict: The page has been changed since `revision`.
             LimitExceeded: The page or the memory would be past its size in `Limits`.
         """
-        path, author = checked_path(path), checked_name(author, "An author")
+        path, author = checked_path(path), checked_name(by, "An author")
         texts = {path: _checked_text(text)}
         if revision is not None:
             checked_count(revision, "revision", least=0)
@@ -68,7 +68,7 @@ class MemoryScope:
 
         return await self._change(write)
 
-    async def write_all(self, texts: Mapping[str, str], *, author: str = "host") -> None:
+    async def write_all(self, texts: Mapping[str, str], *, by: str = "host") -> None:
         """Write several pages, given by path, in one commit: all of them or none. Other pages stay.
 
         Example:
@@ -80,7 +80,7 @@ class MemoryScope:
         checked = {checked_path(path): _checked_text(text) for path, text in texts.items()}
         if len(checked) < len(texts):
             raise UsageError("Two of the paths name the same page.")
-        author = checked_name(author, "An author")
+        author = checked_name(by, "An author")
         await self._change(lambda pages: memory.write(pages, checked, author, self._limits))
 
     async def search(self, text: str, *, limit: int = 20) -> list[MemoryPage]:
@@ -97,9 +97,9 @@ class MemoryScope:
         path = checked_path(path)
         return (await self._read(lambda pages: pages.history(path)))[::-1]
 
-    async def delete(self, path: str, *, author: str = "host") -> bool:
+    async def delete(self, path: str, *, by: str = "host") -> bool:
         """Delete a page or a folder, keeping its history. Return whether there was one."""
-        path, author = checked_path(path), checked_name(author, "An author")
+        path, author = checked_path(path), checked_name(by, "An author")
 
         def delete(pages: ScopePages) -> bool:
             if pages.text(path) is None and not pages.sizes(path + "/"):

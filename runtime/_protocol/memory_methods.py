@@ -55,25 +55,24 @@ async def history(caller: Caller, scope: str, path: str) -> list[MemoryPage]:
     return await (await _open(caller, scope)).history(path)
 
 
-# The author is called `by`, since that is where a paired device's name is put.
 @TABLE.method("memory.write", writes=True)
 async def write(
     caller: Caller, scope: str, path: str, text: str, revision: int | None = None, by: str = "host"
 ) -> int:
     """Make a page or replace its text, if it still has that `revision`, and return its new one."""
-    return await (await _open(caller, scope)).write(path, text, author=by, revision=revision)
+    return await (await _open(caller, scope)).write(path, text, by=by, revision=revision)
 
 
 @TABLE.method("memory.write_all", writes=True)
 async def write_all(caller: Caller, scope: str, texts: dict[str, str], by: str = "host") -> None:
     """Write several pages, given by path: all of them or none."""
-    await (await _open(caller, scope)).write_all(texts, author=by)
+    await (await _open(caller, scope)).write_all(texts, by=by)
 
 
 @TABLE.method("memory.delete", writes=True)
 async def delete(caller: Caller, scope: str, path: str, by: str = "host") -> bool:
     """Delete a page or a folder, keeping its history, and say whether there was one."""
-    return await (await _open(caller, scope)).delete(path, author=by)
+    return await (await _open(caller, scope)).delete(path, by=by)
 
 
 @TABLE.method("memory.erase", writes=True)

@@ -1,6 +1,6 @@
 """What a `VoiceConnection` tells its call. Every id is the connection's own choice."""
 
-from attrs import frozen
+from attrs import field, frozen
 
 from lanework.providers import ModelError, ToolCall, Usage
 from lanework.runtime._core.voice_access import DELEGATE
@@ -11,6 +11,7 @@ __all__ = [
     "ReplyEnded",
     "ReplyStarted",
     "ReplyText",
+    "Report",
     "SpeechEnded",
     "SpeechStarted",
     "Spent",
@@ -44,8 +45,8 @@ class Transcript:
 
     id: str
     text: str | None
-    final: bool = False
-    ahead_of: str | None = None
+    final: bool = field(default=False, kw_only=True)
+    ahead_of: str | None = field(default=None, kw_only=True)
 
 
 @frozen
@@ -61,7 +62,7 @@ class ReplyText:
 
     id: str
     text: str
-    whole: bool = False
+    whole: bool = field(default=False, kw_only=True)
 
 
 @frozen
@@ -82,9 +83,9 @@ class ReplyEnded:
     """
 
     id: str
-    calls: tuple[ToolCall, ...] = ()
-    usage: Usage | None = None
-    error: ModelError | None = None
+    calls: tuple[ToolCall, ...] = field(default=(), kw_only=True)
+    usage: Usage | None = field(default=None, kw_only=True)
+    error: ModelError | None = field(default=None, kw_only=True)
 
 
 @frozen
@@ -92,7 +93,7 @@ class Spent:
     """A cost beside the replies' own, such as that of time or of a transcript by another `model`."""
 
     usage: Usage
-    model: str | None = None
+    model: str | None = field(default=None, kw_only=True)
 
 
 @frozen
@@ -100,7 +101,7 @@ class Problem:
     """An error that leaves the connection open. With `no_reply`, a reply that was asked for will not come."""
 
     error: ModelError
-    no_reply: bool = False
+    no_reply: bool = field(default=False, kw_only=True)
 
 
 Report = (

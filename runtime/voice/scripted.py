@@ -142,7 +142,7 @@ class _Connection(VoiceConnection):
             evolve(call, id=call.id or f"scripted_{self._turn}_{index}")
             for index, call in enumerate(reply.tool_calls)
         ]
-        send(reports.ReplyEnded(reply_id, tuple(calls), model._usage))
+        send(reports.ReplyEnded(reply_id, calls=tuple(calls), usage=model._usage))
 
     async def add(self, message: UserMessage | AssistantMessage, *, aloud: bool) -> None:
         self._model.told.append(message)

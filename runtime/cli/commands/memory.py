@@ -82,7 +82,7 @@ async def write(call: Invocation, scope: str, path: str, text: str) -> None:
     if not text:
         raise click.UsageError("The text is empty. Give it as an argument, or pipe it in.")
     async with call.open(create=True) as runtime:
-        revision = await runtime.memory(scope).write(path, text, author=_author())
+        revision = await runtime.memory(scope).write(path, text, by=_author())
     call.out.say(one_line(f"{path} is at revision {revision}."))
 
 
@@ -100,7 +100,7 @@ async def edit(call: Invocation, scope: str, path: str) -> None:
             call.out.note("Nothing was changed.")
             return
         try:
-            revision = await memory.write(path, edited, author=_author(), revision=revision)
+            revision = await memory.write(path, edited, by=_author(), revision=revision)
         except (RequestConflict, UsageError) as error:
             # The editor's file is gone, so this is the only copy of what was typed.
             call.out.document(edited)
@@ -114,7 +114,7 @@ async def edit(call: Invocation, scope: str, path: str) -> None:
 async def delete(call: Invocation, scope: str, path: str) -> None:
     """Delete a page or a folder, keeping its history."""
     async with call.open() as runtime:
-        if not await runtime.memory(scope).delete(path, author=_author()):
+        if not await runtime.memory(scope).delete(path, by=_author()):
             raise _no_such_page(call, scope, path)
     call.out.say(one_line(f"Deleted {path}."))
 
@@ -170,7 +170,7 @@ async def import_(call: Invocation, source: BinaryIO) -> None:
     async with call.open(create=True) as runtime:
         for scope, texts in scopes.items():
             try:
-                await runtime.memory(scope).write_all(texts, author=_author())
+                await runtime.memory(scope).write_all(texts, by=_author())
             except UsageError as error:
                 hint = "The scopes ahead of it were imported. It is safe to import the whole file again."
                 raise CommandError(f"In the scope {scope!r:.80}: {error}", hint) from None

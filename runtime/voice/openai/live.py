@@ -205,7 +205,7 @@ class _Connection(VoiceConnection):
             del self._delegations[delegation]
             yield from self._close_all()
             yield reports.ReplyStarted(delegation)
-            yield reports.ReplyEnded(delegation, (reports.delegation(delegation),))
+            yield reports.ReplyEnded(delegation, calls=(reports.delegation(delegation),))
 
     def _close(self, role: str) -> reports.Report:
         utterance = self._open.pop(role)

@@ -105,7 +105,7 @@ class EventReader:
         elif response["status"] == "failed":
             error = self._socket.failure(response.get("status_details"))
         usage = self._prices.of_reply(response.get("usage") or {})
-        yield reports.ReplyEnded(response["id"], tuple(calls), usage, error)
+        yield reports.ReplyEnded(response["id"], calls=tuple(calls), usage=usage, error=error)
 
     def _read_error(self, event: Json) -> Iterator[reports.Report]:
         code, about = event["error"].get("code"), event["error"].get("event_id")

@@ -69,7 +69,7 @@ class Prices:
             usage = Usage(seconds=seconds, cost=cost)
         else:
             usage = evolve(self, text=None, listing=self.transcription_listing).of_reply(reported)
-        return reports.Spent(usage, self.transcription_model)
+        return reports.Spent(usage, model=self.transcription_model)
 
 
 def _count(reported: Json, name: str) -> int:

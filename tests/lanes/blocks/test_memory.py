@@ -331,7 +331,7 @@ async def test_after_a_handoff_an_agent_has_its_own_memory_as_it_is_now(db, scop
 async def test_the_host_edits_by_revision_and_searches(db):
     async with open_runtime(db) as runtime:
         memory = runtime.memory("mine")
-        assert await memory.write("/memories/a.md", "Tea, and STRASSE.", revision=0, author="ann") == 1
+        assert await memory.write("/memories/a.md", "Tea, and STRASSE.", revision=0, by="ann") == 1
         assert await memory.write("a.md", "Tea, and STRASSE.") == 1
         await memory.write("b.md", "tea tea\0\ud800")
         assert [page.path for page in await memory.search("straße, tea")] == ["a.md", "b.md"]

@@ -109,7 +109,7 @@ async def test_a_transcript_that_never_comes_holds_a_tool_call_up_for_five_secon
     made = [
         reports.SpeechEnded("s"),
         reports.ReplyStarted("r"),
-        reports.ReplyEnded("r", (reports.delegation("c"),)),
+        reports.ReplyEnded("r", calls=(reports.delegation("c"),)),
     ]
     async with desk(":memory:") as lane, open_voice(lane, Custom(*made)):
         await anyio.sleep(4.9)
