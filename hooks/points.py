@@ -61,6 +61,9 @@ def before_input(function: _Handler[PlannedInput, Refuse | UserMessage | Assista
     It runs in the process that is given the input, so one that lacks the agent refuses all input for it. If
     the hook refuses or raises, the verb raises `InputRefused`.
 
+    It also guards `Lane.complete` and `Lane.interrupt(then=)`. A process that lacks the agent can still
+    approve, abort and choose among a question's options.
+
     Example:
         @before_input
         def hide_cards(given: PlannedInput) -> str | None:
@@ -80,6 +83,9 @@ def before_answer(function: _Handler[PlannedAnswer, Refuse | Revise | AssistantM
     It also sees a reply that has text beside its calls. While an agent has such a hook, nothing of a reply
     is streamed until the whole has passed. If the hook refuses or raises, the reply is dropped and the run
     fails as "hook". After a crash the model is asked again.
+
+    A reply that is broken off leaves no fragment. When text replaces a reply's, its thinking is kept only
+    beside calls.
 
     Example:
         @before_answer

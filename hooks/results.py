@@ -60,6 +60,9 @@ class Revise:
 
     The feedback becomes a message in the history, so keep out of it what people must not see. A third
     `Revise` in a row fails the run as "hook".
+
+    History shows a placeholder for the reply. Its text is stored for the model alone, so
+    `Lane.context_messages` and `Lane.request_for` have it.
     """
 
     feedback: str = field(validator=and_(instance_of(str), min_len(1)))

@@ -116,6 +116,9 @@ class Agent:
     agent of that name can resume the lane after a crash, and a deploy reaches old sessions. It is frozen,
     and one agent serves any number of lanes.
 
+    If `tools` is given as a function, `agent.tools` is empty, so add or wrap tools with `map_tools`. A
+    sub-agent that only such a function names must also be given to `open_runtime`.
+
     Example:
         def weather(city: str) -> str:
             "Tell the weather in a city."

@@ -475,6 +475,9 @@ class Lane:
         Any process may decide. Requests keep their ids through a crash, decisions stand, and repeating one
         is harmless. The agent's `before_tool` hooks run again afterwards, and can still block the call.
 
+        A runtime without the agent checks `args` against the stored schema alone. If the tool then refuses
+        them, the call asks for approval again.
+
         Example:
             result = await lane.prompt("Refund my order.")
             if result.status == "waiting":
@@ -601,6 +604,9 @@ class Lane:
         The call is validated, guarded and stored as the model's are. It runs beside whatever else the lane is
         doing, as one of its `tasks`, and the model is not told. Cancelling the wait leaves it going.
 
+        The `Submission` of a decision on such a call stands for the call. Its result has the call's text, or
+        what it waits for next. An error or a denial raises `RunFailed` of the kind "tool".
+
         Example:
             result = await lane.call("refund", {"order": "A1"}, request_id="click-1")
 
@@ -639,6 +645,11 @@ class Lane:
         It covers the calls of sub-agents, background tasks and tools. Each undo is entered at most once, and
         one that fails does not stop the rest. After a crash it goes on when the lane is resumed, and calling
         this again is harmless. History and documents stay as they are.
+
+        Calls that failed or are `read_only` are left out. So is a `replay="safe"` tool that has made inner
+        calls and has no `undo`. With `to`, the host's own calls are covered too. After an abort, the calls
+        that were not reached are left for the next undo. If an undo waits for a person, this waits with it,
+        and under `Agent(undo_on=)` the run's result is "waiting" meanwhile.
 
         Example:
             result = await lane.prompt("Book my trip.")

@@ -23,6 +23,11 @@ class Limits:
 
     They are not stored, so give every process on a database the same ones.
 
+    Lanes that are about to reach `crash_tries` make their last tries one at a time. One try keeps the others
+    waiting for at most 60 seconds. If it takes longer, neither it nor a try beside it counts, and its next
+    turn is twice as long, up to three times. A call that only polls with `sleep` does not reset the count of
+    another step of its lane.
+
     Args:
         input_bytes: The size of one input, metadata, custom entry, signal or answer. More raises
             `LimitExceeded`.

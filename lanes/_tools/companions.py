@@ -25,7 +25,12 @@ class Done:
 
 @frozen
 class NotDone:
-    """From a tool's `recover` function, or for `Lane.settle`: the call took no effect, so it runs again."""
+    """From a tool's `recover` function, or for `Lane.settle`: the call took no effect, so it runs again.
+
+    After a timeout, `recover` is asked only once the call's thread and its inner calls have stopped. They get
+    as long again as the `timeout`, and otherwise the outcome is unknown. A call that times out twice is not
+    run a third time. An abort does not ask `recover`, but a later undo does.
+    """
 
 
 class Companion:

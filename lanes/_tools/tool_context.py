@@ -85,6 +85,9 @@ class ToolContext(Generic[_Context]):
     starts run in no fixed order, so there a sub-agent's job is known by its prompt and a sleep by its
     length. If those differ on every run, answers are handed out in the order that the tasks ask.
 
+    No wait is begun twice. While an earlier answer is unclaimed, no new wait begins, and the tool is run
+    again, up to ten times in four seconds, before answers are handed out by order.
+
     Example:
         @tool
         async def order(context: ToolContext, item: str) -> str:
@@ -278,6 +281,11 @@ class ToolContext(Generic[_Context]):
         When it runs again, each call that it has made returns its stored result. So with `replay="safe"` and
         its effects in inner calls, a workflow is an ordinary function that survives a crash. Calls may be
         made from several tasks at once.
+
+        Calls from several tasks are told apart by their arguments. An inner call's id is the outer call's, a
+        dot and a number. It has no entries. Its events have `parent_call`, and frames, traces and
+        `lanework show` put it under its parent. If a person edits its arguments, a last block of the result
+        says so.
 
         Example:
             @tool(replay="safe")

@@ -108,6 +108,20 @@ class Tool:
 
         They must fit the schema, every bound on the parameters, and the validators of their types.
         Those validators run, but the tool's function does not.
+
+        The schema is checked first, so a before validator cannot admit what it refuses. Use `repair` for
+        that. Hooks and approvals see the model's JSON, and the function gets what the validators made of it.
+
+        On a union, a bound holds for the members that it can apply to, and None always passes. Groups of
+        bounds count, and `Timezone` is checked by its UTC offset. A record's field may also have `Field(...)`
+        as its default, or bounds in `metadata=`, such as `{"le": 5}`. attrs validators and converters may be
+        on a field or in `Annotated`. A pydantic model, or a dataclass that uses pydantic's decorators, is
+        checked by pydantic, which ignores `Timezone`.
+
+        In `Annotated`, a string is a description. `Unit`, and metadata that states no constraint, have no
+        effect. Nor have `Field(alias=)` outside a pydantic class and your own subclass of `BaseMetadata`, and
+        for those two a warning is logged. `tool` raises `UsageError` for an async validator, for `Field(...)`
+        as the default of a function's parameter, and for a bound that cannot apply to its type.
         """
         if problems := self._validator.problems(args) or self._misfits(args):
             raise self._invalid(problems)
@@ -249,6 +263,18 @@ def tool(
     the host's loop, and a plain one in a thread. A call that a crash interrupted is not run again unless
     `replay` is "safe" or `recover` finds that it took no effect. The model is told that its outcome is
     unknown.
+
+    If the arguments are invalid after `repair`, JSON that was sent as a string is decoded, at any depth,
+    where the schema allows that type and no string. So is a whole arguments object that was encoded twice,
+    but never "null". Hooks, approvals, events and a call that resumes have the decoded arguments, and the
+    model's own message keeps the strings.
+
+    A schema in `parameters` may have a union or a `$ref` at its root, but a `$ref` is never fetched. Without
+    `$schema` its draft is 2020-12, unless a list in `items` or a boolean `exclusiveMinimum` or
+    `exclusiveMaximum` shows an older one. Its patterns are JavaScript's (ECMA-262): Unicode properties and
+    named groups work, the digit and word classes are ASCII, and `$` allows no final newline. A pattern that
+    is valid only in Python, such as `(?i)abc`, is read as Python's. So are patterns in annotations, and the
+    `patternProperties` of other subschemas when `unevaluatedProperties` reads them.
 
     Example:
         @tool(approval=True)

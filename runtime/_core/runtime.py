@@ -508,6 +508,8 @@ class Runtime:
         changed `replay` rule, and a document that no longer loads. It changes nothing, runs in other
         processes go on meanwhile, and finished work is not read.
 
+        It reads only the lanes that run, wait, or have queued input or a schedule.
+
         Example:
             async with open_runtime("agents.db") as runtime:
                 assert await runtime.preflight(new_agent) == []
