@@ -242,6 +242,9 @@ class Runtime:
         It reads the ledger of each session that was active in the span, so give `since` in a large database.
         Sessions that were deleted no longer count, and nor does what an imported one had cost elsewhere.
 
+        It goes by each session's metadata as it is now. The sums are made when you ask, so turns pay nothing
+        for them, and the time grows with the requests in the span.
+
         Example:
             for line in await runtime.spend(since=time.time() - 7 * 86_400, per="tenant"):
                 print(line.day, line.key, line.usage.cost)

@@ -20,6 +20,8 @@ async def check(call: Invocation, as_json: bool) -> int:
 
     With --agent, list instead the unfinished work that deploying those agents would break. Either way it
     repairs nothing, runs in other processes go on meanwhile, and the status is 1 if anything is found.
+
+    With --agent ahead of `check`, as in a shell alias, it does both.
     """
     agents = call.agents if call.specs else ()
     # A shell alias may put --agent ahead of every command, which must not end the verifying.

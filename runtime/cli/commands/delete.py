@@ -51,6 +51,8 @@ async def delete(
     """Delete sessions for good, and give their space back to the disk. Forks keep what they share.
 
     Name the sessions, or choose them with --idle-for and --metadata, which pass over those that are running.
+
+    A TIME ends in s, m, h, d or w.
     """
     has_rule = idle_for is not None or bool(metadata)
     if has_rule == bool(session_ids):
