@@ -74,6 +74,12 @@ class Tracing:
     kill loses the spans that were open, and the resumed run gets a new one. As a context manager it closes
     itself.
 
+    Closing ends the spans of what stopped without an event: background tasks and compactions when the runtime
+    closed, and everything after a storage fault.
+
+    If a restart caught a run before its first step, or while its sub-agent worked, its next span is named
+    "invoke_agent" without the agent. In the first case, that span begins a new trace.
+
     Example:
         with Tracing() as tracing:
             async with open_runtime("agents.db", agent, listeners=[tracing]) as runtime:

@@ -31,7 +31,7 @@ class VoiceEvent:
     |---|---|
     | "audio" | Play `pcm` after what came before. `stream` names its reply, for `VoiceCall.played`. |
     | "transcript" | `text` is all so far of the turn `stream`, which `role` spoke. `final` marks the last. |
-    | "speech_started" | The caller has begun to speak. |
+    | "speech_started" | The caller has begun the turn `stream`. Its transcript may follow the reply. |
     | "interrupted" | Drop what is left to play of `stream`. `text` is the part that counts as heard. |
     | "refused" | A `before_input` hook refused the speech `stream`, and `text` says why. |
     | "reconnecting" | The connection was lost for `failure`. Audio that is sent meanwhile is kept. |

@@ -26,6 +26,10 @@ class AcpAgent(Agent):
     requests for permission become approvals. A prompt to it is an unsafe effect: one that a crash cut off is
     not sent again, and its run fails as "outcome_unknown". No process of it outlives the runtime.
 
+    A process is kept for ten idle minutes, and at most four idle ones are kept, unless the agent cannot load
+    sessions. The next process loads the stored session. When the runtime closes or is killed, the agent is
+    ended. On Linux so is all that it started, and elsewhere its process group.
+
     Example:
         gemini = AcpAgent("gemini --acp", name="gemini", cwd="project")
         codex = AcpAgent(["codex-acp"], name="codex", cwd="project", fallbacks=[gemini])
