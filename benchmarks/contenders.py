@@ -14,9 +14,11 @@ ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".bench"
 LOOPS = ("trio", "asyncio")
 DURABILITIES = ("process", "full")
+PROTOCOLS = {"openai-chat": "Chat Completions", "openai": "Responses", "anthropic": "Messages"}
 
 _SOURCES = ("runtime", "lanes", "hooks", "providers")
 _LANEWORK_VERSIONS = ("lanework", "apsw", "trio", "anyio", "anthropic", "openai")
+_OPENAI, _ANTHROPIC = "openai==3.76.1", "anthropic==2.25.0"
 _OLDEST_NODE = (22, 19)
 
 
@@ -28,11 +30,15 @@ class BenchError(Exception):
 class Contender:
     name: str
     label: str
+    # The program of its tool turns with a scripted model. A floor has none.
     program: str
     packages: tuple[str, ...] = ()
     options: dict[str, str] = field(default_factory=dict)
     # How many of its runs of the loop go to the end, whatever the cap. Reopening needs one.
     whole_loops: float = math.inf
+    # The program of its streamed chats, and the protocols that it speaks without another library's help.
+    chats: str = ""
+    protocols: tuple[str, ...] = tuple(PROTOCOLS)
 
     @property
     def is_lanework(self) -> bool:
@@ -49,6 +55,7 @@ LANEWORK = [
         f"Lanework, {loop}",
         "turns_lanework",
         options={"loop": loop, "durability": durability},
+        chats="chats_lanework",
     )
     for durability in DURABILITIES
     for loop in LOOPS
@@ -73,20 +80,48 @@ PEERS = [
             "langgraph-checkpoint-sqlite==3.1.2",
             "langgraph-prebuilt==1.2.0",
             "langchain-core==1.9.6",
+            "langchain==1.7.1",
+            "langchain-openai==1.8.11",
+            "langchain-anthropic==1.9.3",
+            _OPENAI,
+            _ANTHROPIC,
         ),
+        chats="chats_langgraph",
     ),
     Contender(
-        "openai-agents", "OpenAI Agents SDK", "turns_openai_agents", ("openai-agents==0.28.0",), whole_loops=0
+        "openai-agents",
+        "OpenAI Agents SDK",
+        "turns_openai_agents",
+        ("openai-agents==0.28.0", _OPENAI),
+        whole_loops=0,
+        chats="chats_openai_agents",
+        protocols=("openai-chat", "openai"),
     ),
     Contender(
         "pydantic-ai",
-        "Pydantic AI + DBOS",
+        "Pydantic AI",
         "turns_pydantic_ai",
-        ("pydantic-ai-slim[dbos]==2.82.0", "dbos==3.9.0"),
+        ("pydantic-ai-slim[anthropic,dbos,openai]==2.82.0", "dbos==3.9.0", _OPENAI, _ANTHROPIC),
         whole_loops=0,
+        chats="chats_pydantic_ai",
     ),
 ]
-CONTENDERS = {each.name: each for each in (*LANEWORK, *PEERS)}
+FLOORS = [
+    Contender(
+        f"floor-{client}-{loop}",
+        f"{client} alone, {loop}",
+        "",
+        (f"{client}=={version}", "anyio==4.17.0", "trio==0.35.0"),
+        options={"client": client, "loop": loop},
+        chats="chats_floor",
+    )
+    for client, version, loop in (
+        ("httpx2", "2.18.4", "trio"),
+        ("httpx2", "2.18.4", "asyncio"),
+        ("aiohttp", "3.14.5", "asyncio"),
+    )
+]
+CONTENDERS = {each.name: each for each in (*LANEWORK, *PEERS, *FLOORS)}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks import chart, growth_table
 from benchmarks.contenders import CONTENDERS, DURABILITIES, LANEWORK, LOOPS, PEERS, BenchError
 from benchmarks.results import Results
-from benchmarks.targets import APIS, lanework_cell, number, peers_at, targets
+from benchmarks.targets import lanework_cell, number, peers_at, targets
 
 BEGIN, END = "<!-- generated: begin -->", "<!-- generated: end -->"
 VOICE_BEGIN, VOICE_END = "<!-- voice: begin -->", "<!-- voice: end -->"
@@ -214,40 +214,6 @@ def _help(results: Results) -> Blocks:
     yield f"`lanework --help` takes {seconds} seconds from its spawn. {_repeats(results, 'help')}"
 
 
-def _adapters(results: Results) -> Blocks:
-    yield f"## Adapters: CPU with {results.size('adapters', 'messages'):,} messages of history"
-    yield _repeats(results, "adapters")
-    names = [f"{way}_{unit}" for unit in ("request_ms", "delta_us") for way in ("lane", "adapter", "sdk")]
-    rows = [
-        [f"`{api}`, {loop}", *_medians(results, "adapters", f"{api} {loop}", *names)]
-        for api in APIS
-        for loop in LOOPS
-        if f"{api} {loop}" in results.cells("adapters")
-    ]
-    request = ["ms a request: lane", "adapter alone", "typed call"]
-    yield _table(["", *request, "µs a delta: lane", "adapter alone", "stream helper"], rows)
-
-
-def _streaming(results: Results) -> Blocks:
-    lanes = results.size("streaming", "lanes")
-    yield f"## Streaming: {lanes:,} lanes, with a subscriber each"
-    yield _repeats(results, "streaming")
-    columns = {
-        "deltas_a_second": "Delivered",
-        "delta_us": "CPU a delta, µs",
-        "lag_p50_ms": "Lag p50, ms",
-        "lag_p99_ms": "Lag p99, ms",
-        "lag_worst_ms": "Worst of the whole run",
-        "peak_mib": "Peak MiB",
-    }
-    rows = []
-    for cell in sorted(results.cells("streaming"), key=lambda cell: (int(cell.split()[1]), "bare" in cell)):
-        loop, rate, *bare = cell.split()
-        label = f"{loop} alone" if bare else f"Lanework, {loop}"
-        rows.append([label, f"{lanes * int(rate):,}", *_medians(results, "streaming", cell, *columns)])
-    yield _table(["", "Deltas a second offered", *columns.values()], rows)
-
-
 def _voice(results: Results) -> Blocks:
     yield f"## Voice: {results.size('voice', 'calls'):,} calls at once"
     yield _repeats(results, "voice")
@@ -306,8 +272,6 @@ _SECTIONS = {
     "fanout": _fanout,
     "reopen": _reopen,
     "help": _help,
-    "adapters": _adapters,
-    "streaming": _streaming,
     "voice": _voice,
     "breakdown": _breakdown,
 }

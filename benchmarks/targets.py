@@ -8,8 +8,6 @@ from benchmarks import growth_table
 from benchmarks.contenders import CONTENDERS, DURABILITIES, LOOPS, PEERS
 from benchmarks.results import Results
 
-APIS = ("anthropic", "openai", "openai-chat")
-
 
 @dataclass(frozen=True)
 class Target:
@@ -133,22 +131,6 @@ def _reopen(results: Results) -> Iterator[Target]:
     yield Target(what, "at most", 1.1, "x", _each_loop(against, "{} compacted", "{}"))
 
 
-def _adapters(results: Results) -> Iterator[Target]:
-    def share(loop: str, api: str, figure: str) -> float | None:
-        return _ratio(
-            *(results.median("adapters", f"{api} {loop}", f"{way}_{figure}") for way in ("adapter", "sdk"))
-        )
-
-    for what, bound, figure in (
-        ("a request against the SDK's typed call", 0.5, "request_ms"),
-        ("a delta against the SDK's stream helper", 1, "delta_us"),
-    ):
-        for api in APIS:
-            yield Target(
-                f"`{api}` adapter: CPU {what}", "at most", bound, "x", _each_loop(share, api, figure)
-            )
-
-
 def _voice(results: Results) -> Iterator[Target]:
     def delay(loop: str) -> float | None:
         ways = [results.median("voice", loop, f"{way}_p99_ms") for way in ("up", "down")]
@@ -179,6 +161,5 @@ _TARGETS = {
     "fanout": _fanout,
     "resting": _resting,
     "reopen": _reopen,
-    "adapters": _adapters,
     "voice": _voice,
 }

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS, ROOT, BenchError, Contender, Environment
+from benchmarks.contenders import CONTENDERS, PROTOCOLS, ROOT, BenchError, Contender, Environment
 from benchmarks.results import Sample
-from benchmarks.targets import APIS
 from benchmarks.trials import run_trial
 
 Samples = Iterator[tuple[str, Sample]]
@@ -18,19 +17,17 @@ Samples = Iterator[tuple[str, Sample]]
 
 @dataclass(frozen=True)
 class Sizes:
+    protocols: tuple[str, ...] = tuple(PROTOCOLS)
+    few_chats: int = 15
+    many_chats: int = 200
+    crowd_chats: int = 1000
+    prompts: int = 3
     turns: int = 1000
     long_turns: int = 10_000
     sessions: int = 200
     session_turns: int = 10
     compacted_entries: int = 100_000
     resting_sessions: int = 10_000
-    apis: tuple[str, ...] = APIS
-    messages: int = 1000
-    requests: int = 5
-    reply_deltas: int = 1000
-    lanes: int = 1000
-    lane_rates: tuple[int, ...] = (2, 10)
-    rate_seconds: float = 2.0
     sampled_turns: int = 1000
     growth_size: int = 100
     calls: int = 20
@@ -40,18 +37,16 @@ class Sizes:
 
 
 TINY = Sizes(
+    few_chats=1,
+    many_chats=2,
+    crowd_chats=3,
+    prompts=1,
     turns=10,
     long_turns=110,
     sessions=4,
     session_turns=3,
     compacted_entries=100,
     resting_sessions=10,
-    messages=10,
-    requests=1,
-    reply_deltas=50,
-    lanes=5,
-    lane_rates=(40, 100),
-    rate_seconds=0.05,
     sampled_turns=20,
     growth_size=1,
     calls=2,
@@ -69,7 +64,8 @@ class Bench:
 
     @property
     def contenders(self) -> list[Contender]:
-        return [CONTENDERS[name] for name in self.environments]
+        """Those that run tool turns with a scripted model."""
+        return [CONTENDERS[name] for name in self.environments if CONTENDERS[name].program]
 
     @property
     def lanework(self) -> dict[str, Contender]:
@@ -90,6 +86,17 @@ class Bench:
     def session_file(self, contender: Contender) -> Path:
         """Where the file of the contender's whole loop is kept."""
         return self.scratch / f"{contender.name}.db"
+
+
+def chats(bench: Bench, repeats: int) -> Samples:
+    sizes = bench.sizes
+    others = [each for each in map(CONTENDERS.get, bench.environments) if each.chats and not each.is_lanework]
+    everyone = {**bench.lanework, **{each.name: each for each in others}}
+    for sessions in (sizes.few_chats, sizes.many_chats):
+        for protocol, (name, contender) in itertools.product(sizes.protocols * repeats, everyone.items()):
+            if protocol in contender.protocols:
+                job = {"protocol": protocol, "sessions": sessions, "prompts": sizes.prompts}
+                yield f"{name} {protocol} {sessions}", bench.run(contender, contender.chats, job)[0]
 
 
 def loop(bench: Bench, repeats: int) -> Samples:
@@ -153,25 +160,6 @@ def help_imports(bench: Bench, repeats: int) -> Samples:
         yield "help", bench.run(contender, "help_imports", {})[0]
 
 
-def adapters(bench: Bench, repeats: int) -> Samples:
-    sizes = bench.sizes
-    job = {"messages": sizes.messages, "requests": sizes.requests, "deltas": sizes.reply_deltas}
-    # One process takes every sample, because importing the SDKs costs more than a sample does.
-    for contender in [*bench.lanework.values()][:1]:
-        for sample in bench.run(
-            contender, "adapters", job | {"apis": sizes.apis, "loops": [*bench.lanework], "repeats": repeats}
-        ):
-            yield sample.pop("cell"), sample
-
-
-def streaming(bench: Bench, repeats: int) -> Samples:
-    job = {"lanes": bench.sizes.lanes, "rates": bench.sizes.lane_rates, "seconds": bench.sizes.rate_seconds}
-    for bare in (True, False) * repeats:
-        for name, contender in bench.lanework.items():
-            for sample in bench.run(contender, "streaming", job | {"bare": bare}):
-                yield f"{name} {sample.pop('rate')}{' bare' * bare}", sample
-
-
 def voice(bench: Bench, repeats: int) -> Samples:
     programs = {name: (contender, "voice_lanework") for name, contender in bench.lanework.items()}
     if not programs:
@@ -207,6 +195,7 @@ def growth(bench: Bench, repeats: int) -> Samples:
 
 
 WORKLOADS: dict[str, Callable[[Bench, int], Samples]] = {
+    "chats": chats,
     "loop": loop,
     "fanout": fanout,
     "reopen": reopen,
@@ -214,8 +203,6 @@ WORKLOADS: dict[str, Callable[[Bench, int], Samples]] = {
     "growth": growth,
     "resting": resting,
     "help": help_imports,
-    "adapters": adapters,
-    "streaming": streaming,
     "voice": voice,
     "breakdown": breakdown,
 }

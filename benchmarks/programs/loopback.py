@@ -1,90 +1,100 @@
-"""A provider on the loopback interface. A request to /COUNT/v1/... gets a reply of COUNT text deltas.
+"""A provider on the loopback interface, which streams at the pace of a hosted model.
 
-It prints its port, and ends when its standard input closes.
+It prints its port. When its standard input closes, it prints what it knows of each answer, and ends.
 """
 
-import functools
+import asyncio
+import itertools
 import json
 import sys
-import threading
+import time
+from collections import deque
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-WORD = "word "
-Events = Iterator[dict[str, Any] | str]
+from benchmarks.programs.replies import MARK, ORDER, encoded_replies
+
+PACE_SECONDS = 0.02
+
+_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_REPLIES = encoded_replies()
+_numbers = itertools.count()
+# By an answer's mark: how many tool results its request held, and when each of its words was sent.
+_answers: dict[str, dict[str, Any]] = {}
+# All replies have one pace, so a queue keeps them in the order in which they are due, with no timer for each.
+_due: deque[tuple[float, Iterator[None]]] = deque()
+_has_work = asyncio.Event()
 
 
-def _messages(count: int) -> Events:
-    usage = {"input_tokens": 100, "output_tokens": 1}
-    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": []}
-    yield {"type": "message_start", "message": message | {"usage": usage}}
-    yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
-    for _ in range(count):
-        yield {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": WORD}}
-    yield {"type": "content_block_stop", "index": 0}
-    yield {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": count}}
-    yield {"type": "message_stop"}
+def _follows_a_tool(request: dict[str, Any]) -> bool:
+    return ORDER in json.dumps((request.get("messages") or request["input"])[-1])
 
 
-def _responses(count: int) -> Events:
-    response = {"id": "resp_1", "object": "response", "model": "m", "status": "in_progress", "output": []}
-    item = {"id": "msg_1", "type": "message", "role": "assistant", "status": "in_progress", "content": []}
-    part = {"type": "output_text", "text": "", "annotations": []}
-    place = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
-    yield {"type": "response.created", "response": response}
-    yield {"type": "response.output_item.added", "output_index": 0, "item": item}
-    yield {"type": "response.content_part.added", "part": part, **place}
-    for number in range(count):
-        fields = {"delta": WORD, "logprobs": [], "sequence_number": number}
-        yield {"type": "response.output_text.delta", **fields, **place}
-    whole = item | {"status": "completed", "content": [part | {"text": WORD * count}]}
-    yield {"type": "response.output_item.done", "output_index": 0, "item": whole}
-    usage = {"input_tokens": 100, "output_tokens": count, "total_tokens": 100 + count}
-    response |= {"status": "completed", "output": [whole], "usage": usage}
-    yield {"type": "response.completed", "response": response}
+def _reply(transport: asyncio.Transport, endpoint: str, body: bytes) -> Iterator[None]:
+    """Send one step of the reply each time that it is resumed."""
+    mark = f"{next(_numbers):0{len(MARK)}}"
+    blank, filled = MARK.encode(), mark.encode()
+    is_answer = _follows_a_tool(json.loads(body))
+    sent: list[float] = []
+    if is_answer:
+        _answers[mark] = {"results": body.count(ORDER.encode()), "sent": sent}
+    transport.write(_HEAD)
+    for step, has_word in _REPLIES[endpoint, is_answer]:
+        yield
+        if transport.is_closing():
+            return
+        if has_word:
+            sent.append(time.monotonic())
+        transport.write(step.replace(blank, filled))
 
 
-def _completions(count: int) -> Events:
-    head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
-    for delta in [{"role": "assistant"}, *[{"content": WORD}] * count]:
-        yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
-    yield head | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
-    usage = {"prompt_tokens": 100, "completion_tokens": count, "total_tokens": 100 + count}
-    yield head | {"choices": [], "usage": usage}
-    yield "[DONE]"
+def _advance(reply: Iterator[None]) -> None:
+    for _ in reply:
+        _due.append((time.monotonic() + PACE_SECONDS, reply))
+        _has_work.set()
+        break
 
 
-@functools.cache
-def _body(path: str) -> bytes:
-    """Each event is an HTTP chunk of its own, as it is from a real provider."""
-    _, count, *_, endpoint = path.partition("?")[0].split("/")
-    events = {"messages": _messages, "responses": _responses, "completions": _completions}[endpoint]
-    chunks = []
-    for event in events(int(count)):
-        name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
-        chunks.append(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
-    return b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""])
+class _Connection(asyncio.Protocol):
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        self._received = b""
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        head, is_whole, body = self._received.partition(b"\r\n\r\n")
+        if not is_whole or len(body) < int(head.lower().partition(b"content-length:")[2].split()[0]):
+            return
+        self._received = b""
+        endpoint = head.split()[1].decode().partition("?")[0].rpartition("/")[2]
+        reply = _reply(self._transport, endpoint, body)
+        # The first chat, which is a call and an answer, only warms the client up. It need not take its time.
+        if _answers:
+            _advance(reply)
+        else:
+            list(reply)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+async def _keep_pace() -> None:
+    while True:
+        if not _due:
+            _has_work.clear()
+            await _has_work.wait()
+        await asyncio.sleep(_due[0][0] - time.monotonic())
+        now = time.monotonic()
+        while _due and _due[0][0] <= now:
+            _advance(_due.popleft()[1])
 
-    def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["content-length"]))
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.send_header("transfer-encoding", "chunked")
-        self.end_headers()
-        self.wfile.write(_body(self.path))
 
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+async def main() -> None:
+    server = await asyncio.get_running_loop().create_server(_Connection, "127.0.0.1", 0, backlog=4096)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    began = time.process_time()
+    pacer = asyncio.create_task(_keep_pace())
+    await asyncio.to_thread(sys.stdin.read)
+    pacer.cancel()
+    print(json.dumps({"cpu_seconds": time.process_time() - began, "answers": _answers}))
 
 
 if __name__ == "__main__":
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    print(server.server_port, flush=True)
-    sys.stdin.read()
+    asyncio.run(main())

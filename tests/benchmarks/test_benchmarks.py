@@ -38,7 +38,7 @@ def loop_results(folder, cells):
 
 def test_every_lanework_workload_runs_and_reaches_the_page(tmp_path, page, monkeypatch):
     # One SDK, since loading the other's types takes longer than all the rest.
-    monkeypatch.setattr("benchmarks.__main__.TINY", dataclasses.replace(TINY, apis=("anthropic",)))
+    monkeypatch.setattr("benchmarks.__main__.TINY", dataclasses.replace(TINY, protocols=("anthropic",)))
     saved = ["--results", str(tmp_path / "results.json")]
     main(["--tiny", "--contenders", "lanework-trio-process", "--lanework-python", sys.executable, *saved])
     main(["--write-docs", str(page), *saved])
@@ -48,7 +48,6 @@ def test_every_lanework_workload_runs_and_reaches_the_page(tmp_path, page, monke
     assert results.values("loop", "lanework-trio-process", "turns") == [TINY.turns]
     assert results.durability("fanout", "lanework-trio-process") == "process"
     assert results.values("help", "help", "sdks") == [[]]
-    assert [*results.cells("streaming")] == ["trio 40 bare", "trio 100 bare", "trio 40", "trio 100"]
     # Which parts the timer's samples fall in is chance, but together they are a turn.
     [turn] = results.cells("breakdown")["trio"]
     parts = [value for part, value in turn.items() if part not in ("process", "fsync", "full")]
