@@ -37,6 +37,11 @@ class Usage:
 
     `input` leaves out the cached tokens. `output` includes `reasoning`. In a voice call, `input_audio` and
     `output_audio` are the parts of those two that were audio, and `seconds` is what was billed by time.
+
+    A list price is that of the tier which the server reports, in the list of the vendor whose URL the model
+    has. An unknown URL counts as a gateway to the prefix's vendor. Unless the server says what it billed,
+    each billed use of a provider tool is added, at its list price or else at the profile's `tool_prices`.
+    Reasoning tokens that a server counts only in its total are billed as output.
     """
 
     input: int = 0
@@ -95,7 +100,13 @@ class Text:
 
 @frozen
 class Image:
-    """A JPEG, PNG, GIF or WebP image; `data` is base64."""
+    """A JPEG, PNG, GIF or WebP image; `data` is base64.
+
+    An image that a model cannot take as it is gets scaled or re-encoded for the request, upright and without
+    its EXIF data. One that is damaged, or has over 85 million pixels, then becomes a note. Past a limit for
+    the whole request, the oldest images and files give way until half of the limit is left, so that the
+    cached prefix rarely changes. What the model has not seen yet stays if it can.
+    """
 
     type: ClassVar[str] = "image"
     data: str = field(repr=lambda data: f"<{len(data)} characters>")
@@ -136,6 +147,11 @@ class File:
 
     Its bytes are stored once, however many entries and forks hold it. A model that cannot take the file is
     sent its text, or else a note that it was left out.
+
+    `ModelInfo.files` has the types that a model takes. Text may be UTF-8, Windows-1252 or have a byte order
+    mark. If the window is unknown, it is cut at 400 KiB, and in a tool's result it is cut like any other
+    text. A PDF counts as 1,000 tokens a page until the server has reported usage. An encrypted PDF, and any
+    file in an error result, always goes as text or a note. A PDF that pypdf cannot parse is sent as it is.
 
     Example:
         await lane.prompt(["Sum this up.", File.from_file("report.pdf")])
@@ -202,7 +218,11 @@ def image_type(start: bytes) -> str | None:
 
 @frozen
 class Thinking:
-    """A model's reasoning. `opaque` holds its signature or encrypted form, and `text` may be empty."""
+    """A model's reasoning. `opaque` holds its signature or encrypted form, and `text` may be empty.
+
+    A reply's leading `<think>...</think>` becomes one too, in deltas as well. A tag later in the text, or one
+    that a finished reply never closes, stays text.
+    """
 
     type: ClassVar[str] = "thinking"
     text: str

@@ -20,6 +20,21 @@ class Profile:
     With neither `prefix` nor `base_url`, it gives only rules: the model keeps its usual name, URL and key.
     Only the fields below are public. The others serve the built-in vendors, and may change.
 
+    A model without a profile has the rules of its `dialect`, or of the vendor whose URL it has. Some rules
+    follow a family of models to any server, such as Gemma's alternating roles. They are judged from the id,
+    and are applied on top of the profile.
+
+    `refused_in_schemas` may name these shapes, which are then rewritten. "root_union" makes one object of the
+    branches of a top-level `anyOf`, `oneOf`, `allOf` or `$ref`. "$ref" writes references out, and "recursion"
+    does so only in a recursive schema; a cycle ends in a plain object. "allOf" is merged, "oneOf" and
+    "type_list" become `anyOf`, and "const" becomes `enum`. "prefixItems" and "array_without_items" give an
+    array `items`. "boolean_schema" puts objects for `true` and `false`, and "old_draft" spells tuples and
+    exclusive bounds as 2020-12 does.
+
+    Four more shapes move into the description: "ecma_pattern" is a pattern that only JavaScript reads,
+    "backtracking_pattern" one with lookaround or a back reference, "non_string_enum" an `enum` of other
+    values than strings, and "odd_property_name" a name that is not 1 to 64 of `A-Za-z0-9_.-`.
+
     Args:
         prefix: The start of its models' names, as in "groq/<id>".
         protocol: The API that its servers speak.
@@ -37,7 +52,7 @@ class Profile:
             vendor its own ids back, "nine_characters" is Mistral's form, and "numbered" is Kimi's
             `functions.NAME:N`. For all but "portable", the adapter keeps the id that the vendor issued.
         refused_in_schemas: JSON Schema keywords that its servers refuse, and shapes such as "root_union".
-            docs/providers.md lists the shapes.
+            The shapes are described above.
         image_types: The media types of the images that it takes. Another is re-encoded.
         max_image_side: In pixels. A larger image is scaled down.
         max_image_bytes: Of one image, as base64. A larger one is compressed or scaled down.

@@ -37,6 +37,11 @@ class Output:
     In every mode the answer is validated here, and the model is asked twice to correct one that does not fit.
     A bare type as `output=` means `Output(type)`.
 
+    Corrections count towards the turn limit, and their count survives a crash. In the mode "prompt", the JSON
+    may be in a code fence. In every mode the answer is stored as a reply whose text is the JSON, so
+    `final_answer` passes no tool hook. A `final_answer` beside other calls is dropped, and is given again
+    after their results.
+
     Example:
         agent = Agent(model="openai/gpt-5.5", output=Output(Triage, mode="native"))
         triage = (await lane.prompt("I was charged twice.")).output_as(Triage)

@@ -162,7 +162,10 @@ class MessageUpdate(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class OutputUpdate(Event):
-    """A structured answer so far, as JSON that has not been validated and may lack fields. Live only."""
+    """A structured answer so far, as JSON that has not been validated and may lack fields. Live only.
+
+    The last string may be cut. The next try or turn begins anew.
+    """
 
     type: ClassVar[Literal["output_update"]] = "output_update"
     value: Any
@@ -265,7 +268,11 @@ class RetryEnd(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ModelFallback(Event):
-    """`model` takes over from `failed` for the rest of the run. Text streamed for the failed try is void."""
+    """`model` takes over from `failed` for the rest of the run. Text streamed for the failed try is void.
+
+    Request hooks and the key callback see the fallback's name from here on. Each reply and each line of the
+    ledger names its model. A fallback within `Lane.complete` shows only there, and has no such event.
+    """
 
     type: ClassVar[Literal["model_fallback"]] = "model_fallback"
     failed: str
@@ -292,6 +299,17 @@ class AccountStatus(Event):
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RequestHealed(Event):
     """A server refused a request, and then took it without some things. History is unchanged.
+
+    New images or files are left out first, then the older ones, and then all. If the server names nothing,
+    the order is new images, new files, roles, reasoning, older images and files, and unusual schemas.
+
+    An error inside a stream heals if it names a part of the request. So does a 500 once retries and fallbacks
+    are used up, and also if the price list lacks the model. A 413 heals if new images or files are nearly all
+    of the conversation, and is otherwise compacted. These keep their kind if healing does not help.
+
+    Later images and reasoning are sent as usual, but if the very next reply's reasoning is refused too, none
+    is sent again. A setting or schema is tried afresh once it changes. The lane remembers through a crash,
+    but a fork learns afresh, and `Lane.complete` heals only for that call.
 
     Attributes:
         left_out: What this lane's requests to `model` now go without, in the words of `ModelError.refused`.
