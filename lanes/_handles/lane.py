@@ -775,6 +775,8 @@ class Lane:
     async def request_for(self, entry_id: str) -> Request:
         """Return the system prompt, tools and messages that led to a reply, as they were before hooks.
 
+        Custom entries go through today's projectors.
+
         Raises:
             NotFound: There is no such entry, or it is not a model's reply.
         """

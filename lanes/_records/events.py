@@ -324,7 +324,11 @@ class RequestHealed(Event):
 
 @frozen(kw_only=True, slots=False, eq=False, repr=False)
 class CompactionStart(Event):
-    """A compaction began."""
+    """A compaction began.
+
+    A summary in the background has this event and its end on its own lane, and again on the lane that it is
+    for when it is put in place.
+    """
 
     type: ClassVar[Literal["compaction_start"]] = "compaction_start"
     reason: CompactionReason

@@ -307,6 +307,11 @@ class Runtime:
 
         The index catches up only when someone searches, so the first search of a large database is slow.
 
+        It covers messages, calls, results, summaries and custom entries. Latin accents are ignored, and a
+        word matches anywhere in Chinese, Japanese, Korean, Thai or Lao text. Punctuation and emoji are not
+        indexed, so "C++" searches for "c". Each commit indexes at most 500 entries or 512 KiB, or one larger
+        entry, so other commits get through meanwhile.
+
         Args:
             text: Plain words, with no operators. Each matches the start of a word, whatever its case.
             session: Search only the session with this id.
