@@ -28,6 +28,10 @@ class Limits:
     turn is twice as long, up to three times. A call that only polls with `sleep` does not reset the count of
     another step of its lane.
 
+    A reply is stopped as it passes `reply_bytes`. If that fails the run, the streamed text that fitted stays
+    in history as a fragment, which is never sent again. Each delta counts as at least 1 byte, and each block
+    after the first as 64 more, so a stream of empty pieces ends too.
+
     Args:
         input_bytes: The size of one input, metadata, custom entry, signal or answer. More raises
             `LimitExceeded`.

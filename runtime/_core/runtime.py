@@ -504,7 +504,19 @@ class Runtime:
         await self._store.upkeep(lambda database: backup(database, target))
 
     async def check(self) -> list[str]:
-        """Verify the database on one snapshot, and return a sentence for each thing that is wrong."""
+        """Verify the database on one snapshot, and return a sentence for each thing that is wrong.
+
+        - Store: every row can be read and belongs to a session. A SQLite file passes its own integrity check.
+        - Tree: entries are numbered without gaps, and reply counts add up. Parents, tips and fork points
+          exist, and a compaction's cut is on its path.
+        - Calls: each has one result or is open, and each result has its call on its path, unless they were
+          imported. Open calls, approvals, memos and sub-agents match their lane.
+        - Inputs: each is queued, delivered once or removed, as its events say. Queue lengths are right.
+        - Runs: records agree with lanes and events, and usage equals the ledger. The flags that `resume_all`
+          reads are right.
+        - Events: they are numbered without gaps.
+        - Blobs: each is there, has the bytes of its hash, and is used.
+        """
         from lanework.runtime._core.checking import check_database
 
         return await self._store.upkeep(check_database)

@@ -48,6 +48,13 @@ def recording(subject: object, path: Path, /) -> Any:
     written as it ends, failures included. Several processes may share the file, and a line that a kill cut
     short is dropped. The file holds the whole conversation, so keep it as private as the database.
 
+    Each message is written once, so the file grows in step with the run. But if `transform_context` changes
+    an early message in every request, each later message takes a short line each time. If a kill kept a
+    recorded reply from reaching the store, the resumed run's reply replaces it.
+
+    Call ids differ between sessions, so they are written as "call_#1", "call_#2" and so on, inside text too.
+    In a replay, a reply that mentions one gets the id of the session that is replaying.
+
     Example:
         async with open_runtime(":memory:", recording(agent, "hello.jsonl")) as runtime:
             lane = await (await runtime.session("demo")).lane()

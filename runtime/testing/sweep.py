@@ -54,12 +54,13 @@ async def crash_sweep(
         twice: Also crash at each point of each recovery, or at this many of them.
         sample: Try only this many of the script's points.
         seed: Chooses the points for `sample` and `twice`.
-        only: Try just this point, or this pair of points, as a report names them.
+        only: Try just this point, or this pair of points, as a report names them, such as
+            "after tool send_email #1" or "before undo refund #1".
         check: Given a runtime when the script has finished. What it raises is reported.
         after_crash: The same between a crash and the recovery, with a runtime that has no agents.
         database: Returns a new, empty database for each trial: a path, or a PostgreSQL URL with a new
             `schema=`. By default, a temporary file.
-        runtime_options: For `open_runtime`.
+        runtime_options: For `open_runtime`. `durability` is "process" unless it is given here.
         timeout: Real seconds after which one run of the script counts as stuck.
 
     Raises:

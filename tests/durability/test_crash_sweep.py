@@ -2,6 +2,9 @@
 
 LANEWORK_LONG=1 pytest -n 2 tests/durability    every point three ways, and over 10,000 crashes a store
 LANEWORK_LONG=1 LANEWORK_PAIRS=all pytest ...    also every point of every recovery: over 100,000 crashes
+
+With `-m servers` it runs on PostgreSQL. On an overloaded machine it may report another wording of an
+interrupted call's result, since an interrupt waits only 0.2 seconds for its tool to stop.
 """
 
 import functools
