@@ -42,6 +42,7 @@ async def test_nobody_else_reaches_a_chat(node):
                 await client.delete("api/chat/t/stream", headers=headers),
             ]
             assert [response.status_code for response in responses] == [status] * 4
+        assert len((await client.get("api/chat/t/messages")).json()) == 2
 
 
 async def test_a_run_that_nobody_drives_goes_on_when_its_page_comes_back(node):

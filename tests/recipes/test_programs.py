@@ -110,6 +110,17 @@ def test_a_local_model_is_corrected_and_gets_its_tools_result(provider):
     assert "city" in correction and result == "It is sunny and 21 degrees."
 
 
+def test_a_cap_on_cost_takes_a_local_model_only_with_a_price(provider):
+    Recipe("local-model")
+    edit("weather.py", "http://127.0.0.1:8080", provider(["Sunny."]).url)
+    edit("weather.py", "import Agent,", "import Agent, Price, Quota,")
+    edit("weather.py", "agent) as", 'agent, quotas=[Quota("all", per=None, cost=1)]) as')
+    with pytest.raises(RunFailed, match="price"):
+        run("python weather.py")
+    edit("weather.py", "16384", "16384, price=Price(input=0, output=0)")
+    assert run("python weather.py") == (0, "Sunny.\n")
+
+
 @pytest.mark.parametrize("page", ["from-langgraph", "from-pydantic-ai"])
 def test_the_agent_that_was_carried_over_refunds_once_approved(provider, page):
     server = provider([Call("refund", {"order": 7}), '{"refunded": true}'])

@@ -1,42 +1,33 @@
 """Who may use the chat protocols: from a host's own routes, and under `create_app`'s rules."""
 
-import runpy
-from pathlib import Path
-
 import pytest
 from starlette.applications import Starlette
 from starlette.routing import Route
 
 from lanework.runtime import UsageError, open_runtime
-from lanework.runtime.web import ai_sdk_response, create_app
+from lanework.runtime.web import ag_ui_response, ai_sdk_response, create_app
 from tests.runtime.web.chat_agents import echo, refunding, scripted
 from tests.runtime.web.serving import Client, open_door, serving
 from tests.runtime.web.use_chat import REFUND, body, decide, shown, text
 from tests.support import both_loops
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "chat_app.py"
-
 
 @both_loops
-async def test_the_example_keeps_each_users_chats_to_that_user(db, node, monkeypatch):
-    monkeypatch.setenv("LANEWORK_DB", str(db))
-    own, other = {"cookie": "login=demo-1"}, {"cookie": "login=demo-2"}
-    async with serving(runpy.run_path(str(EXAMPLE))["app"]) as address, Client(address, other) as client:
-        chat = await node.use_chat(client, path="api/chat", headers=own)
-        assert shown(await chat.do("sendMessage", {"text": "Hi"})) == ["You said: Hi"]
-        agent = await node.ag_ui(client, path="api/agent", headers=own)
-        assert (await agent.do("runAgent"))["messages"][-1]["content"] == "You said: Hi"
-        assert len((await client.get("api/chat/t/messages", headers=own)).json()) == 2
-        for response in [
-            await client.post("api/chat", json=body(text("Hi"))),
-            await client.get("api/chat/t/messages"),
-            await client.get("api/chat/t/stream"),
-            await client.delete("api/chat/t/stream"),
-            await client.post("api/agent", json={"threadId": "t", "runId": "r", "messages": []}),
-        ]:
-            assert response.status_code == 403
-        assert (await client.get("api/chat/new/messages")).json() == []
-        assert (await client.get("api/chat/t/messages", headers={"cookie": ""})).status_code == 401
+async def test_a_hosts_route_keeps_a_thread_to_its_owner(db, node):
+    async def run_agent(request):
+        return ag_ui_response(request, runtime, owner={"user": request.headers["user"]})
+
+    app = Starlette(routes=[Route("/ag-ui", run_agent, methods=["POST"])])
+    async with (
+        open_runtime(db, scripted(["Hello."])) as runtime,
+        serving(app) as address,
+        Client(address, {"user": "other"}) as client,
+    ):
+        messages = [{"id": "m1", "role": "user", "content": "Hi"}]
+        agent = await node.ag_ui(client, headers={"user": "own"}, messages=messages)
+        assert (await agent.do("runAgent"))["messages"][-1]["content"] == "Hello."
+        response = await client.post("ag-ui", json={"threadId": "t", "runId": "r", "messages": []})
+        assert response.status_code == 403
 
 
 async def test_a_hosts_route_chooses_the_agent_and_the_metadata_and_names_who_decides(db, node):
