@@ -255,8 +255,10 @@ class Narrator:
             return
         yield from self._partial_lines(width, height)
         cards = [card for card in self.view["tools"] if card["status"] != "waiting"]
+        status = self.view["status"]
         for card in cards:
-            doing = f"… {'undo of ' * bool(card['undoes'])}{card['label']} {card['status']}"
+            state = "cut off" if (status, card["status"]) == ("interrupted", "running") else card["status"]
+            doing = f"… {'undo of ' * bool(card['undoes'])}{card['label']} {state}"
             progress = card["progress"]
             if not isinstance(progress, str):
                 progress = "" if progress is None else json.dumps(progress, ensure_ascii=False)
@@ -266,7 +268,6 @@ class Narrator:
                 yield Line(_indented("\n".join([*earlier, latest]), False), "faint")
             else:
                 yield Line(one_line(f"{doing} {latest}", _PREVIEW), "notice")
-        status = self.view["status"]
         if status not in ("idle", "waiting") and not (
             status == "running" and (cards or self.view["partial"])
         ):

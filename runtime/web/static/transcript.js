@@ -116,7 +116,10 @@ export class Transcript {
   #drawEntries(entries, view, branch) {
     const results = entries.filter((entry) => entry.message?.role === "tool_result");
     this.#results = new Map(results.map((entry) => [entry.message.call_id, entry]));
-    const live = new Map(view.tools.map((card) => [card.id, card]));
+    // Nothing runs on a lane that no process drives.
+    const isCutOff = (card) => view.status === "interrupted" && card.status === "running";
+    const tools = view.tools.map((card) => (isCutOff(card) ? { ...card, status: "cut off" } : card));
+    const live = new Map(tools.map((card) => [card.id, card]));
     const called = new Set(entries.flatMap(callsOf).map((call) => call.id));
     // A reply and its line in the ledger share a commit, and so a time.
     const durations = new Map(this.#ledger.filter((line) => line.purpose === "turn").map((line) => [line.time, line.duration]));
@@ -138,7 +141,7 @@ export class Transcript {
     });
     if (!items.length) items.push(["none", 0, () => el("p.empty", "No messages yet.")]);
     reconcile($("transcript"), items);
-    const others = branch ? [] : view.tools.filter((card) => !called.has(card.id));
+    const others = branch ? [] : tools.filter((card) => !called.has(card.id));
     reconcile($("tasks"), others.map((card) => [card.id, 0, () => toolCard(card), (node) => node.show(null, card)]));
   }
 

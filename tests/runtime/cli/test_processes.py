@@ -50,7 +50,7 @@ def test_a_killed_run_is_resumed_without_repeating_its_tool(spawn):
     child.wait()
     assert read("sessions")[0]["status"] == "interrupted"
     assert "interrupted" in lanework("sessions", "--status", "interrupted").stdout
-    assert "No process is running this" in lanework("show", "s").stdout
+    assert "… gate cut off\n… interrupted\nNo process is running this" in lanework("show", "s").stdout
     assert lanework("interrupt", "s", status=1).stdout == "refused: not running\n"
     assert "outcome unknown" in lanework("resume", *AGENT).stdout
     assert effects() == ["entered gate"]
