@@ -2,7 +2,7 @@
 
 import re
 
-from tests.test_manual import PAGES
+from tests.test_manual import PAGES, ROOT
 
 
 def anchors(path):
@@ -20,6 +20,7 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\|.*", PAGES["README"].read_text("utf-8"), re.MULTILINE)
-    assert set(re.findall(r"\(docs/([\w-]+)\.md\)", "".join(listed))) == PAGES.keys() - {"README"}
+def test_the_index_lists_every_page():
+    first_cells = re.findall(r"^\|[^|]*", PAGES["index"].read_text("utf-8"), re.MULTILINE)
+    listed = {ROOT / "docs" / link for link in re.findall(r"\(([\w/-]+\.md)\)", "".join(first_cells))}
+    assert listed == set(ROOT.glob("docs/**/*.md")) - {PAGES["index"]}
