@@ -21,7 +21,7 @@ suite = folder=$$(mktemp -d "$(or $(TMPFS),$(TMPDIR),/tmp)/lanework.XXXXXX") && 
 environment = $(UV) venv --quiet --clear --python $(2) $(1) && \
 	$(UV) pip install --quiet --python $(1) --resolution $(3) --editable ".[all]" --group test
 
-.PHONY: demo test test-3.13 test-lowest coverage lint bench
+.PHONY: demo test test-3.13 test-lowest coverage lint docs bench
 
 demo: $(UV)
 	@$(RUN) python examples/crash_demo.py $(MODEL) $(if $(DB),--db '$(DB)')
@@ -52,6 +52,14 @@ lint: $(UV)
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+# Any warning, such as a broken link or a public name that the reference lacks, fails the build.
+docs: $(UV)
+	rm -rf build/site
+	$(RUN) python -m docs.site.pages build/site/source
+	$(RUN) --group docs python -m sphinx --quiet --fail-on-warning --conf-dir docs/site \
+		--doctree-dir build/site/doctrees build/site/source build/site/html
+	@echo "To read it: $(PYTHON) -m http.server --bind 127.0.0.1 --directory build/site/html"
 
 # Needs Python 3.13 (on PATH, or BENCH_PYTHON) and, for one peer, Node 22.19 (on PATH, or BENCH_NODE).
 bench: $(UV)
