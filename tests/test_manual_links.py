@@ -12,7 +12,7 @@ def anchors(path):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in PAGES.values():
+    for page in [*PAGES.values(), *ROOT.glob("docs/recipes/*.md")]:
         for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

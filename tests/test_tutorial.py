@@ -14,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.runtime.cli.conftest import Terminal
 from tests.runtime.web.inspector.desk import CHROMIUM, FLAGS, button, click
+from tests.support.pages import commands
 
 PAGE = (Path(__file__).parent.parent / "docs" / "tutorial.md").read_text("utf-8")
 VARYING = r"call_\w+-\d+_\d+|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|:\d+/#token=\S+"
@@ -76,13 +77,8 @@ def use_the_inspector(address):
 
 
 def test_each_command_shows_what_the_page_does():
-    for kind, block in re.findall(r"^```(python|console)\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE):
-        if kind == "python":
-            Path(re.match(r"# (\w+\.py)\n", block)[1]).write_text(block, "utf-8")
-            continue
-        for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
-            command, _, shown = step.rstrip().partition("\n")
-            follow = screen_while_serving if command.startswith("lanework serve") else screen_after
-            assert re.sub(VARYING, "…", follow(command)) == re.sub(VARYING, "…", shown), command
+    for command, shown in commands(PAGE):
+        follow = screen_while_serving if command.startswith("lanework serve") else screen_after
+        assert re.sub(VARYING, "…", follow(command)) == re.sub(VARYING, "…", shown), command
     paid = [line.partition(":")[0] for line in Path("payments.txt").read_text().splitlines()]
     assert paid == [f"order {number}" for number in range(1, 6)]

@@ -10,26 +10,17 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from lanework.runtime.cli import main
+from tests.support.pages import commands
 
 RECIPES = Path(__file__).parents[2] / "docs" / "recipes"
 
 
 class Recipe:
-    """Saves each Python block in the current folder, under the name that its first line gives.
-
-    Attributes:
-        commands: Each command of the console blocks, in order, with the output that the page shows for it.
-    """
+    """Saves a page's files in the current folder, and keeps the commands that are still to be typed."""
 
     def __init__(self, name):
         self.text = (RECIPES / f"{name}.md").read_text("utf-8")
-        for code in self.blocks("python"):
-            Path(code.split()[1]).write_text(code, "utf-8")
-        console = "".join(self.blocks("console"))
-        self.commands = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", console, re.MULTILINE)
-
-    def blocks(self, kind):
-        return re.findall(rf"^```{kind}\n(.*?)^```", self.text, re.DOTALL | re.MULTILINE)
+        self.commands = list(commands(self.text))
 
     def type_next(self):
         """Run the next command, compare its output with the page's, and return its status and output."""

@@ -1,6 +1,7 @@
 """The recipes that are run from a shell."""
 
 import contextlib
+import re
 import runpy
 import subprocess
 import sys
@@ -98,7 +99,7 @@ def test_the_readers_tests_fail_as_shown(recorded, monkeypatch, number, old, new
     monkeypatch.setitem(sys.modules, "shop", types.SimpleNamespace(**runpy.run_path("shop.py")))
     with pytest.raises((RunFailed, AssertionError)) as failure:
         trio.run(runpy.run_path("test_shop.py")[test])
-    assert recorded.blocks("text")[number].strip() in str(failure.value)
+    assert re.findall(r"```text\n(.*)", recorded.text)[number] in str(failure.value)
 
 
 def test_a_local_model_is_corrected_and_gets_its_tools_result(provider):

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from lanework.runtime import open_runtime
-from tests.recipes.reader import Recipe, assert_shows, edit
+from tests.recipes.reader import Recipe, edit
 from tests.runtime.web.serving import Client, serving
 from tests.support import both_loops, stored_event
 
@@ -47,8 +47,7 @@ async def test_the_commands_print_what_the_page_shows(recipe):
     async with server() as client:
         script = "\n".join(commands).replace("localhost:8000", client.base_url.netloc.decode())
         shell = await anyio.run_process(["bash", "-ec", script])
-    # curl ends no line.
-    assert_shows("".join(shown).replace("\n", ""), shell.stdout.decode())
+    assert shell.stdout.decode() == "".join(shown)
 
 
 @both_loops
