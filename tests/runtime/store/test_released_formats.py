@@ -15,7 +15,10 @@ def digest(migration):
 
 @pytest.mark.parametrize(
     ("schema", "released"),
-    [(sqlite_schema, ["17301fb751daa9c2"]), (postgres_schema, ["47fe3a1d3efb0e76"])],
+    [
+        (sqlite_schema, ["17301fb751daa9c2", "d7398ab65838a838"]),
+        (postgres_schema, ["47fe3a1d3efb0e76", "43ae17b94ee008f8"]),
+    ],
     ids=["file", "server"],
 )
 def test_no_released_migration_is_edited(schema, released):
