@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from benchmarks import machine, report
-from benchmarks.contenders import CONTENDERS, HOME, ROOT, BenchError, install
+from benchmarks.contenders import CONTENDERS, HOME, PROTOCOLS, ROOT, BenchError, install
 from benchmarks.results import Results
-from benchmarks.workloads import TINY, WORKLOADS, Bench, Sizes
+from benchmarks.workloads import ON_REQUEST, TINY, WORKLOADS, Bench, Sizes
 
 
 def _some_of(known: Iterable[str]) -> Callable[[str], list[str]]:
@@ -30,15 +30,22 @@ def _some_of(known: Iterable[str]) -> Callable[[str], list[str]]:
 def _arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog='make bench ARGS="..."', description=__doc__)
     add = parser.add_argument
-    add("--only", type=_some_of(WORKLOADS), default=[*WORKLOADS], help=f"of {', '.join(WORKLOADS)}")
+    add(
+        "--only",
+        type=_some_of(WORKLOADS),
+        default=[name for name in WORKLOADS if name not in ON_REQUEST],
+        help=f"of {', '.join(WORKLOADS)} (default: all but {' and '.join(ON_REQUEST)})",
+    )
     add(
         "--contenders",
         type=_some_of(CONTENDERS),
         default=[*CONTENDERS],
-        help=f"of {', '.join(CONTENDERS)}; lanework means all four",
+        help=f"of {', '.join(CONTENDERS)}; lanework and floor mean all of that kind",
     )
-    add("--repeats", type=int, help="samples of each figure (default: 5)")
+    add("--protocols", type=_some_of(PROTOCOLS), help=f"for the chats: of {', '.join(PROTOCOLS)}")
+    add("--repeats", type=int, help="samples of each figure (default: 3)")
     add("--cap", type=float, default=3.0, help="seconds after which a slow peer is cut off (3); 0 for never")
+    add("--keep", action="store_true", help="keep a workload's saved figures of what is not run again")
     add("--tiny", action="store_true", help="try the harness out: tiny sizes, once, saved apart")
     add("--results", type=Path, help="the JSON file of samples; the databases are made beside it")
     add("--lanework-python", help="an interpreter that already has Lanework, in place of a new install")
@@ -57,9 +64,10 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def _run(name: str, bench: Bench, repeats: int, results: Results) -> None:
+def _run(name: str, bench: Bench, repeats: int, results: Results, *, keep: bool) -> None:
     results.begin(
         name,
+        keep=keep,
         date=time.strftime("%Y-%m-%d"),
         machine=machine.describe(bench.scratch),
         versions={contender: each.versions for contender, each in bench.environments.items()},
@@ -82,6 +90,8 @@ def main(argv: list[str] | None = None) -> None:
         (arguments.results or HOME / ("tiny.json" if arguments.tiny else "results.json")).resolve()
     )
     if arguments.write_docs:
+        if cut := [name for name, each in results.workloads.items() if not each.get("finished")]:
+            print(f'Left out, since it was cut short. Repeat it: make bench ARGS="--only {",".join(cut)}"')
         report.write_page(results, arguments.write_docs)
         print(f"Rewrote the figures of {arguments.write_docs}.")
         return
@@ -91,13 +101,23 @@ def main(argv: list[str] | None = None) -> None:
     if arguments.install_only:
         return
     results.path.parent.mkdir(parents=True, exist_ok=True)
+    sizes = TINY if arguments.tiny else Sizes()
+    if arguments.protocols:
+        sizes = dataclasses.replace(sizes, protocols=tuple(arguments.protocols))
     # Not in the system's temporary folder, which may be in memory, where an fsync is free.
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=results.path.parent) as scratch:
-        bench = Bench(environments, TINY if arguments.tiny else Sizes(), arguments.cap or None, Path(scratch))
+        bench = Bench(environments, sizes, arguments.cap or None, Path(scratch))
+        repeats = arguments.repeats or (1 if arguments.tiny else 3)
+        failed = []
         for name in arguments.only:
-            _run(name, bench, arguments.repeats or (1 if arguments.tiny else 5), results)
-    results.workloads = {name: results.workloads[name] for name in arguments.only}
-    print(report.figures(results))
+            try:
+                _run(name, bench, repeats, results, keep=arguments.keep)
+            except BenchError as error:
+                print(error, file=sys.stderr, flush=True)
+                failed.append(name)
+    print(report.summary(results.only(name for name in arguments.only if name not in failed)))
+    if failed:
+        raise BenchError(f"These failed, for the reasons above: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

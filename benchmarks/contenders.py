@@ -17,7 +17,7 @@ DURABILITIES = ("process", "full")
 PROTOCOLS = {"openai-chat": "Chat Completions", "openai": "Responses", "anthropic": "Messages"}
 
 _SOURCES = ("runtime", "lanes", "hooks", "providers")
-_LANEWORK_VERSIONS = ("lanework", "apsw", "trio", "anyio", "anthropic", "openai")
+_LANEWORK_VERSIONS = ("lanework", "apsw", "trio", "anyio", "httpx2", "aiohttp", "anthropic", "openai")
 _OPENAI, _ANTHROPIC = "openai==3.76.1", "anthropic==2.25.0"
 _OLDEST_NODE = (22, 19)
 
@@ -43,6 +43,14 @@ class Contender:
     @property
     def is_lanework(self) -> bool:
         return not self.packages
+
+    @property
+    def is_floor(self) -> bool:
+        return not self.program
+
+    @property
+    def is_slow(self) -> bool:
+        return self.whole_loops < math.inf
 
     @property
     def is_node(self) -> bool:
@@ -111,15 +119,11 @@ FLOORS = [
         f"floor-{client}-{loop}",
         f"{client} alone, {loop}",
         "",
-        (f"{client}=={version}", "anyio==4.17.0", "trio==0.35.0"),
+        ("httpx2==2.18.4", "aiohttp==3.14.5", "anyio==4.17.0", "trio==0.35.0"),
         options={"client": client, "loop": loop},
         chats="chats_floor",
     )
-    for client, version, loop in (
-        ("httpx2", "2.18.4", "trio"),
-        ("httpx2", "2.18.4", "asyncio"),
-        ("aiohttp", "3.14.5", "asyncio"),
-    )
+    for client, loop in (("httpx2", "trio"), ("httpx2", "asyncio"), ("aiohttp", "asyncio"))
 ]
 CONTENDERS = {each.name: each for each in (*LANEWORK, *PEERS, *FLOORS)}
 
@@ -144,7 +148,7 @@ def install(contenders: list[Contender], lanework_python: str | None) -> dict[st
             lanework = lanework or _describe(lanework_python or _install_lanework(), _LANEWORK_VERSIONS)
             environments[contender.name] = lanework
         elif not contender.is_node:
-            python = _install_python(contender.name, *contender.packages)
+            python = _install_python("floors" if contender.is_floor else contender.name, *contender.packages)
             names = tuple(re.split(r"[\[=]", package)[0] for package in contender.packages)
             environments[contender.name] = _describe(python, names)
         elif node := _find_node():
@@ -191,7 +195,11 @@ def _install_python(name: str, *arguments: str) -> str:
     if python.resolve() != Path(base).resolve():
         print(f"Installing {name}", flush=True)
         _output(uv, "venv", "--clear", "--no-project", "--python", base, folder)
-    _output(uv, "pip", "install", "--compile-bytecode", "--python", python, *arguments)
+    # Pinned packages are installed once. Lanework comes from a new folder each time.
+    note, wanted = folder / "installed.txt", " ".join(arguments)
+    if not note.exists() or note.read_text() != wanted:
+        _output(uv, "pip", "install", "--compile-bytecode", "--python", python, *arguments)
+        note.write_text(wanted)
     return str(python)
 
 
@@ -236,7 +244,7 @@ for name in sys.argv[1:]:
     try:
         versions[name] = importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
-        versions[name] = "(not installed)"
+        pass
 print(json.dumps(versions))
 """
 

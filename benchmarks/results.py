@@ -3,10 +3,11 @@
 import copy
 import json
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import BenchError
+from benchmarks.contenders import PROTOCOLS, BenchError
 
 Sample = dict[str, Any]
 
@@ -19,29 +20,37 @@ _OF_A_WHOLE_RUN = ("turn_kb", "peak_mib")
 class Results:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._replaced: set[str] = set()
         try:
             self.workloads: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {}
         except ValueError as error:
             raise BenchError(f"{path} is not JSON ({error}). Delete it to start afresh.") from None
 
-    def begin(self, workload: str, **conditions: Any) -> None:
-        """Forget the workload's older samples: only figures from one run may be compared."""
-        self.workloads[workload] = conditions | {"cells": {}}
+    def begin(self, workload: str, *, keep: bool = False, **conditions: Any) -> None:
+        """Forget the workload's older samples, or with `keep` only those of the cells that get new ones."""
+        older = self.workloads.get(workload, {}) if keep else {}
+        versions = older.get("versions", {}) | conditions["versions"]
+        self.workloads[workload] = conditions | {"versions": versions, "cells": older.get("cells", {})}
+        self._replaced.clear()
 
     def add(self, workload: str, cell: str, sample: Sample) -> None:
-        self.workloads[workload]["cells"].setdefault(cell, []).append(sample)
+        if cell not in self._replaced:
+            self._replaced.add(cell)
+            self.workloads[workload]["cells"][cell] = []
+        self.workloads[workload]["cells"][cell].append(sample)
         self._save()
 
     def finish(self, workload: str, **conditions: Any) -> None:
         self.workloads[workload] |= conditions | {"finished": True}
         self._save()
 
-    def split(self, workload: str) -> "tuple[Results, Results]":
-        """Return all the other workloads, and this one."""
-        others, one = copy.copy(self), copy.copy(self)
-        others.workloads = {name: each for name, each in self.workloads.items() if name != workload}
-        one.workloads = {name: each for name, each in self.workloads.items() if name == workload}
-        return others, one
+    def only(self, names: Iterable[str]) -> "Results":
+        """Return those of the named workloads that ran to their end."""
+        some = copy.copy(self)
+        some.workloads = {
+            name: self.workloads[name] for name in names if self.workloads.get(name, {}).get("finished")
+        }
+        return some
 
     def cells(self, workload: str) -> dict[str, list[Sample]]:
         return self.workloads.get(workload, {}).get("cells", {})
@@ -66,6 +75,11 @@ class Results:
         if len(pragmas) != 1 or not pragmas <= _DURABILITY.keys():
             raise BenchError(f"{cell} ran with synchronous = {pragmas}, which is neither NORMAL nor FULL.")
         return _DURABILITY[pragmas.pop()]
+
+    def protocols(self, workload: str) -> list[str]:
+        """A cell of chats is named by who ran, the protocol and the number of sessions."""
+        ran = {cell.split()[1] for cell in self.cells(workload)}
+        return [protocol for protocol in PROTOCOLS if protocol in ran]
 
     def size(self, workload: str, name: str) -> int:
         return self.workloads[workload]["sizes"][name]

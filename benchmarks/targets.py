@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks import growth_table
-from benchmarks.contenders import CONTENDERS, DURABILITIES, LOOPS, PEERS
+from benchmarks.contenders import CONTENDERS, DURABILITIES, LOOPS, PEERS, PROTOCOLS
 from benchmarks.results import Results
 
 
@@ -16,12 +16,20 @@ class Target:
     bound: float
     unit: str
     by_loop: dict[str, float | None]
+    # Where trio's bound is not asyncio's.
+    trio_bound: float | None = None
+
+    @property
+    def aim(self) -> str:
+        aim = f"{self.side} {self.bound:g}{self.unit}"
+        return f"{aim}, on trio {self.trio_bound:g}{self.unit}" if self.trio_bound else aim
 
     def verdict(self, loop: str) -> str:
         if (value := self.by_loop[loop]) is None:
             return "not measured"
-        met = {"at least": value >= self.bound, "at most": value <= self.bound, "under": value < self.bound}
-        gap = abs(value - self.bound) / self.bound
+        bound = self.trio_bound if loop == "trio" and self.trio_bound else self.bound
+        met = {"at least": value >= bound, "at most": value <= bound, "under": value < bound}
+        gap = abs(value - bound) / bound
         margin = f"{gap:.0%}" if gap >= 0.01 else "less than 1%"
         outcome = f"met with {margin} to spare" if met[self.side] else f"**missed** by {margin}"
         return f"{number(value)}{self.unit}, {outcome}"
@@ -77,6 +85,46 @@ def _worst(loop: str, results: Results, workload: str, figure: str) -> float | N
     return max((value for value in values if value is not None), default=None)
 
 
+def _chats(results: Results) -> Iterator[Target]:
+    def median(name: str, protocol: str, sessions: int, figure: str = "request_ms") -> float | None:
+        return results.median("chats", f"{name} {protocol} {sessions}", figure)
+
+    def worst(loop: str, figure: str) -> float | None:
+        return max(filter(None, (median(loop, each, few, figure) for each in protocols)), default=None)
+
+    protocols = results.protocols("chats")
+    few, many = results.size("chats", "few_chats"), results.size("chats", "many_chats")
+    for sessions, bound, trio_bound in ((few, 2.5, 2), (many, 4, 3)):
+        for protocol in protocols:
+            best = min(filter(None, (median(peer.name, protocol, sessions) for peer in PEERS)), default=None)
+            by_loop = {loop: _ratio(best, median(loop, protocol, sessions)) for loop in LOOPS}
+            what = f"Chats: the best peer's CPU against ours, {PROTOCOLS[protocol]}, {sessions:,} sessions"
+            yield Target(what, "at least", bound, "x", by_loop, trio_bound)
+    # With more sessions the process is busy, and a delay is the wait for a turn on the loop.
+    for what, bound, figure in (
+        ("first word, median", 5, "first_p50_ms"),
+        ("later words, p99", 60, "later_p99_ms"),
+    ):
+        what = f"Chats: delay of the {what}, in the worst protocol, {few:,} sessions"
+        yield Target(what, "at most", bound, " ms", _each_loop(worst, figure))
+
+
+def _crowd(results: Results) -> Iterator[Target]:
+    protocol = results.protocols("crowd")[0]
+    many, crowd = results.size("crowd", "many_chats"), results.size("crowd", "crowd_chats")
+
+    def memory(loop: str) -> float | None:
+        return results.median("crowd", f"{loop} {protocol} {crowd}", "peak_mib")
+
+    def cost(loop: str) -> float | None:
+        in_crowd = results.median("crowd", f"{loop} {protocol} {crowd}", "request_ms")
+        return _ratio(in_crowd, results.median("chats", f"{loop} {protocol} {many}", "request_ms"))
+
+    yield Target(f"Chats: peak memory of {crowd:,} sessions", "under", 200, " MiB", _each_loop(memory))
+    what = f"Chats: CPU a request, {crowd:,} sessions against {many:,}"
+    yield Target(what, "at most", 1, "x", _each_loop(cost))
+
+
 def _loop(results: Results) -> Iterator[Target]:
     for durability in DURABILITIES:
         peers = peers_at(results, "loop", durability)
@@ -114,21 +162,20 @@ def _fanout(results: Results) -> Iterator[Target]:
 def _resting(results: Results) -> Iterator[Target]:
     added = {loop: results.median("resting", loop, "added_mib") for loop in LOOPS}
     sessions = results.size("resting", "resting_sessions")
-    once = " (one run)" if results.workloads["resting"]["repeats"] == 1 else ""
-    yield Target(f"Memory added by {sessions:,} idle or waiting sessions{once}", "under", 20, " MiB", added)
+    yield Target(f"Memory added by {sessions:,} idle or waiting sessions", "under", 20, " MiB", added)
 
 
 def _reopen(results: Results) -> Iterator[Target]:
-    def against(loop: str, above: str, below: str) -> float | None:
-        cells = (cell.format(lanework_cell(loop, "full")) for cell in (above, below))
+    def against(loop: str, durability: str, above: str, below: str) -> float | None:
+        cells = (cell.format(lanework_cell(loop, durability)) for cell in (above, below))
         return _ratio(*(results.median("reopen", cell, "seconds") for cell in cells))
 
-    yield Target(
-        "Reopen: time against LangGraph", "at most", 0.5, "x", _each_loop(against, "{}", "langgraph")
-    )
+    for peer, durability, bound in (("langgraph", "full", 0.5), ("pi-python", "process", 1)):
+        what = f"Reopen: time against {CONTENDERS[peer].label}"
+        yield Target(what, "at most", bound, "x", _each_loop(against, durability, "{}", peer))
     entries = results.size("reopen", "compacted_entries")
     what = f"Reopen: time with {entries:,} compacted entries against none"
-    yield Target(what, "at most", 1.1, "x", _each_loop(against, "{} compacted", "{}"))
+    yield Target(what, "at most", 1.1, "x", _each_loop(against, "full", "{} compacted", "{}"))
 
 
 def _voice(results: Results) -> Iterator[Target]:
@@ -155,6 +202,8 @@ def _growth(results: Results) -> Iterator[Target]:
 
 
 _TARGETS = {
+    "chats": _chats,
+    "crowd": _crowd,
     "loop": _loop,
     "long": _long,
     "growth": _growth,

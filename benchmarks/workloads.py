@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS, PROTOCOLS, ROOT, BenchError, Contender, Environment
+from benchmarks.programs.replies import PACE_SECONDS, PROMPTS
 from benchmarks.results import Sample
 from benchmarks.trials import run_trial
 
@@ -21,14 +22,15 @@ class Sizes:
     few_chats: int = 15
     many_chats: int = 200
     crowd_chats: int = 1000
-    prompts: int = 3
+    prompts: int = PROMPTS
+    pace: float = PACE_SECONDS
     turns: int = 1000
     long_turns: int = 10_000
     sessions: int = 200
     session_turns: int = 10
     compacted_entries: int = 100_000
     resting_sessions: int = 10_000
-    sampled_turns: int = 1000
+    sampled_turns: int = 500
     growth_size: int = 100
     calls: int = 20
     # In frames of 20 ms: twenty seconds, and an hour.
@@ -40,7 +42,8 @@ TINY = Sizes(
     few_chats=1,
     many_chats=2,
     crowd_chats=3,
-    prompts=1,
+    prompts=2,
+    pace=0.001,
     turns=10,
     long_turns=110,
     sessions=4,
@@ -65,7 +68,7 @@ class Bench:
     @property
     def contenders(self) -> list[Contender]:
         """Those that run tool turns with a scripted model."""
-        return [CONTENDERS[name] for name in self.environments if CONTENDERS[name].program]
+        return [CONTENDERS[name] for name in self.environments if not CONTENDERS[name].is_floor]
 
     @property
     def lanework(self) -> dict[str, Contender]:
@@ -83,24 +86,50 @@ class Bench:
     def turns(self, contender: Contender, job: dict[str, Any], **files: Any) -> Sample:
         return self.run(contender, contender.program, {"sessions": 1} | job, **files)[0]
 
+    def chat(self, name: str, contender: Contender, protocol: str, sessions: int) -> tuple[str, Sample]:
+        job = {
+            "protocol": protocol,
+            "sessions": sessions,
+            "prompts": self.sizes.prompts,
+            "pace": self.sizes.pace,
+        }
+        return f"{name} {protocol} {sessions}", self.run(contender, contender.chats, job)[0]
+
     def session_file(self, contender: Contender) -> Path:
         """Where the file of the contender's whole loop is kept."""
         return self.scratch / f"{contender.name}.db"
 
 
+def _taking_turns(contenders: list[Contender], repeats: int) -> Iterator[tuple[int, Contender]]:
+    """A slow minute then falls on all of them. The slowest peers run once."""
+    for repeat, contender in itertools.product(range(repeats), contenders):
+        if repeat == 0 or not contender.is_slow:
+            yield repeat, contender
+
+
 def chats(bench: Bench, repeats: int) -> Samples:
+    """Sessions at once, each with prompts that take a tool call and an answer, streamed over HTTP."""
     sizes = bench.sizes
-    others = [each for each in map(CONTENDERS.get, bench.environments) if each.chats and not each.is_lanework]
-    everyone = {**bench.lanework, **{each.name: each for each in others}}
-    for sessions in (sizes.few_chats, sizes.many_chats):
-        for protocol, (name, contender) in itertools.product(sizes.protocols * repeats, everyone.items()):
-            if protocol in contender.protocols:
-                job = {"protocol": protocol, "sessions": sessions, "prompts": sizes.prompts}
-                yield f"{name} {protocol} {sessions}", bench.run(contender, contender.chats, job)[0]
+    others = {name: CONTENDERS[name] for name in bench.environments if not CONTENDERS[name].is_lanework}
+    everyone = bench.lanework | {name: each for name, each in others.items() if each.chats}
+    for protocol, sessions in itertools.product(sizes.protocols, (sizes.few_chats, sizes.many_chats)):
+        # A peer needs half a minute for the many sessions, so only its first figure is taken again.
+        is_first = (protocol, sessions) == (sizes.protocols[0], sizes.few_chats)
+        for repeat, (name, contender) in itertools.product(range(repeats), everyone.items()):
+            is_repeated = contender.is_lanework or (is_first and not contender.is_floor)
+            if protocol in contender.protocols and (repeat == 0 or is_repeated):
+                yield bench.chat(name, contender, protocol, sessions)
+
+
+def crowd(bench: Bench, repeats: int) -> Samples:
+    """The chats, with so many sessions that one long run serves."""
+    for name, contender in bench.lanework.items():
+        yield bench.chat(name, contender, bench.sizes.protocols[0], bench.sizes.crowd_chats)
 
 
 def loop(bench: Bench, repeats: int) -> Samples:
-    for repeat, contender in itertools.product(range(repeats), bench.contenders):
+    """Wall time from the prompt to the answer, the file's size after closing, and the peak memory."""
+    for repeat, contender in _taking_turns(bench.contenders, repeats):
         if repeat < contender.whole_loops:
             sample = bench.turns(
                 contender, {"turns": bench.sizes.turns}, keep_as=bench.session_file(contender)
@@ -111,13 +140,18 @@ def loop(bench: Bench, repeats: int) -> Samples:
 
 
 def fanout(bench: Bench, repeats: int) -> Samples:
+    """The loop in many sessions of one file, started together, with the time to create them."""
     job = {"sessions": bench.sizes.sessions, "turns": bench.sizes.session_turns}
-    for contender in bench.contenders * repeats:
+    for _, contender in _taking_turns(bench.contenders, repeats):
         cap = None if contender.is_lanework or contender.is_node else bench.cap
         yield contender.name, bench.turns(contender, job | {"cap": cap})
 
 
 def reopen(bench: Bench, repeats: int) -> Samples:
+    """A new process prompts the loop's session, until the model has the whole history.
+
+    The file is in the page cache. Lanework's second file has the same turns after a long, compacted history.
+    """
     turns, cells = bench.sizes.turns, []
     compacted = bench.scratch / "compacted.db"
     for contender in bench.contenders:
@@ -141,18 +175,21 @@ def reopen(bench: Bench, repeats: int) -> Samples:
 
 
 def long_loop(bench: Bench, repeats: int) -> Samples:
-    for name, contender in [*bench.lanework.items()] * repeats:
+    """The loop at two lengths. The long run evens out its own noise, so one serves."""
+    for name, contender in bench.lanework.items():
         yield f"{name} short", bench.turns(contender, {"turns": bench.sizes.turns})
         yield f"{name} long", bench.turns(contender, {"turns": bench.sizes.long_turns})
 
 
 def resting(bench: Bench, repeats: int) -> Samples:
+    """Growth of resident memory over sessions that each had one prompt. The host keeps no handles."""
+
     def measure(loop: str) -> tuple[str, Sample]:
         return loop, bench.run(bench.lanework[loop], "resting", {"sessions": bench.sizes.resting_sessions})[0]
 
-    # Nothing here is timed, so the processes may run side by side.
+    # Nothing here is timed, so one run serves, and the processes may run side by side.
     with ThreadPoolExecutor() as pool:
-        yield from pool.map(measure, [*bench.lanework] * repeats)
+        yield from pool.map(measure, bench.lanework)
 
 
 def help_imports(bench: Bench, repeats: int) -> Samples:
@@ -161,6 +198,11 @@ def help_imports(bench: Bench, repeats: int) -> Samples:
 
 
 def voice(bench: Bench, repeats: int) -> Samples:
+    """Calls to a server that echoes each frame, with a turn stored every 5 seconds.
+
+    A frame's time runs from `send_audio` until the server has decoded it, and from there until its event.
+    One more call sends its audio as fast as it can, for the memory.
+    """
     programs = {name: (contender, "voice_lanework") for name, contender in bench.lanework.items()}
     if not programs:
         return
@@ -196,13 +238,16 @@ def growth(bench: Bench, repeats: int) -> Samples:
 
 WORKLOADS: dict[str, Callable[[Bench, int], Samples]] = {
     "chats": chats,
+    "crowd": crowd,
     "loop": loop,
     "fanout": fanout,
     "reopen": reopen,
-    "long": long_loop,
-    "growth": growth,
-    "resting": resting,
-    "help": help_imports,
-    "voice": voice,
     "breakdown": breakdown,
+    "help": help_imports,
+    "long": long_loop,
+    "resting": resting,
+    "growth": growth,
+    "voice": voice,
 }
+# These take minutes each, and run only when they are named. The page keeps their figures meanwhile.
+ON_REQUEST = ("growth", "voice")

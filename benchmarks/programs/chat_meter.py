@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 
 from benchmarks.programs.meter import emit, job, memory_mib
-from benchmarks.programs.replies import MARK, MODELS, WORDS
+from benchmarks.programs.replies import MARK, MODELS, PACE_SECONDS, PROMPTS, WORDS
 
 SYSTEM_PROMPT = "You answer questions about orders. " * 40
 PROMPT = "Where is it?"
@@ -34,7 +34,7 @@ class ChatMeter:
     """Times a job of `sessions` conversations at once, each of `prompts` prompts, in one `protocol`."""
 
     def __init__(self, *, keeps_history: bool = True) -> None:
-        self.job = {"prompts": 3} | job()
+        self.job = {"prompts": PROMPTS, "pace": PACE_SECONDS} | job()
         self.protocol: str = self.job["protocol"]
         self.model = MODELS[self.protocol]
         self._keeps_history = keeps_history
@@ -43,21 +43,23 @@ class ChatMeter:
         # Each session needs a socket on both sides, and a peer may open files for each too.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        command = [sys.executable, "-m", "benchmarks.programs.loopback"]
+        command = [sys.executable, "-m", "benchmarks.programs.loopback", str(self.job["pace"])]
         self._server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.url = f"http://127.0.0.1:{int(self._server.stdout.readline())}"
         if self.protocol != "anthropic":
             self.url += "/v1"
 
     async def measure(self, chat: Chat) -> None:
-        await chat("warm-up", lambda text: None)
-        began, cpu_before = time.perf_counter(), time.process_time()
-        async with anyio.create_task_group() as tasks:
-            for number in range(self.job["sessions"]):
-                tasks.start_soon(self._converse, chat, f"s{number}")
-        seconds, cpu = time.perf_counter() - began, time.process_time() - cpu_before
-        peak = memory_mib("VmHWM")
-        server = json.loads(self._server.communicate()[0])
+        try:
+            await chat("warm-up", lambda text: None)
+            began, cpu_before = time.perf_counter(), time.process_time()
+            async with anyio.create_task_group() as tasks:
+                for number in range(self.job["sessions"]):
+                    tasks.start_soon(self._converse, chat, f"s{number}")
+            seconds, cpu = time.perf_counter() - began, time.process_time() - cpu_before
+            peak = memory_mib("VmHWM")
+        finally:
+            server = json.loads(self._server.communicate()[0])
         emit(
             request_ms=cpu * 1000 / (2 * len(self._heard)),
             peak_mib=peak,

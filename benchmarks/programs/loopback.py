@@ -1,9 +1,10 @@
-"""A provider on the loopback interface, which streams at the pace of a hosted model.
+"""A provider on the loopback interface, which streams as a hosted model does, a step every ARGUMENT seconds.
 
 It prints its port. When its standard input closes, it prints what it knows of each answer, and ends.
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 import sys
@@ -14,8 +15,7 @@ from typing import Any
 
 from benchmarks.programs.replies import MARK, ORDER, encoded_replies
 
-PACE_SECONDS = 0.02
-
+_PACE_SECONDS = float(sys.argv[1])
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _REPLIES = encoded_replies()
 _numbers = itertools.count()
@@ -49,10 +49,10 @@ def _reply(transport: asyncio.Transport, endpoint: str, body: bytes) -> Iterator
 
 
 def _advance(reply: Iterator[None]) -> None:
-    for _ in reply:
-        _due.append((time.monotonic() + PACE_SECONDS, reply))
+    with contextlib.suppress(StopIteration):
+        next(reply)
+        _due.append((time.monotonic() + _PACE_SECONDS, reply))
         _has_work.set()
-        break
 
 
 class _Connection(asyncio.Protocol):

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+PROMPTS = 3
+PACE_SECONDS = 0.02
 # The server writes a reply's number in place of this. It is in the ids, and is the first word of an answer.
 MARK = "#####"
 WORDS = [f"{MARK} ", *(f"word{number} " for number in range(1, 60))]
