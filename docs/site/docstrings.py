@@ -7,16 +7,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
+from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.util import logging
 from sphinx.util.inspect import DefaultValue, signature, stringify_signature
+from sphinx.util.typing import stringify_annotation
 
 from docs.site.reference import contents, methods
-from lanework.lanes import events
+from lanework.lanes import AnyEvent, Entry, events
+from lanework.providers import Message
 from tests.test_public_api import HANDLES, is_hidden, set_on_self
 
 LINKABLE = re.compile(r"lanework\.[\w.]+|[A-Z]\w+(\.\w+)?")
+# Python keeps no name for a union, and the one of all events would fill a screen.
+SPELT_OUT = {
+    stringify_annotation(union, "smart"): f"~lanework.{name}"
+    for name, union in {"lanes.AnyEvent": AnyEvent, "lanes.Entry": Entry, "providers.Message": Message}.items()
+}
 EVENT_NAMES = {kind: name for name, kind in events.EVENT_TYPES.items()}
 
 
@@ -109,7 +117,10 @@ def public_signature(app: Sphinx, what: str, name: str, value: Any, *given: Any)
         return None
     kept = [each for each in whole.parameters.values() if each.name not in hidden]
     shown = whole.replace(parameters=[part for each in kept for part in shown_parameters(each)])
-    parameters, _, returned = stringify_signature(shown, unqualified_typehints=True).partition(" -> ")
+    text = stringify_signature(shown, unqualified_typehints=True)
+    for members, union in SPELT_OUT.items():
+        text = text.replace(members, union)
+    parameters, _, returned = text.partition(" -> ")
     # The annotation of a function under `asynccontextmanager` is that of the generator inside it.
     if (
         what != "class"
@@ -149,9 +160,26 @@ def check_nothing_is_missing(app: Sphinx, env: BuildEnvironment) -> None:
                     logging.getLogger(__name__).warning("The reference lacks %s.", expected)
 
 
+def hide_twins_from_search(app: Sphinx, env: BuildEnvironment) -> None:
+    """A search for `Lane.prompt` would otherwise list the blocking copy first. Aliases are not searched."""
+    described = env.domains.python_domain.objects
+    for name, entry in described.items():
+        if name.startswith("lanework.runtime.blocking.") and name.replace(".blocking", "") in described:
+            described[name] = entry._replace(aliased=entry.objtype != "function")
+
+
+def colon_after_names(app: Sphinx, page: nodes.document, name: str) -> None:
+    """Sphinx writes " -- " after a parameter, for smart quotes to mend. Those are off, to spare `--flags`."""
+    for text in list(page.findall(nodes.Text)):
+        if text == " -- ":
+            text.parent.replace(text, nodes.Text(": "))
+
+
 def setup(app: Sphinx) -> None:
     # It runs ahead of napoleon, which then reads the sections.
     app.connect("autodoc-process-docstring", from_markdown, priority=400)
     app.connect("autodoc-process-signature", public_signature)
     app.connect("missing-reference", find_in_any_module)
     app.connect("env-check-consistency", check_nothing_is_missing)
+    app.connect("env-check-consistency", hide_twins_from_search)
+    app.connect("doctree-resolved", colon_after_names)

@@ -14,7 +14,7 @@ from docs.site.reference import reference_pages
 ROOT = Path(__file__).parents[2]
 LINK = re.compile(r"\]\((?!https?:)([\w./-]+)[#)]")
 LANGUAGES = {".py": "python", ".mjs": "javascript", ".html": "html", ".toml": "toml", ".json": "json"}
-UNLISTED = "---\norphan: true\n---\n"
+UNLISTED = "---\norphan: true\nnosearch: true\n---\n"
 
 
 def toctree(entries: list[str], caption: str = "") -> str:
