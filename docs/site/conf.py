@@ -16,9 +16,11 @@ highlight_language = "python"
 
 default_role = "py:obj"
 add_module_names = False
+# The extension writes the signatures, types included. This keeps autodoc from listing overloads instead.
+autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 napoleon_numpy_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 python_maximum_signature_line_length = 80
 toc_object_entries_show_parents = "hide"
 

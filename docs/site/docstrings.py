@@ -23,7 +23,11 @@ LINKABLE = re.compile(r"lanework\.[\w.]+|[A-Z]\w+(\.\w+)?")
 # Python keeps no name for a union, and the one of all events would fill a screen.
 SPELT_OUT = {
     stringify_annotation(union, "smart"): f"~lanework.{name}"
-    for name, union in {"lanes.AnyEvent": AnyEvent, "lanes.Entry": Entry, "providers.Message": Message}.items()
+    for name, union in {
+        "lanes.AnyEvent": AnyEvent,
+        "lanes.Entry": Entry,
+        "providers.Message": Message,
+    }.items()
 }
 EVENT_NAMES = {kind: name for name, kind in events.EVENT_TYPES.items()}
 
@@ -42,6 +46,8 @@ def from_markdown(app: Sphinx, what: str, name: str, value: Any, options: Any, l
     converted: list[str] = []
     in_code = False
     for number, line in enumerate(lines):
+        if line == "Theory of operation":  # The rest is for those who change the package.
+            break
         is_indented = line.startswith("    ")
         if line in ("Example:", "Examples:"):
             converted += [f"**{line}**", "", "::", ""]
@@ -171,8 +177,8 @@ def hide_twins_from_search(app: Sphinx, env: BuildEnvironment) -> None:
 def colon_after_names(app: Sphinx, page: nodes.document, name: str) -> None:
     """Sphinx writes " -- " after a parameter, for smart quotes to mend. Those are off, to spare `--flags`."""
     for text in list(page.findall(nodes.Text)):
-        if text == " -- ":
-            text.parent.replace(text, nodes.Text(": "))
+        if text.startswith(" -- ") and isinstance(text.parent, nodes.paragraph):
+            text.parent.replace(text, nodes.Text(text.replace(" -- ", ": ", 1)))
 
 
 def setup(app: Sphinx) -> None:
