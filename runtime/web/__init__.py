@@ -10,6 +10,13 @@ own wait, and one that comes back catches up from the store. The inspector, in `
 same routes.
 """
 
+import importlib.util
+
+if not importlib.util.find_spec("starlette"):
+    raise ModuleNotFoundError(
+        'The web app needs Starlette. In a clone of Lanework: pip install ".[web]"', name="starlette"
+    )
+
 from lanework.runtime._protocol.caller import Access
 from lanework.runtime.web.app import create_app
 from lanework.runtime.web.chat.responses import ag_ui_response, ai_sdk_response
