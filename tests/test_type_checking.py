@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from typing import assert_type
 
 from lanework.lanes import AnyEvent, Event, RunResult, events
-from lanework.runtime import Session, blocking, open_runtime
+from lanework.runtime import Session, ToolContext, blocking, open_runtime
 
 
 @dataclass
@@ -47,6 +47,7 @@ async def narrows(session: Session, waiting: blocking.Session, result: RunResult
 
 
 def hear(event: Event) -> None: ...
+def needs_no_type_argument(context: ToolContext) -> None: ...
 
 
 async def annotated_with_the_base_class(session: Session) -> list[Event]:

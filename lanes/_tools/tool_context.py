@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import anyio
 from attrs import evolve
@@ -31,7 +31,13 @@ from lanework.lanes._transitions.step import Step
 from lanework.providers import ToolResultMessage, UsageError
 from lanework.providers.encoding import checked_json
 
-_Context = TypeVar("_Context")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # With a default, a strict type checker accepts a bare `ToolContext`. Python 3.11 has no defaults.
+    _Context = typing_extensions.TypeVar("_Context", default=Any)
+else:
+    _Context = TypeVar("_Context")
 _T = TypeVar("_T")
 
 
