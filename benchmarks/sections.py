@@ -243,7 +243,9 @@ def _where(results: Results) -> str:
     for machine in dict.fromkeys(each["machine"] for each in runs.values()):
         dates = sorted({each["date"] for each in runs.values() if each["machine"] == machine})
         sentences.append(f"Measured on {' and '.join(dates)}, on {machine}.")
-    if busy := [name for name, each in runs.items() if each.get("other_cores", 0) > _BUSY_CORES]:
+    # Nothing of `resting` is timed.
+    timed = {name: each for name, each in runs.items() if name != "resting"}
+    if busy := [name for name, each in timed.items() if each.get("other_cores", 0) > _BUSY_CORES]:
         sentences.append(f"**Other programs kept the machine busy during: {', '.join(busy)}.**")
     return " ".join(sentences)
 

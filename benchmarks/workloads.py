@@ -112,12 +112,18 @@ def chats(bench: Bench, repeats: int) -> Samples:
     sizes = bench.sizes
     others = {name: CONTENDERS[name] for name in bench.environments if not CONTENDERS[name].is_lanework}
     everyone = bench.lanework | {name: each for name, each in others.items() if each.chats}
+
+    def is_repeated(contender: Contender, protocol: str, sessions: int) -> bool:
+        """Repeating everything would take half an hour: a peer needs half a minute for the many sessions."""
+        if protocol != sizes.protocols[0] or contender.is_floor:
+            return False
+        return contender.is_lanework or sessions == sizes.few_chats
+
     for protocol, sessions in itertools.product(sizes.protocols, (sizes.few_chats, sizes.many_chats)):
-        # A peer needs half a minute for the many sessions, so only its first figure is taken again.
-        is_first = (protocol, sessions) == (sizes.protocols[0], sizes.few_chats)
         for repeat, (name, contender) in itertools.product(range(repeats), everyone.items()):
-            is_repeated = contender.is_lanework or (is_first and not contender.is_floor)
-            if protocol in contender.protocols and (repeat == 0 or is_repeated):
+            if protocol in contender.protocols and (
+                repeat == 0 or is_repeated(contender, protocol, sessions)
+            ):
                 yield bench.chat(name, contender, protocol, sessions)
 
 
