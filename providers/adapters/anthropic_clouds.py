@@ -8,18 +8,22 @@ import base64
 import importlib
 import json
 import os
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from lanework.providers import vendors
 from lanework.providers.adapters.anthropic_messages import AnthropicModel
+from lanework.providers.adapters.framing import Event, Framing
 from lanework.providers.adapters.loading import load_in_thread
-from lanework.providers.adapters.transport import Sdk, ServerPool
+from lanework.providers.adapters.transport import ServerPool
 from lanework.providers.errors import ModelError
 
 if TYPE_CHECKING:
     import httpx2
 
+# The SDK's other headers come from variables that are meant for Anthropic's own server, and may be secret.
+_HARMLESS_HEADER = re.compile("accept|content-type|user-agent|anthropic-version|x-stainless-.*")
 # The status that Bedrock documents for each exception that can come within a stream.
 _BEDROCK_STATUSES = {
     "throttlingException": 429,
@@ -30,54 +34,69 @@ _BEDROCK_STATUSES = {
 
 
 class _CloudPool(ServerPool):
+    _client_class: ClassVar[str]
     _how_to_sign_in: ClassVar[str]
 
-    async def _client_for(self, key: str) -> Any:
-        client = await self._opened(key)
-        self._host = client.base_url.netloc.decode()
-        return client
-
-    def _key_headers(self, client: Any, key: str) -> dict[str, Any]:
-        return self._omitted_headers(client) | ({"authorization": f"Bearer {key}"} if key else {})
-
-    def _cloud_client(self, usual_url: str, http_options: dict[str, Any], **options: Any) -> Any:
+    def _cloud_client(self, usual_url: str, **options: Any) -> Any:
         import anthropic
 
-        return getattr(anthropic, self._sdk.client_class)(
+        from lanework.providers.adapters.http_client import TIMEOUT
+
+        client = getattr(anthropic, self._client_class)(
             # The usual URL only stands for the cloud. The client makes the real one of the region.
             base_url=None if self._base_url == usual_url else self._base_url,
             max_retries=0,
-            timeout=http_options["timeout"],
-            http_client=anthropic.DefaultAsyncHttpxClient(**http_options),
+            timeout=TIMEOUT,
+            http_client=super()._new_client(),
             **options,
         )
+        self._host = client.base_url.netloc.decode()
+        return client
 
-    def _body_arguments(self, body: bytes) -> dict[str, Any]:
-        fields = json.loads(body)
-        # The clouds take a cache marker only on a block, and not on the request as a whole.
-        if marker := fields.pop("cache_control", None):
-            content = fields["messages"][-1]["content"]
-            if isinstance(content, list):
-                content[-1].setdefault("cache_control", marker)
-        return {"body": fields}
+    async def _close_client(self, client: Any) -> None:
+        await client.close()
 
-    async def _post(self, client: Any, path: str, body: bytes, headers: dict[str, str]) -> "httpx2.Response":
+    async def _post(
+        self, client: Any, path: str, body: bytes, key: str, headers: dict[str, str]
+    ) -> "httpx2.Response":
+        import anthropic
+        import httpx2
+
+        names = [name.lower() for name in client.default_headers]
+        omitted = {name: anthropic.Omit() for name in names if not _HARMLESS_HEADER.fullmatch(name)}
+        options = {"headers": omitted | _with_token(key, headers)}
         try:
-            return await super()._post(client, path, body, headers)
-        except ModelError:
-            raise
+            response: httpx2.Response = await client.post(
+                path, cast_to=httpx2.Response, stream=True, options=options, body=_fields_in(body)
+            )
+        except anthropic.APIStatusError as error:
+            return error.response
+        except (anthropic.APIConnectionError, httpx2.RequestError, OSError) as error:
+            raise self._no_answer(error, timed_out=isinstance(error, anthropic.APITimeoutError)) from None
         except Exception as error:  # The clouds' libraries have no common error for bad credentials.
-            if _token(headers):
+            if _token(key, headers):
                 raise
             raise ModelError("auth", f"Cannot sign in. {self._how_to_sign_in} ({error})") from None
+        return response
+
+
+def _fields_in(body: bytes) -> Any:
+    fields = json.loads(body)
+    # The clouds take a cache marker only on a block, and not on the request as a whole.
+    if marker := fields.pop("cache_control", None):
+        content = fields["messages"][-1]["content"]
+        if isinstance(content, list):
+            content[-1].setdefault("cache_control", marker)
+    return fields
 
 
 class _BedrockPool(_CloudPool):
+    _client_class = "AsyncAnthropicBedrock"
     _how_to_sign_in = (
         "Set AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
     )
 
-    def _new_client(self, key: str, **http_options: Any) -> Any:
+    def _new_client(self) -> Any:
         boto3 = _from_extra("boto3", "bedrock")
         errors = _from_extra("botocore.exceptions", "bedrock")
         try:
@@ -86,59 +105,51 @@ class _BedrockPool(_CloudPool):
             raise ModelError("auth", f"Cannot read the AWS configuration: {error}") from None
         if not region:
             raise ModelError("invalid_request", "Bedrock needs a region. Set AWS_REGION.")
-        client = self._cloud_client(vendors.BEDROCK.base_url, http_options, aws_region=region)
+        client = self._cloud_client(vendors.BEDROCK.base_url, aws_region=region)
         client.api_key = None  # Each request brings its own token, or else is signed.
         return client
 
-    async def _post(self, client: Any, path: str, body: bytes, headers: dict[str, str]) -> "httpx2.Response":
-        if token := _token(headers):
+    async def _post(
+        self, client: Any, path: str, body: bytes, key: str, headers: dict[str, str]
+    ) -> "httpx2.Response":
+        if token := _token(key, headers):
             client = client.with_options(api_key=token)
-        return await super()._post(client, path, body, headers)
+        return await super()._post(client, path, body, key, headers)
 
-    def _events(self, response: "httpx2.Response") -> AsyncIterator[Any]:
-        return _bedrock_events(response)
-
-
-class _Event(NamedTuple):
-    event: str
-    data: str
+    def _framing(self) -> Framing:
+        return _BedrockFrames()
 
 
-async def _bedrock_events(response: "httpx2.Response") -> AsyncIterator[_Event]:
+class _BedrockFrames:
     """The SDK's own decoder is private, and abandons the generators under it when a frame is damaged."""
-    from lanework.providers.adapters.bounded_body import unwind
 
-    frames = _from_extra("botocore.eventstream", "bedrock").EventStreamBuffer()
-    chunks = response.aiter_bytes()
-    async for chunk in chunks:
-        frames.add_data(chunk)
-        try:
-            events = [_event_in(frame.headers, frame.payload) for frame in frames]
-        except Exception:
-            await unwind(chunks, 0)
-            raise
-        for event in events:
-            yield event
+    def __init__(self) -> None:
+        self._frames = _from_extra("botocore.eventstream", "bedrock").EventStreamBuffer()
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        self._frames.add_data(data)
+        return (_event_in(frame.headers, frame.payload) for frame in self._frames)
 
 
-def _event_in(headers: dict[str, str], payload: bytes) -> _Event:
+def _event_in(headers: dict[str, str], payload: bytes) -> Event:
     if headers.get(":event-type") == "chunk":
-        return _Event("", base64.b64decode(json.loads(payload)["bytes"]).decode())
+        return "", base64.b64decode(json.loads(payload)["bytes"]).decode()
     if headers.get(":message-type") not in ("exception", "error"):
-        return _Event("", "")
+        return "", ""
     name = headers.get(":exception-type") or headers.get(":error-code", "")
     message = headers.get(":error-message") or json.loads(payload).get("message")
     error = {"code": _BEDROCK_STATUSES.get(name, 500), "message": f"{name}: {message}"}
-    return _Event("error", json.dumps({"error": error}))
+    return "error", json.dumps({"error": error})
 
 
 class _VertexPool(_CloudPool):
+    _client_class = "AsyncAnthropicVertex"
     _how_to_sign_in = (
         "Set GOOGLE_APPLICATION_CREDENTIALS or GOOGLE_OAUTH_ACCESS_TOKEN, "
         "or run `gcloud auth application-default login`."
     )
 
-    def _new_client(self, key: str, **http_options: Any) -> Any:
+    def _new_client(self) -> Any:
         project = _variable("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT")
         region = _variable("CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION")
         if not project:
@@ -148,17 +159,22 @@ class _VertexPool(_CloudPool):
             problem = "Vertex AI needs a region. Set CLOUD_ML_REGION or GOOGLE_CLOUD_LOCATION."
             raise ModelError("invalid_request", problem)
         usual_url = vendors.VERTEX_CLAUDE.base_url
-        return self._cloud_client(usual_url, http_options, project_id=project, region=region)
+        return self._cloud_client(usual_url, project_id=project, region=region)
 
-    async def _post(self, client: Any, path: str, body: bytes, headers: dict[str, str]) -> "httpx2.Response":
-        if not _token(headers) and client.credentials is None:
+    async def _post(
+        self, client: Any, path: str, body: bytes, key: str, headers: dict[str, str]
+    ) -> "httpx2.Response":
+        if not _token(key, headers) and client.credentials is None:
             await load_in_thread(lambda: _from_extra("google.auth.transport.requests", "vertex"))
-        return await super()._post(client, path, body, headers)
+        return await super()._post(client, path, body, key, headers)
 
 
-def _token(headers: dict[str, Any]) -> str:
-    value = headers.get("authorization")
-    return value.removeprefix("Bearer ") if isinstance(value, str) else ""
+def _with_token(key: str, headers: dict[str, str]) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}", **headers} if key else headers
+
+
+def _token(key: str, headers: dict[str, str]) -> str:
+    return headers.get("authorization", key).removeprefix("Bearer ")
 
 
 def _variable(*names: str) -> str:
@@ -185,7 +201,6 @@ class BedrockClaudeModel(AnthropicModel):
     """
 
     _vendor = vendors.BEDROCK
-    _sdk = Sdk(module="anthropic", client_class="AsyncAnthropicBedrock")
     _pool_class = _BedrockPool
 
 
@@ -202,5 +217,4 @@ class VertexClaudeModel(AnthropicModel):
     """
 
     _vendor = vendors.VERTEX_CLAUDE
-    _sdk = Sdk(module="anthropic", client_class="AsyncAnthropicVertex")
     _pool_class = _VertexPool

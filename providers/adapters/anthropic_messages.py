@@ -18,7 +18,7 @@ from lanework.providers.adapters.levels import Levels, claude_levels, claude_ver
 from lanework.providers.adapters.loading import load_in_thread
 from lanework.providers.adapters.notices import warn_once
 from lanework.providers.adapters.reply import ReplyReader
-from lanework.providers.adapters.transport import Sdk
+from lanework.providers.adapters.transport import Api
 from lanework.providers.encoding import dumps
 from lanework.providers.errors import ModelError
 from lanework.providers.loaded_tools import LateTools
@@ -88,7 +88,11 @@ class AnthropicModel(HttpModel):
     _vendor = vendors.ANTHROPIC
     _path = "/v1/messages"
     _history_field = "messages"
-    _sdk = Sdk(module="anthropic", client_class="AsyncAnthropic", key_header="x-api-key")
+    _api = Api(
+        headers=(("accept", "application/json"), ("anthropic-version", "2026-10-21")),
+        more_headers_variable="ANTHROPIC_CUSTOM_HEADERS",
+        key_header="x-api-key",
+    )
 
     def __init__(
         self,

@@ -16,9 +16,9 @@ from lanework.providers.adapters.extra_body import with_extra_body
 from lanework.providers.adapters.failures import NotConnected, ServerError, without_secrets
 from lanework.providers.adapters.levels import Levels
 from lanework.providers.adapters.prices import Listing, cost_of_reply, find_listing
-from lanework.providers.adapters.reply import ReplyReader
+from lanework.providers.adapters.reply import ReplyReader, joined
 from lanework.providers.adapters.think_tags import ThinkTags
-from lanework.providers.adapters.transport import Sdk, Server, ServerPool
+from lanework.providers.adapters.transport import Api, Server, ServerPool
 from lanework.providers.encoding import checked_json, dumps
 from lanework.providers.errors import ModelError, UsageError
 from lanework.providers.messages import AssistantMessage, Usage
@@ -39,7 +39,7 @@ class HttpModel(Model):
     """A model behind a streaming HTTP API. Subclasses encode requests and read events."""
 
     _vendor: ClassVar[Profile]  # the row that applies when no other is given
-    _sdk: ClassVar[Sdk]
+    _api: ClassVar[Api]
     _pool_class: ClassVar[type[ServerPool]] = ServerPool
     _path: ClassVar[str]
     _history_field: ClassVar[str]
@@ -126,8 +126,8 @@ class HttpModel(Model):
     def _server(self) -> Server:
         """Return all that a pool of connections depends on. Models with equal servers share one."""
         address = self._address()
-        is_sdk_vendor = address.key_variables == self._vendor.key_variables
-        return Server(self._sdk, self._url(), key_header=address.key_header, is_sdk_vendor=is_sdk_vendor)
+        is_api_vendor = address.key_variables == self._vendor.key_variables
+        return Server(self._api, self._url(), key_header=address.key_header, is_api_vendor=is_api_vendor)
 
     def _headers(self, request: Request) -> dict[str, str]:
         return {name.lower(): value.strip() for name, value in request.options.headers.items()}
@@ -236,20 +236,21 @@ class HttpModel(Model):
                 cost = cost_of_reply(reader.usage, reader, self._price, listing, dict(profile.tool_prices))
                 exchange.usage = evolve(reader.usage, cost=cost)
             deltas, reader.deltas = reader.deltas, []
-            for delta in tags.sort(deltas):
+            for delta in tags.sort(joined(deltas)):
                 exchange.on_delta(delta)
 
         server = self._server()
-        if server not in exchange.clients:
-            exchange.clients[server] = self._pool_class(server)
-        await cast(ServerPool, exchange.clients[server]).stream(
+        pool = exchange.clients.get((self._pool_class, server))
+        if pool is None:
+            pool = exchange.clients[self._pool_class, server] = self._pool_class(server)
+        await cast(ServerPool, pool).stream(
             self._request_path(),
             body,
             key=key,
             headers=self._headers(request),
             options=request.options,
             reader=reader,
-            after_event=report,
+            after_read=report,
         )
         if reader.usage is None and reader.stop is not None:
             exchange.usage = Usage(cost=None)

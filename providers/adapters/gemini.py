@@ -12,11 +12,10 @@ from lanework.providers.adapters.base import HttpModel
 from lanework.providers.adapters.body import Json, Part
 from lanework.providers.adapters.gemini_contents import Rules, contents_of
 from lanework.providers.adapters.gemini_reply import GeminiReader
-from lanework.providers.adapters.gemini_transport import GooglePool
 from lanework.providers.adapters.levels import Levels, gemini_levels, gemini_version, nearest_level
 from lanework.providers.adapters.notices import warn_once
 from lanework.providers.adapters.reply import ReplyReader
-from lanework.providers.adapters.transport import Sdk
+from lanework.providers.adapters.transport import Api
 from lanework.providers.model import ModelInfo, Request
 from lanework.providers.provider_tools import ProviderTool
 from lanework.providers.schema_subset import schema_subset
@@ -60,8 +59,7 @@ class GeminiModel(HttpModel):
     """
 
     _vendor = GOOGLE
-    _sdk = Sdk(module="httpx2", client_class="AsyncClient")
-    _pool_class = GooglePool
+    _api = Api(follows_redirects=False)  # The key's header would go along to any host.
     _history_field = "contents"
     _api_version: ClassVar[str] = "v1beta"
     # Whether the server has to be asked for the parts that hold its own tools' calls.

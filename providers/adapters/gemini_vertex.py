@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from lanework.providers.adapters.gemini import GeminiModel
-from lanework.providers.adapters.gemini_transport import GoogleLogin
+from lanework.providers.adapters.google_login import GoogleLogin
 from lanework.providers.adapters.transport import Server
 from lanework.providers.errors import ModelError, UsageError
 from lanework.providers.messages import AssistantMessage

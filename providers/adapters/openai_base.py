@@ -17,7 +17,7 @@ from lanework.providers.schema_subset import schema_subset
 
 
 class OpenAIStyleModel(HttpModel):
-    _sdk = shared.OPENAI_SDK
+    _api = shared.OPENAI_API
     _tool_forms: ClassVar[dict[str, type]]
 
     async def describe(self) -> ModelInfo:

@@ -6,12 +6,16 @@ from typing import Any
 
 from lanework.providers.adapters.body import Json
 from lanework.providers.adapters.reply import count
-from lanework.providers.adapters.transport import Sdk
+from lanework.providers.adapters.transport import Api
 from lanework.providers.encoding import is_number
 from lanework.providers.messages import File, Image, ToolResultMessage, Usage
 from lanework.providers.model import Request, ThinkingLevel, ToolSpec
 
-OPENAI_SDK = Sdk(module="openai", client_class="AsyncOpenAI")
+OPENAI_API = Api(
+    headers=(("accept", "application/json"),),
+    header_variables=(("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")),
+    more_headers_variable="OPENAI_CUSTOM_HEADERS",
+)
 _TICKS_PER_DOLLAR = 10**10
 
 

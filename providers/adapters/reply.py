@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from itertools import groupby
 from typing import Any, Literal
 
 from attrs import Factory, define
@@ -106,6 +107,17 @@ class ReplyReader(ABC):
             raise ModelError("unknown", problem, retryable=True)
         stop = "tool_use" if calls and self.stop != "length" else self.stop
         return AssistantMessage(blocks, model=model, stop=stop, usage=usage)
+
+
+def joined(deltas: list[Delta]) -> list[Delta]:
+    """Make one delta of each run that adds to one block. The empty one that opens a call stays by itself."""
+    if len(deltas) < 2:
+        return deltas
+    runs = groupby(deltas, lambda delta: (delta.kind, delta.index, delta.name, not delta.text))
+    return [
+        Delta(kind, index, "".join([delta.text for delta in run]), name)
+        for (kind, index, name, _), run in runs
+    ]
 
 
 def refusal(reason: object = None) -> ModelError:

@@ -150,7 +150,7 @@ async def test_a_stall_times_out_and_hangs_up(api, reply):
 @every_api
 async def test_a_slow_stream_meets_only_the_overall_timeout(api, mock_clock):
     def slowly():
-        return Exchange(on_delta=lambda delta: mock_clock.jump(200))
+        return Exchange(on_delta=lambda delta: mock_clock.jump(200 * len(delta.text)))
 
     with StrictServer([Reply(*"abcdef", pace=0.002), [*"abcdef", Silence()]]) as server:
         reply = await ask(server.model(api), exchange=slowly(), options=RequestOptions(stall_timeout=300))

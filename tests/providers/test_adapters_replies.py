@@ -35,7 +35,6 @@ async def test_deltas_add_up_to_the_reply(api):
         (1, "text", ""),
         (2, "tool_call", "look"),
     }
-    assert len(deltas) >= 6
 
 
 @every_api_and_gemini

@@ -1,70 +1,14 @@
-"""Posting to Google's servers with httpx2 itself, and signing in to Vertex."""
+"""Signing in to Vertex."""
 
 import threading
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
-from lanework.providers.adapters.failures import http_failure
 from lanework.providers.adapters.loading import load_in_thread
-from lanework.providers.adapters.transport import ServerPool
 from lanework.providers.errors import ModelError
 
-if TYPE_CHECKING:
-    import httpx2
-
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-# As many as the other adapters' SDKs allow. With httpx2's default, the 101st lane would wait.
-_MAX_CONNECTIONS = 1000
-
-
-class GooglePool(ServerPool):
-    """The body is already bytes and the events are read as JSON, so an SDK would have nothing left to do."""
-
-    async def close(self) -> None:
-        client, self._client = self._client, None
-        if client is not None:
-            await client.aclose()
-
-    def _new_client(self, key: str, **http_options: Any) -> "httpx2.AsyncClient":
-        import httpx2
-
-        return httpx2.AsyncClient(
-            base_url=self._base_url,
-            headers={"content-type": "application/json"},
-            limits=httpx2.Limits(max_connections=_MAX_CONNECTIONS, max_keepalive_connections=100),
-            **http_options,
-        )
-
-    async def _client_for(self, key: str) -> Any:
-        return await self._opened(key)
-
-    def _key_headers(self, client: Any, key: str) -> dict[str, Any]:
-        if not key:
-            return {}
-        if self._server.key_header:
-            return {self._server.key_header.lower(): key}
-        return {"authorization": f"Bearer {key}"}
-
-    async def _post(self, client: Any, path: str, body: bytes, headers: dict[str, str]) -> "httpx2.Response":
-        import httpx2
-
-        try:
-            request = client.build_request("POST", path, content=body, headers=headers)
-            response: httpx2.Response = await client.send(request, stream=True)
-        except (httpx2.RequestError, OSError) as error:
-            raise self._no_answer(error, timed_out=isinstance(error, httpx2.TimeoutException)) from None
-        if response.is_success:
-            return response
-        text = b""
-        try:
-            with suppress(httpx2.RequestError):
-                text = await response.aread()
-        finally:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
-        raise http_failure(response.status_code, text.decode(errors="replace"), response.headers)
 
 
 class GoogleLogin:

@@ -1,0 +1,53 @@
+"""Cutting a body into events, a whole read at a time.
+
+httpx2 has a parser of server-sent events, but it owns the reading and does not tell where a read ends.
+"""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+Event = tuple[str, str]  # its name, which may be empty, and its JSON text
+
+
+class Framing(Protocol):
+    def feed(self, data: bytes) -> Iterable[Event]:
+        """Return the events that `data` completes. A damaged one raises when its turn comes."""
+
+
+class ServerSentEvents:
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+        self._ended_with_cr = False
+        self._name = b""
+        self._data: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[Event]:
+        events = []
+        for line in self._lines(data):
+            if line:
+                field, _, value = line.partition(b":")
+                if field == b"data":
+                    self._data.append(value.removeprefix(b" "))
+                elif field == b"event":
+                    self._name = value.removeprefix(b" ")
+                continue
+            if self._data:
+                name = self._name.decode(errors="replace") or "message"
+                events.append((name, b"\n".join(self._data).decode(errors="replace")))
+            self._name, self._data = b"", []
+        return events
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        """Return the lines that `data` completes. They end in CR, LF or both."""
+        if self._ended_with_cr:
+            data = data.removeprefix(b"\n")
+        self._ended_with_cr = data.endswith(b"\r")
+        lines = data.splitlines()
+        rest = b""
+        if lines and not data.endswith((b"\n", b"\r")):
+            rest = lines.pop()
+        if lines and self._unfinished:
+            lines[0] = bytes(self._unfinished) + lines[0]
+            self._unfinished.clear()
+        self._unfinished += rest
+        return lines
