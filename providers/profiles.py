@@ -13,7 +13,7 @@ ThinkingField = Literal["reasoning_effort", "reasoning", "thinking", "chat_templ
 _QUIRK = {"quirk": True}
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, cache_hash=True)
 class Profile:
     """What Lanework knows of a vendor. Pass one as `profile=` to a model whose server has rules of its own.
 

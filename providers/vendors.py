@@ -386,6 +386,7 @@ ROUTES = (
 )
 
 
+@lru_cache(maxsize=256)
 def vendor_at(url: str) -> Profile | None:
     return next((profile for pattern, profile in _BY_URL.items() if re.search(pattern, url)), None)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from lanework.providers.profiles import Profile
@@ -14,7 +15,11 @@ _DATED_VERSION = re.compile(r"(^|&)api-version=\d{4}-")
 def server_url(given: str | None, vendor: Profile) -> str:
     """Return the URL, which may be empty or bad. That is reported when a request is made."""
     from_environment = (os.environ.get(name, "").strip() for name in vendor.url_variables)
-    url = given or next(filter(None, from_environment), vendor.base_url)
+    return _completed(given or next(filter(None, from_environment), vendor.base_url), vendor)
+
+
+@lru_cache(maxsize=256)
+def _completed(url: str, vendor: Profile) -> str:
     if "://" not in url and vendor.base_url.startswith("http://"):
         # The variable of a local server often holds only a host, with or without its port.
         url = f"http://{url}"
