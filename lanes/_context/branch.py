@@ -102,6 +102,12 @@ class Branch:
             self._measured = len(self.entries)
         return self._size
 
+    @property
+    def has_reply(self) -> bool:
+        return any(
+            isinstance(each, MessageEntry) and each.message.role == "assistant" for each in self.entries
+        )
+
     def follow(self, entries: Sequence[Entry]) -> None:
         """Take in committed entries that continue this branch. After a compaction it must be read again."""
         for entry in entries:

@@ -192,6 +192,8 @@ class Engine:
         for lane, state in commit.lanes.items():
             if (branch := self._branches.get(session, lane)) and branch.tip != state.tip:
                 branch.follow(commit.entries)
+            if not state.has_work:
+                self._branches.recount(session, lane)
             if state.agent in self.agents:
                 self.deadlines.set(session, lane, state.wake_at)
         if self.quotas and commit.lanes:
@@ -241,8 +243,6 @@ class Engine:
         driver.follow(commit)
         driver.halt()
         driver.reconcile()
-        # The lane's branch grew while it was driven, so the cache may now be past its bound.
-        self._branches.trim()
 
     def driver(self, session: str, lane: str) -> Driver | None:
         live = self._sessions.get(session)
