@@ -18,6 +18,7 @@ from lanework.lanes._records.limits import checked_count
 _BUFFER = 2048
 _BUFFER_BYTES = 8 * 2**20
 _PAGE = 256
+_EVENTS_BETWEEN_PAUSES = 64
 
 
 class _Subscription(Bell):
@@ -38,6 +39,7 @@ class _Subscription(Bell):
         self._backlog: deque[Event] = deque()
         # The session was deleted. Its id may since have been given to another, which is not to be shown.
         self._is_gone = False
+        self._since_pause = 0
 
     async def begin(self, after: int | None) -> None:
         while True:
@@ -78,7 +80,9 @@ class _Subscription(Bell):
 
     async def __anext__(self) -> AnyEvent:
         # A reader that always finds an event ready would never yield, so it lets other tasks run at times.
-        if len(self._buffer) % 64 == 1:
+        self._since_pause += 1
+        if self._since_pause > _EVENTS_BETWEEN_PAUSES:
+            self._since_pause = 0
             await checkpoint()
         while True:
             if self._backlog:
@@ -99,6 +103,7 @@ class _Subscription(Bell):
             else:
                 self._engine.check_open()
                 await self.wait()
+                self._since_pause = 0
 
     async def _catch_up(self, count: int) -> None:
         """Read the next `count` events from the store, or end if the session is no longer there."""

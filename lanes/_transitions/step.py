@@ -47,7 +47,9 @@ class Step:
 
     @property
     def state(self) -> LaneState:
-        return self.edit.lane(self.lane) or lane_state(self.edit, self.lane)
+        # A turn asks this fifty times, mostly of a lane that it has already changed.
+        edit, lane = self.edit, self.lane
+        return edit.changed_lanes.get(lane) or edit.lane(lane) or lane_state(edit, lane)
 
     @property
     def operation(self) -> Operation:
@@ -82,7 +84,9 @@ class Step:
         self.update(revision=self.state.revision + 1, **changes)
 
     def update_operation(self, **changes: Any) -> None:
-        self.update(operation=changed(self.operation, changes))
+        state = self.state
+        assert state.operation is not None
+        self.edit.put_lane(self.lane, changed(state, {"operation": changed(state.operation, changes)}))
 
     def touch(self) -> None:
         """Have the lane settled and its watchers told, although nothing of it is written."""
@@ -100,7 +104,8 @@ class Step:
 
     def note_progress(self) -> None:
         """The lane has got past the step that it was at, so that step killed no process."""
-        if self.state.crashes or self.state.tries_given_back:
+        state = self.state
+        if state.crashes or state.tries_given_back:
             self.update(crashes=0, tries_given_back=0)
 
     def call(self, call_id: str) -> OpenCall | None:

@@ -195,7 +195,9 @@ def accept_reply(
         withheld, reply = reply.text, evolve(reply, content=WITHHELD_ANSWER, stop="stop", prefix=None)
     partials.drop(step)
     endings.end_retries(step, succeeded=True)
-    reply = _with_own_call_ids(reply, step.edit.next_entry_id())
+    has_calls = bool(reply.tool_calls)
+    if has_calls:
+        reply = _with_own_call_ids(reply, step.edit.next_entry_id())
     tip = step.state.tip
     unseen = 0
     if asked_at is not None and asked_at.id != tip:
@@ -208,7 +210,7 @@ def accept_reply(
         _remember_healing(step, step.run.healing, entry.seq)
     step.emit(events.MessageEnd, message=reply)
     record_try(step, spent)
-    goes_on = bool(reply.tool_calls) or reply.stop == "pause"
+    goes_on = has_calls or reply.stop == "pause"
     run = changed(
         step.run,
         {
@@ -222,7 +224,7 @@ def accept_reply(
     )
     step.update(operation=run, failed_tries=0)
     step.note_progress()
-    if rules.forces_a_call and reply.tool_calls:
+    if rules.forces_a_call and has_calls:
         step.update(has_made_forced_call=True)
     _open_calls(step, reply, rules, {} if run.aborting else cleared)
     if feedback is None:

@@ -36,11 +36,11 @@ def load(text: str) -> Any:
 
 
 def decode(text: str, kind: type[_T]) -> _T:
-    record: _T = _structure(load(text), kind)
+    record: _T = structure(load(text), kind)
     return record
 
 
-def _structure(data: Any, kind: Any) -> Any:
+def structure(data: Any, kind: Any) -> Any:
     try:
         return converter.structure(data, kind)
     except Exception as error:
@@ -72,7 +72,7 @@ def decode_entry(row: tuple[Any, ...]) -> Entry:
     data = load(body)
     if isinstance(data, dict):
         data.update(id=entry_id(session, seq), parent_id=parent_id, seq=seq, time=time)
-    entry: Entry = _structure(data, Entry)
+    entry: Entry = structure(data, Entry)
     return entry
 
 
@@ -96,11 +96,12 @@ def encode_events(events: list[EventParts], numbers: dict[int, int]) -> str:
     last_lane = last_run = None
     for kind, lane, run, given in events:
         fields: dict[str, Any] = {}
+        entry_field, defaults = _ENTRY_FIELDS.get(kind), _DEFAULTS[kind]
         for name, value in given.items():
-            if name == _ENTRY_FIELDS.get(kind):
+            if name == entry_field:
                 if value is not None:
                     fields[name] = numbers.get(id(value)) or value.call_id
-            elif (default := _DEFAULTS[kind][name]) is attrs.NOTHING or value != default:
+            elif (default := defaults[name]) is attrs.NOTHING or value != default:
                 fields[name] = value
         if lane != last_lane:
             last_lane = fields["lane"] = lane
@@ -138,7 +139,7 @@ def decode_events(
 def _decode_event(kind: type[Event], fields: dict[str, Any], entry_at: Callable[[int | str], Entry]) -> Event:
     field = _ENTRY_FIELDS.get(kind)
     if field is None or field not in fields:
-        event: Event = _structure(fields, kind)
+        event: Event = structure(fields, kind)
         return event
     entry = entry_at(fields[field])
     fields[field] = entry.message if isinstance(entry, MessageEntry) and field != "entry" else entry

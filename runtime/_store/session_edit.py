@@ -86,6 +86,7 @@ class SessionEdit(SessionView):
         # For each row that was read: its JSON if that has fields of a later version, and an input's blobs.
         self._later_fields: dict[Hashable, dict[str, Any]] = {}
         self._blobs_of_inputs: dict[str, list[str]] = {}
+        self._runs: dict[str, RunRecord] = {}
         self._entries: list[Entry] = []
         self._events: list[EventParts] = []
         self._dirty = False
@@ -132,6 +133,9 @@ class SessionEdit(SessionView):
         self._write_calls()
         return super()._select_calls(condition, *parameters)
 
+    def run(self, run_id: str) -> RunRecord | None:
+        return self._runs.get(run_id) or super().run(run_id)
+
     def first_call_behind(self, lane: str) -> OpenCall | None:
         found = self._select_calls("lane = ? AND behind IS NOT NULL ORDER BY behind LIMIT 1", lane)
         return found[0] if found else None
@@ -156,7 +160,8 @@ class SessionEdit(SessionView):
         return value
 
     def _decode(self, text: str, kind: type[T], row: Hashable) -> T:
-        record, stored = super()._decode(text, kind, row), codec.load(text)
+        stored = codec.load(text)
+        record: T = codec.structure(stored, kind)
         if later_fields.are_in(stored, record):
             self._later_fields[row] = stored
         if isinstance(record, Input) and record.message is not None:
@@ -254,6 +259,7 @@ class SessionEdit(SessionView):
         )
 
     def add_run(self, record: RunRecord) -> None:
+        self._runs[record.id] = record
         self._write(
             "INSERT INTO runs (session, id, started, status, body) VALUES (?, ?, ?, ?, ?)",
             *(record.id, record.started, record.status, dumps(record)),
@@ -262,6 +268,7 @@ class SessionEdit(SessionView):
             metadata_index.add(self.db, "run", self.row.key, record.id, record.started, record.metadata)
 
     def update_run(self, record: RunRecord) -> None:
+        self._runs[record.id] = record
         self._write(
             "UPDATE runs SET status = ?3, body = ?4 WHERE session = ?1 AND id = ?2",
             *(record.id, record.status, self._encode(record, ("run", record.id))),
