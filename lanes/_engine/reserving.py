@@ -71,7 +71,7 @@ async def reserve_when_possible(
 
     def is_worth_a_try(view: View) -> bool:
         try:
-            accounts = quotas.accounts(engine.quotas, quotas.metadata_of(view, run_id), time.time())
+            accounts = quotas.accounts(view, engine.quotas, run_id, time.time())
             return quotas.output_limit(view, accounts, need, holds_up=holds_up) is not None
         except OverQuota:
             return True

@@ -14,6 +14,16 @@ Period = Literal["hour", "day", "month"]
 _START_OF: dict[str, dict[str, Any]] = {"hour": {}, "day": {"hour": 0}, "month": {"hour": 0, "day": 1}}
 
 
+def _as_conditions(where: dict[str, Any] | None) -> dict[str, Any] | None:
+    if where is None:
+        return None
+    if not isinstance(where, dict) or not all(isinstance(value, str | int) for value in where.values()):
+        raise UsageError(
+            f'where must map metadata keys to single values, as {{"plan": "free"}} does, not {where!r:.80}.'
+        )
+    return {checked_name(key, "A key in where"): value for key, value in where.items()}
+
+
 @frozen
 class Quota:
     """A cap for each tenant or user, across all sessions and processes. Give it to `open_runtime`.
@@ -38,6 +48,8 @@ class Quota:
         name: What its use is stored under.
         per: The metadata key for each of whose values it holds. The session's metadata counts ahead of the
             input's, and a run that has neither fails. None makes one cap for the whole database.
+        where: Hold only for the sessions whose own metadata has these values, such as `{"plan": "free"}`. A
+            run whose session lacks one of the keys fails.
         cost: US dollars in a period. A model without a price is then refused.
         tokens: Tokens of all kinds in a period.
         concurrent: How many runs may be at work at once. The others wait their turn, oldest first.
@@ -46,6 +58,7 @@ class Quota:
 
     name: str
     per: str | None = field(kw_only=True)
+    where: dict[str, Any] | None = field(default=None, kw_only=True, hash=False, converter=_as_conditions)
     cost: float | None = field(default=None, kw_only=True)
     tokens: int | None = field(default=None, kw_only=True)
     concurrent: int | None = field(default=None, kw_only=True)
@@ -65,6 +78,11 @@ class Quota:
             checked_count(self.concurrent, "concurrent")
         if self.period not in (None, *_START_OF):
             raise UsageError(f'period must be "hour", "day", "month" or None, not {self.period!r:.80}.')
+
+    def holds_for(self, metadata: dict[str, Any]) -> bool:
+        """Whether a session with this metadata has the values that `where` asks for."""
+        wanted = self.where or {}
+        return all(_as_text(metadata.get(key)) == _as_text(value) for key, value in wanted.items())
 
 
 @frozen(kw_only=True)
@@ -106,8 +124,11 @@ class Amount(NamedTuple):
 
 def as_key(value: object) -> str:
     """The tenants 7 and "7" are one, since a command line or a URL cannot tell them apart."""
-    text = value if isinstance(value, str) and value.isprintable() else dumps(value)
-    return checked_name(text, "A quota's key")
+    return checked_name(_as_text(value), "A quota's key")
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) and value.isprintable() else dumps(value)
 
 
 def account_of(quota: Quota, key: str, now: float) -> Account:

@@ -160,8 +160,7 @@ def call_up(edit: Edit) -> None:
 
 def _slots(view: View, of_runtime: tuple[Quota, ...], run_id: str) -> list[tuple[str, str, int]]:
     """Return each quota's name, key and number of turns, the narrowest quota first."""
-    metadata = quotas.metadata_of(view, run_id)
-    ordered = sorted(of_runtime, key=lambda each: (each.per is None, each.concurrent or 0, each.name))
-    return [
-        (each.name, quotas.key_of(each, metadata), each.concurrent) for each in ordered if each.concurrent
-    ]
+    limiting = [each for each in of_runtime if each.concurrent]
+    limiting.sort(key=lambda each: (each.per is None, each.concurrent, each.name))
+    keys = quotas.keys_of(view, limiting, run_id)
+    return [(each.name, key, each.concurrent or 0) for each, key in keys.items()]

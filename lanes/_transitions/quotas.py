@@ -6,6 +6,7 @@ settled, because its process died, counts as spent without anybody's doing.
 
 import contextlib
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from attrs import frozen
@@ -44,7 +45,24 @@ class Need:
         return is_same_price and fits
 
 
-def key_of(quota: Quota, metadata: dict[str, Any]) -> str:
+def keys_of(view: View, quotas: Iterable[Quota], run_id: str | None) -> dict[Quota, str]:
+    """Return the quotas that hold for a run, each with the key that it counts under."""
+    record, of_session = view.run(run_id) if run_id else None, view.metadata
+    # The session's own comes first, so that an input cannot send its bill to another tenant.
+    metadata = (record.metadata if record else {}) | of_session
+    return {each: _key_of(each, metadata) for each in quotas if _holds(each, of_session)}
+
+
+def _holds(quota: Quota, of_session: dict[str, Any]) -> bool:
+    for key in quota.where or ():
+        if of_session.get(key) is None:
+            raise OverQuota(
+                f"The quota {quota.name!r} depends on {key!r}, which the session's metadata lacks."
+            )
+    return quota.holds_for(of_session)
+
+
+def _key_of(quota: Quota, metadata: dict[str, Any]) -> str:
     if quota.per is None:
         return ""
     try:
@@ -55,15 +73,9 @@ def key_of(quota: Quota, metadata: dict[str, Any]) -> str:
     raise OverQuota(f"The quota {quota.name!r} counts by {quota.per!r}, which the session's metadata lacks.")
 
 
-def metadata_of(view: View, run_id: str | None) -> dict[str, Any]:
-    """The session's own comes first, so that an input cannot send its bill to another tenant."""
-    record = view.run(run_id) if run_id else None
-    return (record.metadata if record else {}) | view.metadata
-
-
-def accounts(quotas: tuple[Quota, ...], metadata: dict[str, Any], now: float) -> dict[Quota, Account]:
+def accounts(view: View, quotas: Iterable[Quota], run_id: str | None, now: float) -> dict[Quota, Account]:
     capped = [each for each in quotas if each.cost is not None or each.tokens is not None]
-    return {each: account_of(each, key_of(each, metadata), now) for each in capped}
+    return {each: account_of(each, key, now) for each, key in keys_of(view, capped, run_id).items()}
 
 
 def output_limit(
@@ -124,7 +136,7 @@ def reserve(edit: Edit, run_id: str | None, need: Need, own: str | None = None) 
 
     `own` is a reservation that will not be settled before this request is over.
     """
-    books, of_quotas = edit.quota_books, accounts(edit.quotas, metadata_of(edit, run_id), edit.now)
+    books, of_quotas = edit.quota_books, accounts(edit, edit.quotas, run_id, edit.now)
     books.lock()
     if own is not None:
         books.hold_up(own)
@@ -160,9 +172,9 @@ def charge(edit: Edit, run_id: str | None, usage: Usage) -> None:
     amount = Amount(max(0.0, usage.cost or 0.0), max(0, usage.total))
     if amount == Amount():
         return
-    books, metadata = edit.quota_books, metadata_of(edit, run_id)
+    books = edit.quota_books
     books.lock()
     for quota in edit.quotas:
         with contextlib.suppress(OverQuota):
-            for account in accounts((quota,), metadata, edit.now).values():
+            for account in accounts(edit, [quota], run_id, edit.now).values():
                 books.charge(account, amount)

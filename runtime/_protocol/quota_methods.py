@@ -31,7 +31,7 @@ async def of_session(caller: Caller, session: Session) -> list[QuotaUsage]:
     return [
         await runtime.quota_usage(quota.name, metadata[quota.per])
         for quota in await runtime.quotas()
-        if quota.per is not None and metadata.get(quota.per) is not None
+        if quota.per is not None and metadata.get(quota.per) is not None and quota.holds_for(metadata)
     ]
 
 
@@ -44,6 +44,9 @@ async def require_same_payer(caller: Caller, before: dict[str, Any], after: dict
         # In Python 1 == True == 1.0, but as keys they are three.
         if key is not None and before.get(key) is not None and repr(before[key]) != repr(after.get(key)):
             raise ProtocolError("forbidden", f"A quota counts by {key!r}, so you may not change that.")
+        for key in quota.where or ():
+            if repr(before.get(key)) != repr(after.get(key)):
+                raise ProtocolError("forbidden", f"A quota depends on {key!r}, so you may not change that.")
 
 
 def _require_every_key(caller: Caller) -> None:

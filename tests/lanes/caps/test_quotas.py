@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from lanework.providers import ScriptedModel, ToolCall
-from lanework.runtime import Agent, Price, Quota, RunFailed, ToolContext, open_runtime
+from lanework.runtime import Agent, Price, Quota, RunFailed, ToolContext, UsageError, open_runtime
 from tests.lanes.caps.billing import lane_of
 from tests.support import both_loops
 
@@ -88,3 +88,32 @@ async def test_runs_take_turns_oldest_first(db):
             await receipt.result()
         usage = await runtime.quota_usage("busy", "acme")
         assert (order, max(most), usage.running, usage.waiting) == (list("abdef"), 1, 0, 0)
+
+
+async def test_each_plan_has_its_own_cap_and_an_input_cannot_choose_one(db):
+    quotas = [
+        Quota("free", per="tenant", where={"plan": "free"}, tokens=0, concurrent=1),
+        Quota("paid", per="tenant", where={"plan": 2}, tokens=100_000, concurrent=1),
+    ]
+    async with open_runtime(db, Agent(model=ScriptedModel(lambda _: "Hello.")), quotas=quotas) as runtime:
+        session = await runtime.session(metadata={"tenant": "acme"})
+        lane = await session.lane()
+        with pytest.raises(RunFailed, match="depends on 'plan'"):
+            await lane.prompt("Hi.", metadata={"plan": 2})
+        await session.set_metadata({"tenant": "acme", "plan": "free"})
+        with pytest.raises(RunFailed, match="'free' of tenant acme has too little left"):
+            await lane.prompt("Hi.", metadata={"plan": 2})
+        await session.set_metadata({"tenant": "acme", "plan": "2"})
+        paid = (await lane.prompt("Hi.")).usage.total
+        await session.set_metadata({"tenant": "acme", "plan": "unlimited"})
+        assert (await lane.prompt("Hi.")).text == "Hello."
+        assert [(await runtime.quota_usage(name, "acme")).tokens for name in ("free", "paid")] == [0, paid]
+        assert await runtime.check() == []
+    async with open_runtime(db) as reader:
+        assert sorted(await reader.quotas(), key=lambda each: each.name) == quotas
+
+
+@pytest.mark.parametrize("where", ["free", {"plan": ["free", "trial"]}, {"plan": None}, {"": "free"}])
+def test_a_condition_that_no_session_could_meet_is_refused(where):
+    with pytest.raises(UsageError, match="where"):
+        Quota("free", per="tenant", where=where, cost=1)

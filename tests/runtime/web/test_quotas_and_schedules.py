@@ -12,10 +12,10 @@ QUOTAS = [Quota("use", per="tenant", tokens=100_000), Quota("all", per=None, tok
 
 
 @contextlib.asynccontextmanager
-async def two_tenants(db, **options):
+async def two_tenants(db, quotas=QUOTAS, **options):
     agent = Agent(model=ScriptedModel(lambda request: "Hello."))
     async with (
-        open_runtime(db, agent, quotas=QUOTAS, durability="process") as runtime,
+        open_runtime(db, agent, quotas=quotas, durability="process") as runtime,
         serving(create_app(runtime, token=TOKEN, **options)) as address,
         Client(address) as client,
     ):
@@ -53,6 +53,19 @@ async def test_a_client_sees_only_its_own_and_cannot_move_its_bill(db):
             ("session.quota_usages", {"session": "bob"}),
         ]:
             assert "forbidden" in repr(vars(await refusal_of(client, method, **params)))
+
+
+async def test_a_client_cannot_choose_its_plan_and_sees_only_that_plans_use(db):
+    plans = [Quota(plan, per="tenant", where={"plan": plan}, tokens=10**6) for plan in ("free", "paid")]
+    async with two_tenants(db, plans, authorize=as_ann) as (runtime, client):
+        ann = {"user": "ann", "tenant": "acme"}
+        for own in (ann, ann | {"plan": "free"}):
+            await (await runtime.session("ann")).set_metadata(own)
+            wish = ann | {"plan": "paid"}
+            refusal = await refusal_of(client, "session.set_metadata", session="ann", metadata=wish)
+            assert "A quota depends on 'plan'" in str(refusal)
+        [usage] = await client.call("session.quota_usages", session="ann")
+        assert usage["quota"]["name"] == "free"
 
 
 async def test_the_token_alone_gives_an_operators_view(db):
