@@ -179,12 +179,14 @@ def command(
     agent: Literal["required", "optional", "unused"] = "unused",
     ends_on_sigterm: bool = False,
     imports: Callable[[Invocation, dict[str, Any]], None] | None = None,
+    shows: Sequence[str] = (),
 ) -> Callable[[_Function], click.Command]:
     """Make a command of an async function, which takes an `Invocation` and may return an exit status.
 
     With `ends_on_sigterm`, as for a service, that signal is the ordinary way to stop, with status 0.
     `imports` is for a command that takes the user's code other than by --agent. It is called before the
     loop starts, adds to the call's `modules`, and may change the arguments that the function will get.
+    `shows` is for a command that makes its own agent, and names the shared options that apply to that.
     """
 
     def decorate(function: _Function) -> click.Command:
@@ -213,7 +215,9 @@ def command(
         made = click.command(function.__name__.rstrip("_"))(invoke)
         own = {option.name for option in made.params}
         takes_agent = agent != "unused"
-        shared = shared_options(show_agent=takes_agent, show_loop=takes_agent or imports is not None)
+        shared = shared_options(
+            show_agent=takes_agent, show_loop=takes_agent or imports is not None, show=shows
+        )
         made.params += [each for each in shared if each.name not in own]
         return made
 

@@ -1,6 +1,7 @@
 """The options that work both before and after a command's name, and others that several commands take."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 import click
@@ -54,8 +55,11 @@ class _AgentOption(click.Option):
         return record[0], f"{record[1]} PROVIDER is one of {model_prefixes()}."
 
 
-def shared_options(*, show_agent: bool, show_loop: bool) -> list[click.Parameter]:
-    """Every command accepts them all, so that one shell alias serves for every command."""
+def shared_options(*, show_agent: bool, show_loop: bool, show: Collection[str] = ()) -> list[click.Parameter]:
+    """Every command accepts them all, so that one shell alias serves for every command.
+
+    `show` names those that the help lists even without `show_agent` or `show_loop`.
+    """
     agent_options = {
         "--agent": ("FILE.py:NAME", "The Agent to run, also as MODULE:NAME. May be repeated."),
         "--model": ("PROVIDER/ID", "Replace the agent's model, or make a plain agent."),
@@ -76,11 +80,15 @@ def shared_options(*, show_agent: bool, show_loop: bool) -> list[click.Parameter
             type=click.Choice(LOOPS),
             metavar="|".join(LOOPS),
             help="The event loop for tools and hooks. [default: the module's `loop`, or trio]",
-            hidden=not show_loop,
+            hidden=not (show_loop or "--loop" in show),
         ),
         *[
             _AgentOption(
-                [name], metavar=metavar, help=text, hidden=not show_agent, multiple=name == "--agent"
+                [name],
+                metavar=metavar,
+                help=text,
+                hidden=not (show_agent or name in show),
+                multiple=name == "--agent",
             )
             for name, (metavar, text) in agent_options.items()
         ],

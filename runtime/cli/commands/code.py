@@ -17,7 +17,7 @@ from lanework.runtime.cli.output import Line
 from lanework.runtime.toolkit import Sandbox, coding_agent
 
 
-@command()
+@command(shows=["--loop", "--mcp", "--record", "--replay"])
 @click.argument("words", metavar="[MESSAGE]...", nargs=-1)
 @click.option("--model", metavar="PROVIDER/ID", help="The model. [default: the project's last]")
 @click.option("--cwd", metavar="FOLDER", help="The project. [default: this folder]")
@@ -42,7 +42,8 @@ async def code(
 ) -> int:
     """Work on this folder's project with the coding agent. Changes and commands wait for your approval.
 
-    It talks as `chat` does. A session that was begun in a sandbox goes on in one.
+    It talks as `chat` does. A session that was begun in a sandbox goes on in one, and a session of another
+    project is refused.
     """
     if call.specs or "tools" in call.given:
         raise click.UsageError("code has its own agent. For --agent or --tools, use: lanework chat")

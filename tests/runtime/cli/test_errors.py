@@ -23,6 +23,12 @@ def test_every_command_has_help(name):
     assert lanework(name, "--help").stdout.startswith(f"Usage: lanework {name} ")
 
 
+def test_the_help_of_code_lists_the_shared_options_that_it_takes():
+    listed = {line.split()[0] for line in lanework("code", "--help").stdout.splitlines() if line.strip()}
+    assert {"--loop", "--mcp", "--record", "--replay"} <= listed
+    assert not {"--agent", "--tools"} & listed
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
