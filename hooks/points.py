@@ -61,9 +61,6 @@ def before_input(function: _Handler[PlannedInput, Refuse | UserMessage | Assista
     It runs in the process that is given the input, so one that lacks the agent refuses all input for it. If
     the hook refuses or raises, the verb raises `InputRefused`.
 
-    It also guards `Lane.complete` and `Lane.interrupt(then=)`. A process that lacks the agent can still
-    approve, abort and choose among a question's options.
-
     Example:
         @before_input
         def hide_cards(given: PlannedInput) -> str | None:
@@ -73,6 +70,10 @@ def before_input(function: _Handler[PlannedInput, Refuse | UserMessage | Assista
     Args:
         function: Given a `PlannedInput`, returns `Refuse`, None, or the text or message that replaces the
             whole input, files included. It may be async.
+
+    Notes:
+        The verbs include `Lane.complete` and `Lane.interrupt(then=)`. A process that lacks the agent can
+        still approve, abort and choose among a question's options.
     """
     return Hook("before_input", function)
 
@@ -84,9 +85,6 @@ def before_answer(function: _Handler[PlannedAnswer, Refuse | Revise | AssistantM
     is streamed until the whole has passed. If the hook refuses or raises, the reply is dropped and the run
     fails as "hook". After a crash the model is asked again.
 
-    A reply that is broken off leaves no fragment. When text replaces a reply's, its thinking is kept only
-    beside calls.
-
     Example:
         @before_answer
         def no_promises(answer: PlannedAnswer) -> Revise | None:
@@ -96,6 +94,10 @@ def before_answer(function: _Handler[PlannedAnswer, Refuse | Revise | AssistantM
     Args:
         function: Given a `PlannedAnswer`, returns `Refuse`, `Revise`, None, or the text or message whose text
             replaces the reply's. The reply's calls stay. It may be async.
+
+    Notes:
+        A reply that is broken off leaves no fragment. If the hook replaces a reply's text, the reply's
+        thinking is kept only if it has calls.
     """
     return Hook("before_answer", function)
 

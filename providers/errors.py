@@ -35,11 +35,6 @@ class ModelError(LaneworkError):
     A `Model` raises it, and the engine retries, compacts, falls back or fails the run. In a
     `ScriptedModel`'s script, it stands for that failure.
 
-    The built-in models judge the kind from the server's words as well as its status, and take a gateway's
-    wrapping off the message. A server's `x-should-retry` header decides `retryable`, except for "quota" and
-    for faults in the model's own output. Those are a malformed call, a failed schema, and a stop for a call
-    that never came.
-
     Args:
         kind: What went wrong: "auth", "quota", "rate_limit", "overloaded", "network", "timeout",
             "context_overflow", "model_not_found", "invalid_request", "refusal", "reply_limit" or "unknown".
@@ -53,6 +48,12 @@ class ModelError(LaneworkError):
             "files", "reasoning", "roles", "schema", "schema:" and a tool's name, "thinking",
             "provider_tools", "output_schema", "late_tools", a sampling option's name, or "unknown". None
             means that leaving something out cannot help.
+
+    Notes:
+        The built-in models judge the kind from the server's words as well as its status, and take a gateway's
+        wrapping off the message. A server's `x-should-retry` header decides `retryable`, except for "quota"
+        and for faults in the model's own output. Those are a malformed call, a failed schema, and a stop for
+        a call that never came.
     """
 
     def __init__(

@@ -148,11 +148,6 @@ class File:
     Its bytes are stored once, however many entries and forks hold it. A model that cannot take the file is
     sent its text, or else a note that it was left out.
 
-    `ModelInfo.files` has the types that a model takes. Text may be UTF-8, Windows-1252 or have a byte order
-    mark. If the window is unknown, it is cut at 400 KiB, and in a tool's result it is cut like any other
-    text. A PDF counts as 1,000 tokens a page until the server has reported usage. An encrypted PDF, and any
-    file in an error result, always goes as text or a note. A PDF that pypdf cannot parse is sent as it is.
-
     Example:
         await lane.prompt(["Sum this up.", File.from_file("report.pdf")])
 
@@ -160,6 +155,13 @@ class File:
         data: The content as base64. Bytes are encoded for you.
         media_type: Such as "application/pdf" or "text/csv".
         name: What the model is told that the file is called.
+
+    Notes:
+        `ModelInfo.files` has the types that a model takes. Text may be UTF-8, Windows-1252 or have a byte
+        order mark. If the window is unknown, it is cut at 400 KiB, and in a tool's result it is cut like any
+        other text. A PDF counts as 1,000 tokens a page until the server has reported usage. An encrypted PDF,
+        and any file in an error result, always goes as text or a note. A PDF that pypdf cannot parse is sent
+        as it is.
     """
 
     type: ClassVar[str] = "file"

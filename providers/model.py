@@ -164,9 +164,6 @@ class Model(ABC):
     Set `name` and write `generate`. The engine does the rest: it makes the history legal for the model,
     retries, falls back and stores the reply. One model may serve many requests at once.
 
-    Any exception but `ModelError` fails the try as "unknown". So does a reply or a delta that does not fit
-    its types, such as one with an unknown `stop`.
-
     Example:
         class Echo(Model):
             name = "demo/echo"
@@ -178,6 +175,10 @@ class Model(ABC):
 
     Attributes:
         name: Stored with each reply, as "provider/id".
+
+    Notes:
+        Any exception but `ModelError` fails the try as "unknown". So does a reply or a delta that does not
+        fit its types, such as one with an unknown `stop`.
     """
 
     name: str

@@ -24,17 +24,6 @@ class Profile:
     follow a family of models to any server, such as Gemma's alternating roles. They are judged from the id,
     and are applied on top of the profile.
 
-    `refused_in_schemas` may name these shapes, which are then rewritten. "root_union" makes one object of the
-    branches of a top-level `anyOf`, `oneOf`, `allOf` or `$ref`. "$ref" writes references out, and "recursion"
-    does so only in a recursive schema; a cycle ends in a plain object. "allOf" is merged, "oneOf" and
-    "type_list" become `anyOf`, and "const" becomes `enum`. "prefixItems" and "array_without_items" give an
-    array `items`. "boolean_schema" puts objects for `true` and `false`, and "old_draft" spells tuples and
-    exclusive bounds as 2020-12 does.
-
-    Four more shapes move into the description: "ecma_pattern" is a pattern that only JavaScript reads,
-    "backtracking_pattern" one with lookaround or a back reference, "non_string_enum" an `enum` of other
-    values than strings, and "odd_property_name" a name that is not 1 to 64 of `A-Za-z0-9_.-`.
-
     Args:
         prefix: The start of its models' names, as in "groq/<id>".
         protocol: The API that its servers speak.
@@ -52,7 +41,7 @@ class Profile:
             vendor its own ids back, "nine_characters" is Mistral's form, and "numbered" is Kimi's
             `functions.NAME:N`. For all but "portable", the adapter keeps the id that the vendor issued.
         refused_in_schemas: JSON Schema keywords that its servers refuse, and shapes such as "root_union".
-            The shapes are described above.
+            The notes describe the shapes.
         image_types: The media types of the images that it takes. Another is re-encoded.
         max_image_side: In pixels. A larger image is scaled down.
         max_image_bytes: Of one image, as base64. A larger one is compressed or scaled down.
@@ -70,6 +59,24 @@ class Profile:
         max_tokens_field: Where Chat Completions takes the output limit.
         thinking_field: Where it takes the thinking level.
         late_tools: It takes a deferred tool at the point where the model loaded it, on Messages or Responses.
+
+    Notes:
+        `refused_in_schemas` may name these shapes, which are then rewritten:
+
+        - "root_union": the branches of a top-level `anyOf`, `oneOf`, `allOf` or `$ref` become one object.
+        - "$ref": references are written out, and a cycle ends in a plain object.
+        - "recursion": the same, but only in a recursive schema.
+        - "allOf" is merged, "oneOf" and "type_list" become `anyOf`, and "const" becomes `enum`.
+        - "prefixItems" and "array_without_items" become an array with `items`.
+        - "boolean_schema": `true` and `false` become objects.
+        - "old_draft": tuples and exclusive bounds are spelled as in 2020-12.
+
+        These shapes are moved into the description:
+
+        - "ecma_pattern": a pattern that only JavaScript reads.
+        - "backtracking_pattern": a pattern with lookaround or a back reference.
+        - "non_string_enum": an `enum` of other values than strings.
+        - "odd_property_name": a name that is not 1 to 64 of `A-Za-z0-9_.-`.
     """
 
     prefix: str = ""

@@ -21,14 +21,6 @@ class Account:
     out of quota, past its rate or not accepted, that is stored for all processes, and the next is tried at
     once. If the session's or the input's metadata has an "account", that one alone serves its provider.
 
-    The session's choice outranks the input's. A name that the agent lacks fails the run as "auth", and so
-    does an account whose key cannot be read: no other is billed in its place. A limit goes by the account's
-    name, whatever the agent or model. If all are limited, the one whose limit ends first is asked, and its
-    answer leads to a retry, a fallback or the failure.
-
-    To put a key into the keyring, run `keyring set SERVICE NAME`. An RPC host is asked for a key with
-    `key.get`.
-
     Example:
         accounts = [
             Account("work", provider="anthropic", env="WORK_KEY"),
@@ -43,6 +35,15 @@ class Account:
         keyring: The service under which the system's keyring holds its key, with `name` as the user. This
             needs the extra "keyring".
         key: A function of the host's context that returns its key. It may be async.
+
+    Notes:
+        The "account" in a session's metadata outranks the input's. A name that the agent lacks fails the run
+        as "auth", and so does an account whose key cannot be read: no other is billed in its place. An
+        account is limited by its name, so for every agent and model that uses it. If all are limited, the one
+        whose limit ends first is asked, and its answer leads to a retry, a fallback or the failure.
+
+        To put a key into the keyring, run `keyring set SERVICE NAME`. An RPC host is asked for a key with
+        `key.get`.
     """
 
     name: str

@@ -116,9 +116,6 @@ class Agent:
     agent of that name can resume the lane after a crash, and a deploy reaches old sessions. It is frozen,
     and one agent serves any number of lanes.
 
-    If `tools` is given as a function, `agent.tools` is empty, so add or wrap tools with `map_tools`. A
-    sub-agent that only such a function names must also be given to `open_runtime`.
-
     Example:
         def weather(city: str) -> str:
             "Tell the weather in a city."
@@ -168,6 +165,10 @@ class Agent:
 
     Raises:
         UsageError: An option is wrong, a model's name is unknown, or two tools have the same name.
+
+    Notes:
+        If `tools` is given as a function, `agent.tools` is empty, so add or wrap tools with `map_tools`. A
+        sub-agent that only such a function names must also be given to `open_runtime`.
     """
 
     model: Model = field(converter=_as_model)

@@ -13,15 +13,6 @@ class CompactionPolicy:
 
     Sizes are estimates, and each counts for at most a quarter of the model's window.
 
-    The cut falls before a user's message if it can. Pruning is marked by a custom entry of the kind
-    "lanework.pruned", so a restart, a fork and `Lane.request_for` see what the model saw.
-
-    A summary in the background also waits until the context has one and a half times `keep_tokens`. It is
-    written on a lane of its own, "summary/...", passes the same hooks and quotas, and arrives as a
-    "threshold" compaction. An abort, an interrupt or a lock stops it, on an idle lane too, and a later turn
-    begins another. It is dropped if the threshold is reached, or if the lane compacts, navigates or is handed
-    off. After a crash or a close, it goes on when the session is next taken up.
-
     Args:
         automatic: If false, only `Lane.compact` compacts, and a request that is too long fails its run.
         reserve_tokens: Compact ahead of a request when less than this much of the window is free.
@@ -31,6 +22,17 @@ class CompactionPolicy:
             turn waits for it. By default there is none.
         prune_tokens: Once the long tool results that are older than `keep_tokens` add up to this much, leave
             them out of requests, all in one step. They stay stored. By default none is left out.
+
+    Notes:
+        The cut falls before a user's message if it can. Pruning is marked by a custom entry of the kind
+        "lanework.pruned", so a restart, a fork and `Lane.request_for` see what the model saw.
+
+        A summary in the background does not begin until the context also has one and a half times
+        `keep_tokens`. It is written on a lane of its own, "summary/...", passes the same hooks and quotas,
+        and arrives as a "threshold" compaction. An abort, an interrupt or a lock stops it, on an idle lane
+        too, and a later turn begins another. It is dropped if the threshold is reached, or if the lane
+        compacts, navigates or is handed off. After a crash or a close, it goes on when the session is next
+        taken up.
     """
 
     automatic: bool = True

@@ -18,10 +18,6 @@ MessageFilter = Callable[[Message], Message | None]
 class Handoff:
     """An item of `Agent(handoffs=...)` that says more than the agent or its name would.
 
-    What a filter leaves is made legal for the model, so hiding a call hides its result. A runtime that lacks
-    the agent which handed over hides all the earlier messages. The filter holds in forks and new lanes, but
-    not for an agent that is handed the lane later, or after an export and import.
-
     Example:
         def users_words_only(message: Message) -> Message | None:
             return message if message.role == "user" else None
@@ -34,6 +30,11 @@ class Handoff:
         filter: Is given each message from before the handoff, and returns what the next agent sees of it: a
             message of the same role, or None. History is unchanged. It must give the same each time, and if
             it raises, that message is hidden.
+
+    Notes:
+        What a filter leaves is made legal for the model, so hiding a call hides its result. A runtime that
+        lacks the agent which handed over hides all the earlier messages. The filter holds in forks and new
+        lanes, but not for an agent that is handed the lane later, or after an export and import.
     """
 
     agent: Any

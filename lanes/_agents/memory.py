@@ -46,17 +46,6 @@ class Memory:
     finds the others by search. It gets the tools `memory` and `memory_search`, and each change is committed
     with its call's result. The host reaches the same pages with `Runtime.memory`.
 
-    A `scope` function is called at each turn and each use of a memory tool. If it raises at a turn, the run
-    fails before the request is sent. A read-only session refuses the tool `memory`, and keeps `memory_search`
-    and the blocks. Claude 4 and later get `memory` as Anthropic's own `memory_20250818`, and other models
-    with a schema of the same shape. A search matches parts of words too. It reads the whole scope, and keeps
-    no index.
-
-    The system prompt shows the blocks as they were at the lane's first request. It is written anew when a
-    compaction has summarised that point, when a block is removed or hidden, and when the run's scopes change.
-    The blocks and the notes of their changes are custom entries of the kinds "lanework.memory" and
-    "lanework.memory_change", which summaries and Markdown and HTML exports leave out.
-
     Example:
         memory = Memory(scope=lambda run: f"user/{run.session_metadata['user']}")
 
@@ -64,6 +53,17 @@ class Memory:
         scope: Whose memory a run has, or a function of the `RunInfo` that says so, which may be async. For
             several, give a dict from the folder that the model sees to the scope. None gives the run none.
         read_only: True if the model may change nothing, or else the folders or scopes that it may not change.
+
+    Notes:
+        A `scope` function is called at each turn and each use of a memory tool. If it raises at a turn, the
+        run fails before the request is sent. A read-only session refuses the tool `memory`, and keeps
+        `memory_search` and the blocks. Claude 4 and later get `memory` as Anthropic's own `memory_20250818`,
+        and other models with a schema of the same shape. A search matches parts of words too.
+
+        The system prompt shows the blocks as they were at the lane's first request. It is written anew when a
+        compaction has summarised that point, when a block is removed or hidden, and when the run's scopes
+        change. The blocks and the notes of their changes are custom entries of the kinds "lanework.memory"
+        and "lanework.memory_change", which summaries and Markdown and HTML exports leave out.
     """
 
     scope: _Scopes | Callable[[RunInfo], _Scopes | Awaitable[_Scopes]]

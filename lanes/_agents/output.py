@@ -37,11 +37,6 @@ class Output:
     In every mode the answer is validated here, and the model is asked twice to correct one that does not fit.
     A bare type as `output=` means `Output(type)`.
 
-    Corrections count towards the turn limit, and their count survives a crash. In the mode "prompt", the JSON
-    may be in a code fence. In every mode the answer is stored as a reply whose text is the JSON, so
-    `final_answer` passes no tool hook. A `final_answer` beside other calls is dropped, and is given again
-    after their results.
-
     Example:
         agent = Agent(model="openai/gpt-5.5", output=Output(Triage, mode="native"))
         triage = (await lane.prompt("I was charged twice.")).output_as(Triage)
@@ -52,6 +47,12 @@ class Output:
             provider enforce the schema, and falls back to "prompt" where it cannot. "tool" makes the model
             answer by calling a tool named `final_answer`.
         or_text: The model may answer in prose instead. `RunResult.output` is then None.
+
+    Notes:
+        Corrections count towards the turn limit, and their count survives a crash. In the mode "prompt", the
+        JSON may be in a code fence. In every mode the answer is stored as a reply whose text is the JSON, so
+        `final_answer` passes no tool hook. A `final_answer` beside other calls is dropped, and is given again
+        after their results.
     """
 
     type: Any

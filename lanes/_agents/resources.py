@@ -99,19 +99,6 @@ class Resources:
     Give it to `Agent(resources=)`, and run the commands with `Lane.dispatch`. A file that cannot be used is
     skipped and logged. To pick up changed files, make a new one.
 
-    Files may be UTF-8, or UTF-16 or UTF-32 with a byte order mark. In front matter, unknown fields are
-    ignored. A value that is not valid YAML, or that YAML would take for a list or a mapping, is read as it
-    was typed. A host command's description is the first paragraph of its docstring, and an exception from it
-    reaches the caller of `dispatch`. The model can still load a skill whose name another command has taken.
-
-    A template's arguments are never expanded in their turn. In one that has `$ARGUMENTS`, a `$@` or `${1:-x}`
-    between backticks is the shell's, and stays.
-
-    `$5` is a price where it reads like one, as in "$5 per", "$5 each", "$5/month" or "$5-10", provided that
-    the template has `$ARGUMENTS` or `$@`, or lacks `$4`. It is also a price, with a warning, if the template
-    has `$ARGUMENTS` or `$@` and neither `$3` nor `$4`. Otherwise it is the argument, with a warning if there
-    is no `$4`. The other digits are judged alike.
-
     Example:
         resources = Resources(templates={"ship": "Release version $1."})
         runtime.set_agent(agent.replace(resources=resources))
@@ -131,6 +118,23 @@ class Resources:
 
     Raises:
         UsageError: An argument is wrong, such as a command's name or a template given as text.
+
+    Notes:
+        Files may be UTF-8, or UTF-16 or UTF-32 with a byte order mark. In front matter, unknown fields are
+        ignored. A value that is not valid YAML, or that YAML would take for a list or a mapping, is read as
+        it was typed. A host command's description is the first paragraph of its docstring, and an exception
+        from it reaches the caller of `dispatch`. The model can still load a skill whose name another command
+        has taken.
+
+        A `$` in an argument is never expanded. In a template that has `$ARGUMENTS`, a `$@` or `${1:-x}`
+        between backticks is the shell's, and stays.
+
+        `$5` is judged by the first of these rules that fits, and the other digits alike:
+
+        - It is a price if it reads like one, as in "$5 per", "$5 each", "$5/month" or "$5-10", and the
+          template has `$ARGUMENTS` or `$@`, or lacks `$4`.
+        - It is a price, with a warning, if the template has `$ARGUMENTS` or `$@`, and neither `$3` nor `$4`.
+        - It is the argument, with a warning if the template lacks `$4`.
     """
 
     def __init__(

@@ -373,7 +373,7 @@ class Lane:
     async def interrupt(
         self, operation_id: str | None = None, *, reason: str = "interrupt", then: Content | None = None
     ) -> control.AbortVerdict:
-        """Stop the operation as `abort` does, but leave behind a tool that does not stop at once.
+        """Stop the operation as `abort` does, but leave behind a tool that takes over 0.2 seconds to stop.
 
         If the verdict is "aborted", the input `then` is admitted in the same commit and starts the next
         run, with the `metadata` and `unattended` of the run that was stopped.
@@ -475,9 +475,6 @@ class Lane:
         Any process may decide. Requests keep their ids through a crash, decisions stand, and repeating one
         is harmless. The agent's `before_tool` hooks run again afterwards, and can still block the call.
 
-        A runtime without the agent checks `args` against the stored schema alone. If the tool then refuses
-        them, the call asks for approval again.
-
         Example:
             result = await lane.prompt("Refund my order.")
             if result.status == "waiting":
@@ -499,6 +496,10 @@ class Lane:
             NotFound: There is no approval of that id.
             RequestConflict: It was decided otherwise, or closed by its deadline or an abort.
             UsageError: The `args` do not fit the tool. The request stays pending.
+
+        Notes:
+            A runtime without the agent checks `args` against the stored schema alone. If the tool then
+            refuses them, the call asks for approval again.
         """
         return await decisions.approve(*self._at, id, args, by, always)
 
@@ -604,9 +605,6 @@ class Lane:
         The call is validated, guarded and stored as the model's are. It runs beside whatever else the lane is
         doing, as one of its `tasks`, and the model is not told. Cancelling the wait leaves it going.
 
-        The `Submission` of a decision on such a call stands for the call. Its result has the call's text, or
-        what it waits for next. An error or a denial raises `RunFailed` of the kind "tool".
-
         Example:
             result = await lane.call("refund", {"order": "A1"}, request_id="click-1")
 
@@ -625,6 +623,10 @@ class Lane:
             NotFound: The agent has no such tool.
             LaneLocked: The lane is locked.
             RequestConflict: The `request_id` was used for another call.
+
+        Notes:
+            The `Submission` of a decision on such a call stands for the call. Its result has the call's text,
+            or what it waits for next. An error or a denial raises `RunFailed` of the kind "tool".
         """
         checked = self._engine.limits.checked_metadata(metadata)
         return await own_calls.call(
@@ -646,11 +648,6 @@ class Lane:
         one that fails does not stop the rest. After a crash it goes on when the lane is resumed, and calling
         this again is harmless. History and documents stay as they are.
 
-        Calls that failed or are `read_only` are left out. So is a `replay="safe"` tool that has made inner
-        calls and has no `undo`. With `to`, the host's own calls are covered too. After an abort, the calls
-        that were not reached are left for the next undo. If an undo waits for a person, this waits with it,
-        and under `Agent(undo_on=)` the run's result is "waiting" meanwhile.
-
         Example:
             result = await lane.prompt("Book my trip.")
             report = await lane.undo(result.run_id)
@@ -668,6 +665,12 @@ class Lane:
             NotFound: There is no such run or entry.
             LaneBusy: The lane has an operation, or one of the calls is a task that has not ended.
             OperationAborted: The lane was aborted meanwhile.
+
+        Notes:
+            Calls that failed or are `read_only` are left out. So is a `replay="safe"` tool that has made
+            inner calls and has no `undo`. With `to`, the host's own calls are covered too. After an abort,
+            the calls that were not reached are left for the next undo. If an undo waits for a person, this
+            waits with it, and under `Agent(undo_on=)` the run's result is "waiting" meanwhile.
         """
         return await own_calls.undo(*self._at, run_id, to, dry_run=dry_run, retry_failed=retry_failed, by=by)
 

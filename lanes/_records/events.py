@@ -300,20 +300,23 @@ class AccountStatus(Event):
 class RequestHealed(Event):
     """A server refused a request, and then took it without some things. History is unchanged.
 
-    New images or files are left out first, then the older ones, and then all. If the server names nothing,
-    the order is new images, new files, roles, reasoning, older images and files, and unusual schemas.
-
-    An error inside a stream heals if it names a part of the request. So does a 500 once retries and fallbacks
-    are used up, and also if the price list lacks the model. A 413 heals if new images or files are nearly all
-    of the conversation, and is otherwise compacted. These keep their kind if healing does not help.
-
-    Later images and reasoning are sent as usual, but if the very next reply's reasoning is refused too, none
-    is sent again. A setting or schema is tried afresh once it changes. The lane remembers through a crash,
-    but a fork learns afresh, and `Lane.complete` heals only for that call.
-
     Attributes:
         left_out: What this lane's requests to `model` now go without, in the words of `ModelError.refused`.
         failure: The server's first complaint.
+
+    Notes:
+        New images or files are left out first, then the older ones, and then all. If the server names
+        nothing, the order is new images, new files, roles, reasoning, older images and files, and unusual
+        schemas.
+
+        An error inside a stream heals if it names a part of the request. So does a 500 once retries and
+        fallbacks are used up, and also if the price list lacks the model. A 413 heals if new images or files
+        are nearly all of the conversation, and is otherwise compacted. These keep their kind if healing does
+        not help.
+
+        Later images and reasoning are sent as usual, but if the very next reply's reasoning is refused too,
+        none is sent again. A setting or schema is tried afresh once it changes. The lane remembers through a
+        crash, but a fork learns afresh, and `Lane.complete` heals only for that call.
     """
 
     type: ClassVar[Literal["request_healed"]] = "request_healed"

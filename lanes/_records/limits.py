@@ -23,15 +23,6 @@ class Limits:
 
     They are not stored, so give every process on a database the same ones.
 
-    Lanes that are about to reach `crash_tries` make their last tries one at a time. One try keeps the others
-    waiting for at most 60 seconds. If it takes longer, neither it nor a try beside it counts, and its next
-    turn is twice as long, up to three times. A call that only polls with `sleep` does not reset the count of
-    another step of its lane.
-
-    A reply is stopped as it passes `reply_bytes`. If that fails the run, the streamed text that fitted stays
-    in history as a fragment, which is never sent again. Each delta counts as at least 1 byte, and each block
-    after the first as 64 more, so a stream of empty pieces ends too.
-
     Args:
         input_bytes: The size of one input, metadata, custom entry, signal or answer. More raises
             `LimitExceeded`.
@@ -51,6 +42,16 @@ class Limits:
 
     Raises:
         UsageError: A limit is not a whole number of 1 or more, or `json_depth` is above its default.
+
+    Notes:
+        Lanes that are about to reach `crash_tries` make their last tries one at a time. Each has 60 seconds
+        to itself. If it needs longer, the others go on, and a crash meanwhile counts against none of them.
+        Its next try then has twice as long, and that is done at most three times. A call that only polls with
+        `sleep` does not reset the count of another step of its lane.
+
+        A reply is stopped as it passes `reply_bytes`. If that fails the run, the streamed text that fitted
+        stays in history as a fragment, which is never sent again. Each delta counts as at least 1 byte, and
+        each block after the first as 64 more, so a stream of empty pieces ends too.
     """
 
     input_bytes: int = 32 * 2**20

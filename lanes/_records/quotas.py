@@ -32,15 +32,6 @@ class Quota:
     others' reservations are in the way. If it cannot fit at all, its run fails as "budget". Where no output
     limit is set, the quota sets one: 8,192 tokens, or 32,000 with thinking on, or as many as still fit.
 
-    The limit that it sets is at most half of what is free in the context window. The worst case is a token
-    for each byte of the input, 1,000 more for what a server adds, and the whole output limit. A listed model
-    is reckoned at its highest rates: those for long requests, cache writes and peak hours. A hook's
-    `Lane.complete` has to fit beside the reservation of the request that the hook was called for.
-
-    The metadata values 7 and "7" are the same key. A quota adds no commit to a turn. It adds one to a retry,
-    a summary and a side completion, and to the first request after a wait, a sub-agent, a compaction or a
-    change of model.
-
     Example:
         daily = Quota("daily", per="tenant", cost=5.0, period="day", concurrent=4)
 
@@ -54,6 +45,17 @@ class Quota:
         tokens: Tokens of all kinds in a period.
         concurrent: How many runs may be at work at once. The others wait their turn, oldest first.
         period: The calendar "hour", "day" or "month" in UTC. By default, the cap is for good.
+
+    Notes:
+        The output limit that a quota sets is at most half of what is free in the context window. The worst
+        case is a token for each byte of the input, 1,000 more for what a server adds, and the whole output
+        limit. A listed model is reckoned at its highest rates: those for long requests, cache writes and peak
+        hours. A hook's `Lane.complete` has to fit beside the reservation of the request that the hook was
+        called for.
+
+        The metadata values 7 and "7" are the same key. A quota adds no commit to a turn. It adds one to a
+        retry, a summary and a side completion, and to the first request after a wait, a sub-agent, a
+        compaction or a change of model.
     """
 
     name: str

@@ -91,9 +91,6 @@ class ToolContext(Generic[_Context]):
     starts run in no fixed order, so there a sub-agent's job is known by its prompt and a sleep by its
     length. If those differ on every run, answers are handed out in the order that the tasks ask.
 
-    No wait is begun twice. While an earlier answer is unclaimed, no new wait begins, and the tool is run
-    again, up to ten times in four seconds, before answers are handed out by order.
-
     Example:
         @tool
         async def order(context: ToolContext, item: str) -> str:
@@ -108,6 +105,10 @@ class ToolContext(Generic[_Context]):
         call_id: The same after a restart, so it can serve as an idempotency key. A `recover` or `undo`
             function gets that of the call which it is about.
         run: Whose run this is: its session, lane, id and metadata.
+
+    Notes:
+        No wait is begun twice. If a task asks for a new wait while a stored answer is unclaimed, the tool is
+        run again, up to ten times in four seconds. Only then are answers handed out in order.
     """
 
     def __init__(self, site: CallSite, call: OpenCall, run: RunInfo) -> None:
@@ -288,11 +289,6 @@ class ToolContext(Generic[_Context]):
         its effects in inner calls, a workflow is an ordinary function that survives a crash. Calls may be
         made from several tasks at once.
 
-        Calls from several tasks are told apart by their arguments. An inner call's id is the outer call's, a
-        dot and a number. It has no entries. Its events have `parent_call`, and frames, traces and
-        `lanework show` put it under its parent. If a person edits its arguments, a last block of the result
-        says so.
-
         Example:
             @tool(replay="safe")
             async def book_trip(context: ToolContext, city: str) -> str:
@@ -313,6 +309,12 @@ class ToolContext(Generic[_Context]):
 
         Raises:
             UsageError: There is no such tool, or this tool has taken another path than when it last ran.
+
+        Notes:
+            Calls from several tasks are told apart by their arguments. An inner call's id is the outer
+            call's, a dot and a number. It has no entries. Its events have `parent_call`, and frames, traces
+            and `lanework show` put it under its parent. If a person edits its arguments, a last block of the
+            result says so.
         """
         in_order = anyio.get_current_task().id == self._own_task
         if not isinstance(args, dict | None):

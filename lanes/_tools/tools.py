@@ -264,18 +264,6 @@ def tool(
     `replay` is "safe" or `recover` finds that it took no effect. The model is told that its outcome is
     unknown.
 
-    If the arguments are invalid after `repair`, JSON that was sent as a string is decoded, at any depth,
-    where the schema allows that type and no string. So is a whole arguments object that was encoded twice,
-    but never "null". Hooks, approvals, events and a call that resumes have the decoded arguments, and the
-    model's own message keeps the strings.
-
-    A schema in `parameters` may have a union or a `$ref` at its root, but a `$ref` is never fetched. Without
-    `$schema` its draft is 2020-12, unless a list in `items` or a boolean `exclusiveMinimum` or
-    `exclusiveMaximum` shows an older one. Its patterns are JavaScript's (ECMA-262): Unicode properties and
-    named groups work, the digit and word classes are ASCII, and `$` allows no final newline. A pattern that
-    is valid only in Python, such as `(?i)abc`, is read as Python's. So are patterns in annotations, and the
-    `patternProperties` of other subschemas when `unevaluatedProperties` reads them.
-
     Example:
         @tool(approval=True)
         async def refund(order: str, amount: Annotated[Decimal, Field(gt=0, le=100)]) -> str:
@@ -309,6 +297,19 @@ def tool(
     Raises:
         UsageError: An option is wrong, a parameter's type has no JSON Schema, or a bound on a parameter
             cannot be enforced.
+
+    Notes:
+        If the arguments are invalid after `repair`, JSON that was sent as a string is decoded, at any depth,
+        where the schema allows that type and no string. So is a whole arguments object that was encoded
+        twice, but never "null". Hooks, approvals, events and a call that resumes have the decoded arguments,
+        and the model's own message keeps the strings.
+
+        A schema in `parameters` may have a union or a `$ref` at its root, but a `$ref` is never fetched.
+        Without `$schema` its draft is 2020-12, unless a list in `items` or a boolean `exclusiveMinimum` or
+        `exclusiveMaximum` shows an older one. Its patterns are JavaScript's (ECMA-262): Unicode properties
+        and named groups work, the digit and word classes are ASCII, and `$` allows no final newline. A
+        pattern that is valid only in Python, such as `(?i)abc`, is read as Python's. So are patterns in
+        annotations, and the `patternProperties` of other subschemas when `unevaluatedProperties` reads them.
     """
 
     def define(function: Callable[..., Any]) -> Tool:

@@ -51,19 +51,6 @@ class AnthropicModel(HttpModel):
 
     Nothing is sent, and no key is needed, until the first request.
 
-    Models before Claude 4.6 think on a budget of 1,024 ("minimal") to 16,384 tokens ("high"), which is cut
-    down to leave 1,024 tokens of the output limit for the answer. Signed thinking goes back only while the
-    model, tools, system prompt and earlier messages are sent as they were. That is judged after `extra_body`
-    and `before_payload`, so a hook that makes the same change every time keeps it.
-
-    From 4.1, `top_p` gives way to `temperature`. A `temperature` above 1 is left out. While the model thinks,
-    so are any `temperature` and a `top_p` below 0.95. In native output, constraints such as `minimum` become
-    descriptions, and are still validated.
-
-    A provider tool's use whose result comes in a later reply shows as two `ProviderToolCall`s. One that is
-    still open when a person speaks is not sent again. Code runs in the same container until the server has
-    lost it.
-
     Example:
         agent = Agent(model=AnthropicModel("claude-sonnet-4-6", extra_body={"service_tier": "auto"}))
 
@@ -83,6 +70,20 @@ class AnthropicModel(HttpModel):
 
     Raises:
         UsageError: The id is empty, or an option is wrong.
+
+    Notes:
+        Models before Claude 4.6 think on a budget of 1,024 ("minimal") to 16,384 tokens ("high"), which is
+        cut down to leave 1,024 tokens of the output limit for the answer. Signed thinking goes back only
+        while the model, tools, system prompt and earlier messages are sent as they were. That is judged after
+        `extra_body` and `before_payload`, so a hook that makes the same change every time keeps it.
+
+        From 4.1, `top_p` gives way to `temperature`. A `temperature` above 1 is left out. While the model
+        thinks, so are any `temperature` and a `top_p` below 0.95. In native output, constraints such as
+        `minimum` become descriptions, and are still validated.
+
+        A provider tool's use whose result comes in a later reply shows as two `ProviderToolCall`s. One that
+        is still open when a person speaks is not sent again. Code runs in the same container until the server
+        has lost it.
     """
 
     _vendor = vendors.ANTHROPIC

@@ -32,13 +32,6 @@ class GeminiModel(HttpModel):
 
     Nothing is sent, and no key is needed, until the first request.
 
-    Thinking is a level from Gemini 3 on, and a budget of tokens on 2.5. Thought signatures go back on the
-    parts that carried them, and another model's calls get Google's documented stand-in. A search is billed by
-    the query, and before Gemini 3 by the reply. What provider tools read counts as input tokens.
-
-    A blocked prompt or reply is a "refusal". A malformed call or an empty reply is tried again. A reply that
-    Gemini 4 stops with a continuation token ends as "length".
-
     Example:
         agent = Agent(model=GeminiModel("gemini-3.8-flash", extra_body={"generationConfig": {"topK": 20}}))
 
@@ -56,6 +49,15 @@ class GeminiModel(HttpModel):
 
     Raises:
         UsageError: The id is empty, or an option is wrong.
+
+    Notes:
+        Thinking is a level from Gemini 3 on, and a budget of tokens on 2.5. Thought signatures go back on the
+        parts that carried them, and another model's calls get Google's documented stand-in. A search is
+        billed by the query, and before Gemini 3 by the reply. What provider tools read counts as input
+        tokens.
+
+        A blocked prompt or reply is a "refusal". A malformed call or an empty reply is tried again. A reply
+        that Gemini 4 stops with a continuation token ends as "length".
     """
 
     _vendor = GOOGLE

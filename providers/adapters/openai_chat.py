@@ -25,21 +25,6 @@ class OpenAIChatModel(OpenAIStyleModel):
 
     Nothing is sent, and no key is needed, until the first request.
 
-    The dialect "openai" is the default for OpenAI's and Azure's URLs and for OpenAI's ids. "openrouter" and
-    "deepseek" are the defaults for those vendors' URLs, and "generic" for all others. The output limit is
-    sent as `max_completion_tokens` in "openai", and otherwise as `max_tokens`. Thinking is `reasoning_effort`
-    in "openai" and "generic", and `reasoning.effort` in "openrouter". It is only on or off in "deepseek", as
-    `thinking.type`, and in "vllm", as `chat_template_kwargs.enable_thinking`.
-
-    Images and files in tool results follow the results in a user message. A stream with no `finish_reason` is
-    accepted if usage and `[DONE]` follow its last content. Otherwise it is retried, as is one that stops for
-    a tool call and holds none.
-
-    Each server gets its own reasoning back in the form that it needs. OpenRouter gets `reasoning_details`,
-    Mistral thinking parts, and Groq nothing. DeepSeek's and Kimi's thinking models get `reasoning_content` on
-    every reply, blank if there is none. Gemini 3 gets its thought signatures, or Google's placeholder for
-    another model's call.
-
     Example:
         model = OpenAIChatModel("qwen3", base_url="http://localhost:8000/v1", api_key="none", dialect="vllm")
 
@@ -59,6 +44,22 @@ class OpenAIChatModel(OpenAIStyleModel):
 
     Raises:
         UsageError: The id is empty, or an option is wrong.
+
+    Notes:
+        The dialect "openai" is the default for OpenAI's and Azure's URLs and for OpenAI's ids. "openrouter"
+        and "deepseek" are the defaults for those vendors' URLs, and "generic" for all others. The output
+        limit is sent as `max_completion_tokens` in "openai", and otherwise as `max_tokens`. Thinking is
+        `reasoning_effort` in "openai" and "generic", and `reasoning.effort` in "openrouter". It is only on or
+        off in "deepseek", as `thinking.type`, and in "vllm", as `chat_template_kwargs.enable_thinking`.
+
+        Images and files in tool results follow the results in a user message. A stream with no
+        `finish_reason` is accepted if usage and `[DONE]` follow its last content. Otherwise it is retried, as
+        is one that stops for a tool call and holds none.
+
+        Each server gets its own reasoning back in the form that it needs. OpenRouter gets
+        `reasoning_details`, Mistral thinking parts, and Groq nothing. DeepSeek's and Kimi's thinking models
+        get `reasoning_content` on every reply, blank if there is none. Gemini 3 gets its thought signatures,
+        or Google's placeholder for another model's call.
     """
 
     _vendor = vendors.OPENAI_CHAT

@@ -32,11 +32,6 @@ class OpenAIResponsesModel(OpenAIStyleModel):
 
     Nothing is sent, and no key is needed, until the first request.
 
-    Native output is strict, here and on Chat Completions, when the schema can be closed. A field that may be
-    null or has a default then becomes required. A schema with any other optional field, an open mapping or a
-    keyword that strict mode lacks is sent as not strict. The answer is validated against the original either
-    way.
-
     Example:
         agent = Agent(model=OpenAIResponsesModel("gpt-5.4", extra_body={"service_tier": "flex"}))
 
@@ -53,6 +48,12 @@ class OpenAIResponsesModel(OpenAIStyleModel):
 
     Raises:
         UsageError: The id is empty, or an option is wrong.
+
+    Notes:
+        Native output is strict, here and on Chat Completions, when the schema can be closed. A field that may
+        be null or has a default then becomes required. A schema with any other optional field, an open
+        mapping or a keyword that strict mode lacks is sent as not strict. The answer is validated against the
+        original either way.
     """
 
     _vendor = vendors.OPENAI

@@ -242,9 +242,6 @@ class Runtime:
         It reads the ledger of each session that was active in the span, so give `since` in a large database.
         Sessions that were deleted no longer count, and nor does what an imported one had cost elsewhere.
 
-        It goes by each session's metadata as it is now. The sums are made when you ask, so turns pay nothing
-        for them, and the time grows with the requests in the span.
-
         Example:
             for line in await runtime.spend(since=time.time() - 7 * 86_400, per="tenant"):
                 print(line.day, line.key, line.usage.cost)
@@ -256,6 +253,10 @@ class Runtime:
             metadata: Count only sessions whose metadata has these items.
             timezone: The name of the zone whose days these are.
             only: Given a session's id and metadata, this async function returns whether to count it.
+
+        Notes:
+            `per` and `metadata` go by each session's metadata as it is now. The sums are made when you ask,
+            so turns pay nothing for them, and the time grows with the requests in the span.
         """
         end = checked_seconds(until, "until")
         span = (checked_seconds(since, "since") or 0.0, math.inf if end is None else end)
@@ -307,17 +308,18 @@ class Runtime:
 
         The index catches up only when someone searches, so the first search of a large database is slow.
 
-        It covers messages, calls, results, summaries and custom entries. Latin accents are ignored, and a
-        word matches anywhere in Chinese, Japanese, Korean, Thai or Lao text. Punctuation and emoji are not
-        indexed, so "C++" searches for "c". Each commit indexes at most 500 entries or 512 KiB, or one larger
-        entry, so other commits get through meanwhile.
-
         Args:
             text: Plain words, with no operators. Each matches the start of a word, whatever its case.
             session: Search only the session with this id.
             metadata: Search only sessions whose metadata has these items.
             limit: The size of the page.
             offset: How many hits to skip.
+
+        Notes:
+            A search covers messages, calls, results, summaries and custom entries. Latin accents are ignored,
+            and a word matches anywhere in Chinese, Japanese, Korean, Thai or Lao text. Punctuation and emoji
+            are not indexed, so "C++" searches for "c". Each commit indexes at most 500 entries or 512 KiB, or
+            one larger entry, so other commits get through meanwhile.
         """
         if not isinstance(text, str) or not text.strip():
             raise UsageError("Give at least one word to search for.")
@@ -526,9 +528,10 @@ class Runtime:
 
         It finds an agent, tool, model or profile that is gone, waiting arguments that no longer fit, a
         changed `replay` rule, and a document that no longer loads. It changes nothing, runs in other
-        processes go on meanwhile, and finished work is not read.
+        processes go on meanwhile, and only lanes with unfinished work or a schedule are read.
 
-        It reads only the lanes that run, wait, or have queued input or a schedule.
+        Opening a database of an older format migrates it, so across versions of Lanework use
+        `lanework check --agent`, which leaves the database as it is.
 
         Example:
             async with open_runtime("agents.db") as runtime:

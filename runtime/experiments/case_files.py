@@ -36,22 +36,6 @@ class _BadLine(Exception):
 def read_cases(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Case]:
     """Read the cases in a CSV, TSV, JSONL or JSON file.
 
-    In CSV, the separator may be a comma, a semicolon, a tab or a bar, or be named in a `sep=` line. Any line
-    ending, any case in the header, blank rows and title rows are understood. Space around a value is dropped.
-    A metadata column's name is put in lower case, with `_` for spaces and hyphens. A byte order mark may name
-    UTF-8, UTF-16 or UTF-32.
-
-    A file with two other names for one column, such as `question` and `input`, is refused until one has the
-    first name, `prompt`.
-
-    Beside chat messages, `ideal` is another name for `expected`. The messages are read like this:
-
-    - One message from the user is the prompt.
-    - With a system message or several turns, all the text is joined into one prompt, with a warning in the
-      log. Turns get "User:" and "Assistant:" labels. For real turns, use `user_replies` or a fork.
-    - Under the key `messages`, a last message from the assistant is `expected`, unless the row has its own.
-    - An image, a tool call, or any other last message from the assistant is refused, with its line.
-
     Args:
         path: The file. Its columns or keys are `prompt`, `expected`, `id`, `session`, `entry`,
             `user_replies` and `user_brief`, and any other becomes metadata. Replies that are not a list are
@@ -61,6 +45,24 @@ def read_cases(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
 
     Raises:
         UsageError: The file cannot be read or holds no cases. The message gives the line and the cause.
+
+    Notes:
+        In CSV, the separator may be a comma, a semicolon, a tab or a bar, or be named in a `sep=` line. Any
+        line ending, any case in the header, blank rows and title rows are understood. Space around a value is
+        dropped. A metadata column's name is put in lower case, with `_` for spaces and hyphens. A byte order
+        mark may name UTF-8, UTF-16 or UTF-32.
+
+        If a file has two aliases of one column, such as `question` and `input`, it is refused. Rename the one
+        that you mean to `prompt`.
+
+        Beside chat messages, `ideal` is another name for `expected`. The messages are read like this:
+
+        - One message from the user is the prompt.
+        - With a system message or several turns, all the text is joined into one prompt, with a warning in
+          the log. Turns get "User:" and "Assistant:" labels. For real turns, use `user_replies` or a fork.
+        - Under the key `messages`, a last message from the assistant is `expected`, unless the row has its
+          own.
+        - An image, a tool call, or any other last message from the assistant is refused, with its line.
     """
     file = Path(path).expanduser()
     try:

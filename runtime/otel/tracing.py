@@ -74,12 +74,6 @@ class Tracing:
     kill loses the spans that were open, and the resumed run gets a new one. As a context manager it closes
     itself.
 
-    Closing ends the spans of what stopped without an event: background tasks and compactions when the runtime
-    closed, and everything after a storage fault.
-
-    If a restart caught a run before its first step, or while its sub-agent worked, its next span is named
-    "invoke_agent" without the agent. In the first case, that span begins a new trace.
-
     Example:
         with Tracing() as tracing:
             async with open_runtime("agents.db", agent, listeners=[tracing]) as runtime:
@@ -92,6 +86,13 @@ class Tracing:
 
     Raises:
         UsageError: `content` is not True or False.
+
+    Notes:
+        Closing ends the spans of what stopped without an event: background tasks and compactions when the
+        runtime closed, and everything after a storage fault.
+
+        If a restart caught a run before its first step, or while its sub-agent worked, its next span is named
+        "invoke_agent" without the agent. In the first case, that span begins a new trace.
     """
 
     def __init__(self, *, tracer_provider: trace.TracerProvider | None = None, content: bool = False) -> None:

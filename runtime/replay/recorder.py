@@ -48,22 +48,6 @@ def recording(subject: object, path: Path, /) -> Any:
     written as it ends, failures included. Several processes may share the file, and a line that a kill cut
     short is dropped. The file holds the whole conversation, so keep it as private as the database.
 
-    The file is JSON Lines, and each line has a `type`:
-
-    - "lanework_recording" has the format's `version`.
-    - "model" has a model's `ModelInfo`, with its profile but not that profile's URL.
-    - "system_prompt" and "tools" each hold one of these, with an `id`.
-    - "message" has a message, and the id of the one that it comes `after`. An image or a file is kept as its
-      digest.
-    - "request" has those ids, and the `reply`, or the `failure` with what was streamed before it.
-
-    Each message is written once, so the file grows in step with the run. But if `transform_context` changes
-    an early message in every request, each later message takes a short line each time. If a kill kept a
-    recorded reply from reaching the store, the resumed run's reply replaces it.
-
-    Call ids differ between sessions, so they are written as "call_#1", "call_#2" and so on, inside text too.
-    In a replay, a reply that mentions one gets the id of the session that is replaying.
-
     Example:
         async with open_runtime(":memory:", recording(agent, "hello.jsonl")) as runtime:
             lane = await (await runtime.session("demo")).lane()
@@ -76,6 +60,23 @@ def recording(subject: object, path: Path, /) -> Any:
     Raises:
         InvalidRecording: The file cannot be written, or holds something else.
         UsageError: `subject` is none of those, or `path` is no path.
+
+    Notes:
+        The file is JSON Lines, and each line has a `type`:
+
+        - "lanework_recording" has the format's `version`.
+        - "model" has a model's `ModelInfo`, with its profile but not that profile's URL.
+        - "system_prompt" and "tools" each hold one of these, with an `id`.
+        - "message" has a message, and the id of the one that it comes `after`. An image or a file is kept as
+          its digest.
+        - "request" has those ids, and the `reply`, or the `failure` with what was streamed before it.
+
+        Each message is written once, so the file grows in step with the run. But if `transform_context`
+        changes an early message in every request, each later message takes a short line each time. If a kill
+        kept a recorded reply from reaching the store, the resumed run's reply replaces it.
+
+        Call ids differ between sessions, so they are written as "call_#1", "call_#2" and so on, inside text
+        too. In a replay, a reply that mentions one gets the id of the session that is replaying.
     """
     real = os.path.realpath(checked_path(path))
     file = _files.get(real) or _File(real, os.fspath(path))

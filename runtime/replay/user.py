@@ -62,6 +62,15 @@ class ScriptedUser:
         async with user.open_runtime(":memory:", agent) as runtime:
             lane = await (await runtime.session("demo")).lane()
             assert (await user.prompt(lane, "Refund my order.")).status == "completed"
+
+    Notes:
+        Cues act in the order of their events, and for one event in the order written. Input at an event of a
+        reply or of its calls is queued before that turn ends. Input at "turn_end" joins after the next reply,
+        and at "run_end" it starts a new run. An abort at "tool_start" comes before the tool's first line, and
+        one at "message_update" before the reply is accepted.
+
+        These may vary: how much more text streams before an abort, how far a running tool gets, the wording
+        of an aborted call's result, and which of several parallel calls or sessions is the `nth`.
     """
 
     def __init__(self) -> None:

@@ -38,15 +38,6 @@ async def run_worker(
     It runs on trio or asyncio. Cancelling it stops the intake, and leaves runs in progress to the runtime.
     If the process is killed, another worker resumes its sessions after `heartbeat_timeout`.
 
-    Tools run on your loop. Under trio, the SDK gets an asyncio loop in a thread. Workflows are started
-    through the client's service, past its interceptors.
-
-    Every worker reads `Runtime.backlog`, and sends a signal-with-start for each session that is new in it.
-    Workers that see the same work use the same request id, so history gets one signal. No signal is relied
-    on. For work that stays in the backlog, a worker makes sure that a workflow is running: after 5 seconds,
-    and then ever more rarely, down to every 5 minutes. While these checks find nothing missing, it makes at
-    most one a second.
-
     Example:
         async with open_runtime("agents.db", agent, auto_drive=False) as runtime:
             await run_worker(runtime, "localhost:7233", task_queue="agents")
@@ -65,6 +56,16 @@ async def run_worker(
         UsageError: An option is wrong.
         StorageError: A fault closed the runtime. Unless it is `permanent`, open a new one and call again.
         LaneworkError: Temporal cannot be reached at the start, or refuses the worker.
+
+    Notes:
+        Tools run on your loop. Under trio, the SDK gets an asyncio loop in a thread. Workflows are started
+        through the client's service, past its interceptors.
+
+        Every worker reads `Runtime.backlog`, and sends a signal-with-start for each session that is new in
+        it. Workers that see the same work use the same request id, so history gets one signal. No signal is
+        relied on. For work that stays in the backlog, a worker makes sure that a workflow is running: after 5
+        seconds, and then ever more rarely, down to every 5 minutes. While these checks find nothing missing,
+        it makes at most one a second.
     """
     if not isinstance(runtime, Runtime):
         raise UsageError(f"runtime must be an open async Runtime, not {type(runtime).__name__}.")

@@ -50,19 +50,6 @@ def code_tool(
     `ToolContext.call`: it is validated, guarded and approved as the model's own are, and neither a crash nor
     a wait in the middle of a script repeats one. It needs the extra `code`.
 
-    After a wait or a crash the script runs again from its first line. So that it takes the same path, its
-    clock stands still and `random` is seeded.
-
-    The model sees a typed stub of each tool. In a name, `-` becomes `_`, and a keyword or built-in gets a
-    final `_`. A call returns text if its tool is annotated `str` or `ToolResult`, and otherwise the value, if
-    the text is JSON. Images and files are left out. Calls in `asyncio.gather` run together, or in order if
-    one of them is `sequential`. A call that lacks `await` is not made, and the result says so.
-
-    A call that fails or is denied raises `RuntimeError` in the script. One whose outcome is unknown ends the
-    script, which could otherwise repeat the effect. An error in the script gives an error result with the
-    traceback, what was printed and a count of the calls. 1 MiB of what is printed is kept. The final value,
-    and one call's arguments, may have about 4 million characters as JSON.
-
     Example:
         agent = Agent(model=model, tools=[code_tool([weather], calls=50)])
 
@@ -74,6 +61,21 @@ def code_tool(
 
     Raises:
         UsageError: pydantic-monty is not installed, two tools have the same name, or a limit is wrong.
+
+    Notes:
+        After a wait or a crash the script runs again from its first line. So that it takes the same path, its
+        clock stands still and `random` is seeded.
+
+        The model sees a typed stub of each tool. In a name, `-` becomes `_`, and a keyword or built-in gets a
+        final `_`. A call returns text if its tool is annotated `str` or `ToolResult`, and otherwise the
+        value, if the text is JSON. Images and files are left out. Calls in `asyncio.gather` run together, or
+        in order if one of them is `sequential`. A call that lacks `await` is not made, and the result says
+        so.
+
+        A call that fails or is denied raises `RuntimeError` in the script. One whose outcome is unknown ends
+        the script, which could otherwise repeat the effect. An error in the script gives an error result with
+        the traceback, what was printed and a count of the calls. 1 MiB of what is printed is kept. The final
+        value, and one call's arguments, may have about 4 million characters as JSON.
     """
     if importlib.util.find_spec("pydantic_monty") is None:
         raise UsageError('code_tool needs the extra "code". In a clone, run: pip install ".[code]"')

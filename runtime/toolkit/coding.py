@@ -66,10 +66,6 @@ def coding_agent(
     templates come from the usual folders, and are read once. It is an ordinary agent: change it with
     `Agent.replace`.
 
-    An AGENTS.md is cut after 64 KiB. Below the project, the first 2,000 folders are looked at, and once their
-    files come to 32,000 characters, the rest are only named for the model to read. An AGENTS.md that links
-    out of the repository is skipped with a warning, and so is a project's folder with such a template.
-
     Example:
         agent = coding_agent("project", model)
         agent = agent.replace(thinking="high", tools=[*agent.tools, weather])
@@ -83,6 +79,12 @@ def coding_agent(
 
     Raises:
         UsageError: `root` is not a folder that exists, the model is unknown, or the sandbox cannot be had.
+
+    Notes:
+        An AGENTS.md is cut after 64 KiB. Below the project, the first 2,000 folders are looked at, and once
+        their files come to 32,000 characters, the rest are only named for the model to read. An AGENTS.md
+        that links out of the repository is skipped with a warning, and so is a project's folder with such a
+        template.
     """
     # Each folder's skills are read once, so that a broken one is not reported at every run.
     resources_in = functools.lru_cache(_FOLDERS_REMEMBERED)(resources_for)

@@ -30,19 +30,6 @@ def file_tools(root: Folder | None = None, *, approval: Approval = True) -> list
     interrupts a change, the file is wholly old or wholly new, and its bytes tell which. `Lane.undo` takes a
     change back, unless the file has changed since.
 
-    A path is relative to the root, or absolute and inside it. FIFOs, sockets and devices are refused. So are
-    an open database's `-wal`, `-shm`, `-journal` and lock files, though they show in a listing. The images
-    that `read` returns are PNG, JPEG, GIF and WebP. Files that are read or changed are noted for summaries.
-
-    UTF-8, UTF-16 and UTF-32 are recognised, and other text is taken as Windows-1252. New files are UTF-8.
-    `write` makes a file UTF-8 if the text does not fit its encoding, and says so. `edit` refuses such text,
-    and leaves every byte that it does not replace as it was.
-
-    The changes of one round apply in order. A file keeps its owner where the process may set that, and a
-    read-only file is refused. Undoing a new file also removes the folders made for it, if they are empty. An
-    undo that a crash cuts off is finished afterwards. A crash before a change has committed the file's
-    digests leaves its outcome unknown.
-
     Example:
         agent = Agent(model=model, tools=file_tools("project", approval=False))
 
@@ -53,6 +40,21 @@ def file_tools(root: Folder | None = None, *, approval: Approval = True) -> list
 
     Raises:
         UsageError: `root` is not a folder that exists.
+
+    Notes:
+        A path is relative to the root, or absolute and inside it. FIFOs, sockets and devices are refused. So
+        are an open database's `-wal`, `-shm`, `-journal` and lock files, though they show in a listing. The
+        images that `read` returns are PNG, JPEG, GIF and WebP. Files that are read or changed are noted for
+        summaries.
+
+        UTF-8, UTF-16 and UTF-32 are recognised, and other text is taken as Windows-1252. New files are UTF-8.
+        `write` makes a file UTF-8 if the text does not fit its encoding, and says so. `edit` refuses such
+        text, and leaves every byte that it does not replace as it was.
+
+        The changes of one round apply in order. A file keeps its owner where the process may set that, and a
+        read-only file is refused. Undoing a new file also removes the folders made for it, if they are empty.
+        An undo that a crash cuts off is finished afterwards. A crash before a change has committed the file's
+        digests leaves its outcome unknown.
     """
     files = FileTools(checked_root(root, "root"))
     # An undo looks at the file first, so one that a crash cut off can simply run again.

@@ -28,20 +28,6 @@ class McpServer(McpOptions):
     tools, False for none, or a list of the server's own names for them. What a server claims about its tools
     counts for nothing.
 
-    In `Agent.tools` it shows as one stand-in, and `Agent.map_tools` reaches its tools. They are sorted, so
-    only a real change costs the provider's cache. A name that providers would refuse is mended and gets a
-    short, stable hash. A tool with an invalid schema is skipped with a warning. A binary resource that is a
-    PDF, text, JSON or XML becomes a `File`. An answer that does not fit its field is asked for again.
-
-    A server that the program no longer holds is ended after five to ten idle minutes. An `optional` one that
-    is down is tried again in the background, at most once a minute. After a timeout, a server that answers
-    nothing else and has no other call is started again. If an HTTP server has forgotten the session, a new
-    one is made and the refused call is sent again.
-
-    On closing, a stdio server's input is closed. After 2 seconds it gets SIGTERM, and after 1 more SIGKILL,
-    as does all that it started, on Linux daemons too. If this process is killed, the first wait is skipped.
-    Over HTTP on trio, the `mcp` package causes a harmless `ResourceWarning` about async generators.
-
     Example:
         stock = McpServer("stock", command=[sys.executable, "stock.py"], replay_safe=["count"])
         agent = Agent(model=model, tools=[stock])
@@ -65,6 +51,23 @@ class McpServer(McpOptions):
 
     Raises:
         UsageError: Both or neither of `command` and `url` are given, or an option is wrong.
+
+    Notes:
+        In `Agent.tools` it shows as one stand-in, and `Agent.map_tools` reaches its tools. The tools are
+        sorted, so only a real change of their list costs the provider's cache. A name that providers would
+        refuse is mended and gets a short, stable hash. A tool with an invalid schema is skipped with a
+        warning. A binary resource that is a PDF, text, JSON or XML becomes a `File`. An answer that does not
+        fit its field is asked for again.
+
+        A server that the program no longer holds is ended after five to ten idle minutes. An `optional` one
+        that is down is tried again in the background, at most once a minute. After a timeout, a server that
+        answers nothing else and has no other call is started again. If an HTTP server has forgotten the
+        session, a new one is made and the refused call is sent again.
+
+        On closing, a stdio server's input is closed. After 2 seconds it gets SIGTERM, and after 1 more
+        SIGKILL, as does all that it started, on Linux daemons too. If this process is killed, the first wait
+        is skipped. Over HTTP on trio, the `mcp` package causes a harmless `ResourceWarning` about async
+        generators.
     """
 
     async def _open_tools(self, holder: Any) -> Callable[[], Awaitable[tuple[Tool, ...]]]:

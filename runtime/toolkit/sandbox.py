@@ -44,11 +44,6 @@ def _checked_paths(paths: Iterable[Folder]) -> tuple[Path, ...]:
 class Sandbox:
     """What a sandboxed command may reach beside its folder and the system's programs.
 
-    Every sandbox shows `/usr`, `/bin`, `/lib`, `/opt`, `/nix/store` and the parts of `/etc` that programs
-    need. A socket in a folder that is shown can be reached, so `/` is refused. Lanework's data folder is
-    hidden even within a folder that is shown. Of a database in the command's folder, the files that it has
-    when the command starts cannot be read, changed or moved.
-
     Example:
         bash = bash_tool("project", sandbox=Sandbox(network=True, readable=["~/.cargo"]))
 
@@ -59,6 +54,12 @@ class Sandbox:
 
     Raises:
         UsageError: A path does not exist, or `network` is not a bool.
+
+    Notes:
+        Every sandbox shows `/usr`, `/bin`, `/lib`, `/opt`, `/nix/store` and the parts of `/etc` that programs
+        need. A socket in a folder that is shown can be reached, so `/` is refused. Lanework's data folder is
+        hidden even within a folder that is shown. Of a database in the command's folder, the files that it
+        has when the command starts cannot be read, changed or moved.
     """
 
     network: bool = False

@@ -32,14 +32,6 @@ def search_tools(root: Folder | None = None, *, timeout: float = 30) -> list[Too
 
     They need no program, ask for no approval, and return at most 40,000 bytes.
 
-    They obey `.gitignore` files and `.git/info/exclude` from the repository's top down, for tracked files
-    too, but not a user's global ignore file. They follow no link that they come across. The model may change
-    the number of results with `limit`.
-
-    `grep` also takes `path`, `glob`, `ignore_case`, `literal` and `context`, and cuts a line to the 400
-    characters around its match. It reads the encodings that `read` does, skips binary files and the database,
-    and names files over 32 MiB as not searched.
-
     Example:
         agent = Agent(model=model, tools=[*file_tools("project"), *search_tools("project")])
 
@@ -49,6 +41,15 @@ def search_tools(root: Folder | None = None, *, timeout: float = 30) -> list[Too
 
     Raises:
         UsageError: `root` is not a folder that exists, or `timeout` is not above 0.
+
+    Notes:
+        The tools obey `.gitignore` files and `.git/info/exclude` from the repository's top down, for tracked
+        files too, but not a user's global ignore file. They follow no link that they come across. The model
+        may change the number of results with `limit`.
+
+        `grep` also takes `path`, `glob`, `ignore_case`, `literal` and `context`, and cuts a line to the 400
+        characters around its match. It reads the encodings that `read` does, skips binary files and the
+        database, and names files over 32 MiB as not searched.
     """
     search = _SearchTools(checked_root(root, "root"), checked_seconds(timeout, "timeout"))
     return [

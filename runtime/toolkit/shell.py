@@ -45,14 +45,6 @@ def bash_tool(
     death of this process. After a crash the command is not run again: the model is told that its outcome
     is unknown.
 
-    Output and errors come back together. The variables that are left out are `ANTHROPIC_*`, `OPENAI_*`,
-    `AZURE_OPENAI_*`, `*_API_KEY`, `AWS_BEARER_TOKEN_BEDROCK`, `GOOGLE_OAUTH_ACCESS_TOKEN` and
-    `CLOUDSDK_AUTH_ACCESS_TOKEN`.
-
-    When a command ends or is stopped, its process group gets SIGTERM, and SIGKILL at most a second later. On
-    Linux, so do the groups that it made. If this process dies, only the command's own group gets SIGKILL. In
-    a sandbox, all its processes are killed in either case, with no SIGTERM first.
-
     Example:
         bash = bash_tool("project", approval=lambda args: args["command"] != "git status", timeout=30)
         agent = Agent(model=model, tools=[bash])
@@ -68,6 +60,15 @@ def bash_tool(
     Raises:
         UsageError: `cwd` is not a folder that exists, bash is not on the PATH, an option is wrong, or the
             sandbox cannot be had.
+
+    Notes:
+        Output and errors come back together. The provider keys that are left out of the environment are
+        `ANTHROPIC_*`, `OPENAI_*`, `AZURE_OPENAI_*`, `*_API_KEY`, `AWS_BEARER_TOKEN_BEDROCK`,
+        `GOOGLE_OAUTH_ACCESS_TOKEN` and `CLOUDSDK_AUTH_ACCESS_TOKEN`.
+
+        When a command ends or is stopped, its process group gets SIGTERM, and SIGKILL at most a second later.
+        On Linux, so do the groups that it made. If this process dies, only the command's own group gets
+        SIGKILL. In a sandbox, all its processes are killed in either case, with no SIGTERM first.
     """
     shell = checked_shell(cwd, timeout, env, output_bytes, sandbox)
 

@@ -24,16 +24,6 @@ async def export_session(session: Session, *, format: Format, lane: str = "main"
 
     It reads one snapshot and writes nothing, so runs may go on meanwhile.
 
-    In a Pi file, tool results are in the order of their calls, and an unknown cost is 0. A custom entry that
-    a projector shows to the model becomes a `custom_message`. A file and a provider's tool call become text,
-    with the original under the key "lanework". The vendor's own form of such a call is not kept, so after an
-    import every model sees it as text. Changed labels and the name follow the tip, and if the tip has
-    children, a closing "lanework.tip" entry marks it.
-
-    In Markdown and HTML, control characters appear as symbols. A reply's sources are listed under it, and
-    only http and https URLs become links. The page folds calls and thinking, and follows the reader's light
-    or dark setting.
-
     Example:
         page = await export_session(await runtime.session("demo"), format="html")
         Path("demo.html").write_text(page, encoding="utf-8")
@@ -47,6 +37,17 @@ async def export_session(session: Session, *, format: Format, lane: str = "main"
     Raises:
         NotFound: The session has no such lane.
         UsageError: The format is unknown.
+
+    Notes:
+        In a Pi file, tool results are in the order of their calls, and an unknown cost is 0. A custom entry
+        that a projector shows to the model becomes a `custom_message`. A file and a provider's tool call
+        become text, with the original under the key "lanework". The vendor's own form of such a call is not
+        kept, so after an import every model sees it as text. Changed labels and the name follow the tip, and
+        if the tip has children, a closing "lanework.tip" entry marks it.
+
+        In Markdown and HTML, control characters appear as symbols. A reply's sources are listed under it, and
+        only http and https URLs become links. The page folds calls and thinking, and follows the reader's
+        light or dark setting.
     """
     if format not in get_args(Format):
         raise UsageError(f"format must be one of {', '.join(get_args(Format))}, not {format!r:.80}.")

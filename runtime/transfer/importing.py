@@ -53,15 +53,6 @@ async def import_pi(
     The file is checked whole and stored in one transaction, so an error or a crash leaves all of it or
     none. No tool runs and no model is asked.
 
-    A line counts as cut off if it begins like an object and is not valid JSON. An entry that Pi appended to
-    the same line is kept. An entry whose parent was lost follows the lost one's parent or, if that is not
-    legible, the entry before the tear. A label for a lost entry is left out, and a compaction that names it
-    keeps from the next entry.
-
-    Other bad JSON is refused. So are a field of the wrong type, any other missing parent, a cycle, an id that
-    is used twice, a label or compaction that names no suitable entry, a newer version, nesting past 200
-    levels and a line over 64 MiB.
-
     Example:
         report = await import_pi(runtime, "pi-session.jsonl", session="from-pi")
         print(report.messages, report.warnings)
@@ -75,6 +66,16 @@ async def import_pi(
     Raises:
         InvalidSessionFile: The file cannot be read, or a line is wrong. The message names the line.
         UsageError: The id is in use, or the runtime has agents but not this one.
+
+    Notes:
+        A line counts as cut off if it begins like an object and is not valid JSON. An entry that Pi appended
+        to the same line is kept. An entry whose parent was lost follows the lost one's parent or, if that is
+        not legible, the entry before the tear. A label for a lost entry is left out, and a compaction that
+        names it keeps from the next entry.
+
+        Other bad JSON is refused. So are a field of the wrong type, any other missing parent, a cycle, an id
+        that is used twice, a label or compaction that names no suitable entry, a newer version, nesting past
+        200 levels and a line over 64 MiB.
     """
     session, agent = checked_name(session, "A session's id"), agent_for_import(runtime, agent)
     if not isinstance(path, str | os.PathLike):

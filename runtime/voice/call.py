@@ -23,12 +23,13 @@ class VoiceCall:
 
     The iteration stops after the event "ended". From then on, sending raises `CallEnded`.
 
-    Turns are stored in the order spoken. One waits 30 seconds for a late transcript ahead of it, or 5 if it
-    has a tool call. The speech is then stored as not transcribed, and its words follow if they come.
-
     Attributes:
         id: The id of the lane's operation, for `Lane.abort`, `Lane.undo` and `export_wav`.
         sample_rate: That of the audio in both directions.
+
+    Notes:
+        Turns are stored in the order spoken. One waits 30 seconds for a late transcript ahead of it, or 5 if
+        it has a tool call. The speech is then stored as not transcribed, and its words follow if they come.
     """
 
     def __init__(
@@ -100,11 +101,12 @@ class VoiceCall:
         When the caller interrupts, the reply is cut at the last report, for the model and in the history.
         Report about ten times a second. A caller that never reports is taken to hear all that it is given.
 
-        A reply is stored once it has been played or cut. It is stored at once if it has a tool call or its
-        connection is lost. If the caller then cuts it, a note follows that says how much was heard.
-
         Args:
             stream: The `stream` of the reply's "audio" events. One that is over is ignored.
+
+        Notes:
+            A reply is stored once it has been played or cut. It is stored at once if it has a tool call or
+            its connection is lost. If the caller then cuts it, a note follows that says how much was heard.
         """
         if not isinstance(stream, str):
             raise UsageError(f"stream must be that of an audio event, not {stream!r:.80}.")

@@ -26,10 +26,6 @@ class AcpAgent(Agent):
     requests for permission become approvals. A prompt to it is an unsafe effect: one that a crash cut off is
     not sent again, and its run fails as "outcome_unknown". No process of it outlives the runtime.
 
-    A process is kept for ten idle minutes, and at most four idle ones are kept, unless the agent cannot load
-    sessions. The next process loads the stored session. When the runtime closes or is killed, the agent is
-    ended. On Linux so is all that it started, and elsewhere its process group.
-
     Example:
         gemini = AcpAgent("gemini --acp", name="gemini", cwd="project")
         codex = AcpAgent(["codex-acp"], name="codex", cwd="project", fallbacks=[gemini])
@@ -49,6 +45,16 @@ class AcpAgent(Agent):
 
     Raises:
         UsageError: An option is wrong. A program that is missing fails only the run, as "model_not_found".
+
+    Notes:
+        A process is kept for ten idle minutes, and at most four idle ones are kept, unless the agent cannot
+        load sessions. The next process loads the stored session. When the runtime closes or is killed, the
+        agent is ended. On Linux so is all that it started, and elsewhere its process group.
+
+        After an abort or an interrupt, the lane gets a custom entry of the kind "acp.interrupt", with
+        `run_id`, `served` and `reason`. Both methods return once it is there. If the run stood at an approval
+        or between two steps, they return at once, and the entry follows if the process that has the agent
+        still runs.
     """
 
     def __init__(
