@@ -50,7 +50,11 @@ def resolve_model(name: str) -> Model:
         prefix, _, model_id = name.partition("/")
     routes = [route for route in ROUTES if route.prefix == prefix and _fits(route, model_id)]
     if not routes or not model_id.strip():
-        prefixes = ", ".join(sorted({route.prefix for route in ROUTES}))
+        known = sorted({route.prefix for route in ROUTES})
+        # Other libraries put a colon there.
+        if isinstance(name, str) and name.partition(":")[0] in known and name.partition(":")[2]:
+            raise UsageError(f"{name!r} is not a model name. Write it as {name.replace(':', '/', 1)!r}.")
+        prefixes = ", ".join(known)
         raise UsageError(
             f'{name!r} is not a model name. Use "anthropic/<id>", "openai/<id>" (Responses API) '
             f'or "openai-chat/<id>" (any Chat Completions server). All the prefixes are: {prefixes}.'

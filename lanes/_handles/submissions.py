@@ -39,6 +39,7 @@ class Submission:
         self._engine = engine
         self._session = session
         self._lane = lane
+        self._repeated_request: str | None = None
 
     def __repr__(self) -> str:
         return f"Submission({self.id!r})"
@@ -84,7 +85,16 @@ class Submission:
         topics: list[Topic] = [("input", self.id)]
         if not until_taken:
             topics.append(("waiting", self._lane))
-        return await _await_result(self._engine, self._session, self._lane, read, topics, its_run)
+        try:
+            return await _await_result(self._engine, self._session, self._lane, read, topics, its_run)
+        except RunFailed as error:
+            # Whoever has mended the cause would otherwise think that the same fault has happened again.
+            if self._repeated_request is not None:
+                error.add_note(
+                    f"The request_id {self._repeated_request!r} was used before, and this is that run's "
+                    "stored failure. To try again, use a new id or call lane.continue_run()."
+                )
+            raise
 
 
 async def operation_result(engine: Engine, session: str, lane: str, operation_id: str) -> RunResult:
@@ -171,7 +181,10 @@ async def submit(
             require_agents(engine, step.edit, lane)
         return item.id
 
-    return Submission(engine, session, lane, await engine.apply(session, lane, admit, wake=wakes))
+    submission = Submission(engine, session, lane, await engine.apply(session, lane, admit, wake=wakes))
+    if submission.id != item.id:
+        submission._repeated_request = item.request_id
+    return submission
 
 
 async def _past_the_guard(engine: Engine, session: str, item: Input) -> Input:

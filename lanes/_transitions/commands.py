@@ -62,9 +62,12 @@ def admit(step: Step, item: Input, when_busy: WhenBusy, operation_id: str | None
         elif when_busy == "raise" and not (
             interrupted or isinstance(operation, Compacting | Navigating | Undoing)
         ):
+            advice = "Wait for it"
+            if step.state.is_waiting:
+                advice = "That run is itself waiting, and pending() says for what. See to that"
             raise LaneBusy(
                 f"The lane {step.lane!r} is busy with {operation.id}. "
-                'Wait for it, or pass when_busy="steer", "follow_up", "next_run" or "interrupt".'
+                f'{advice}, or pass when_busy="steer", "follow_up", "next_run" or "interrupt".'
             )
         item = evolve(item, after_crash=interrupted)
     queues.enqueue(step, item)
@@ -74,7 +77,9 @@ def repeated(earlier: Input, item: Input) -> str:
     """Return the id of the input that has `item`'s request id, or raise if their content differs."""
     # Of an input that a guard changed, only the start of the digest is kept.
     if not (item.digest.startswith(earlier.digest) or earlier.digest.startswith(item.digest)):
-        raise RequestConflict(f"The request_id {item.request_id!r} was already used for other input.")
+        raise RequestConflict(
+            f"The request_id {item.request_id!r} was already used for other input. Give new input a new id."
+        )
     return earlier.id
 
 

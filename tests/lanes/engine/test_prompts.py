@@ -44,6 +44,31 @@ async def test_a_repeated_request_id_attaches_to_its_run_and_later_gets_the_stor
 
 
 @both_loops
+async def test_a_repeated_failure_says_that_it_is_the_stored_one(db):
+    model = ScriptedModel([ModelError("auth", "No key.")])
+    async with open_lane(db, Agent(model=model)) as lane:
+        with pytest.raises(RunFailed) as first:
+            await lane.prompt("Go.", request_id="r")
+        with pytest.raises(RunFailed, match="'r' was used before, and this is that run's stored failure"):
+            await lane.prompt("Go.", request_id="r")
+    assert not hasattr(first.value, "__notes__")
+
+
+async def test_a_lane_that_waits_for_a_person_does_not_advise_waiting_for_it(db):
+    @tool(approval=True)
+    def pay() -> None: ...
+
+    async with open_lane(db, Agent(model=ScriptedModel([ToolCall("pay")]), tools=[pay])) as lane:
+        await lane.prompt("Go.")
+        with pytest.raises(LaneBusy, match=r"itself waiting, and pending\(\) says"):
+            await lane.prompt("Again.")
+
+
+def test_a_model_name_with_a_colon_is_shown_with_a_slash():
+    with pytest.raises(UsageError, match="Write it as 'ollama/qwen3:8b'"):
+        Agent(model="ollama:qwen3:8b")
+
+
 async def test_a_request_id_is_scoped_to_its_session_and_bound_to_its_content(db):
     async with open_runtime(db, Agent(model=ScriptedModel(["Hi."]))) as runtime:
         one, two = await runtime.session("one"), await runtime.session("two")
