@@ -59,6 +59,7 @@ docs: $(UV)
 	$(RUN) python -m docs.site.pages build/site/source
 	$(RUN) --group docs python -m sphinx --quiet --fail-on-warning --conf-dir docs/site \
 		--doctree-dir build/site/doctrees build/site/source build/site/html
+	$(RUN) --group docs python -m docs.site.search build/site/html
 	@echo "To read it: $(PYTHON) -m http.server --bind 127.0.0.1 --directory build/site/html"
 
 # Needs Python 3.13 (on PATH, or BENCH_PYTHON) and, for one peer, Node 22.19 (on PATH, or BENCH_NODE).

@@ -166,14 +166,6 @@ def check_nothing_is_missing(app: Sphinx, env: BuildEnvironment) -> None:
                     logging.getLogger(__name__).warning("The reference lacks %s.", expected)
 
 
-def hide_twins_from_search(app: Sphinx, env: BuildEnvironment) -> None:
-    """A search for `Lane.prompt` would otherwise list the blocking copy first. Aliases are not searched."""
-    described = env.domains.python_domain.objects
-    for name, entry in described.items():
-        if name.startswith("lanework.runtime.blocking.") and name.replace(".blocking", "") in described:
-            described[name] = entry._replace(aliased=entry.objtype != "function")
-
-
 def colon_after_names(app: Sphinx, page: nodes.document, name: str) -> None:
     """Sphinx writes " -- " after a parameter, for smart quotes to mend. Those are off, to spare `--flags`."""
     for text in list(page.findall(nodes.Text)):
@@ -187,5 +179,4 @@ def setup(app: Sphinx) -> None:
     app.connect("autodoc-process-signature", public_signature)
     app.connect("missing-reference", find_in_any_module)
     app.connect("env-check-consistency", check_nothing_is_missing)
-    app.connect("env-check-consistency", hide_twins_from_search)
     app.connect("doctree-resolved", colon_after_names)

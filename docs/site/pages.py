@@ -14,7 +14,7 @@ from docs.site.reference import reference_pages
 ROOT = Path(__file__).parents[2]
 LINK = re.compile(r"\]\((?!https?:)([\w./-]+)[#)]")
 LANGUAGES = {".py": "python", ".mjs": "javascript", ".html": "html", ".toml": "toml", ".json": "json"}
-UNLISTED = "---\norphan: true\nnosearch: true\n---\n"
+UNLISTED = "---\norphan: true\n---\n"
 
 
 def toctree(entries: list[str], caption: str = "") -> str:
@@ -33,7 +33,8 @@ def navigation() -> str:
         entries = [f"{title} <docs/{page}>" for title, page in links]
         if not groups:
             entries.append("All pages <docs/index>")
-        groups.append(toctree(entries, caption))
+        if entries:
+            groups.append(toctree(entries, caption))
     return "".join(groups)
 
 
