@@ -40,5 +40,5 @@ def needing_extra(command: str, extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        hint = f'Install Lanework with its extra "{extra}": pip install ".[{extra}]"'
+        hint = f'It comes with the extra "{extra}". In a clone of Lanework: pip install ".[{extra}]"'
         raise CommandError(f"{command} needs the package {error.name}.", hint, status=WRONG_USAGE) from None

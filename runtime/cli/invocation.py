@@ -164,10 +164,9 @@ class Invocation:
         return " ".join(["lanework", name, *map(shell_word, arguments)])
 
     def resume_hint(self, *session: str, flags: Sequence[str] = (), lane: str = "main") -> str:
-        hint = self.hint("resume", *session, drives=True, flags=flags, lane=lane)
-        if self.specs or self.given.keys() & {"model", "replay"}:
-            return hint
-        return hint.replace("lanework resume", "lanework --agent FILE.py:NAME resume", 1)
+        if not self.specs and not self.given.keys() & {"model", "replay"}:
+            flags = [*flags, "--agent", "FILE.py"]
+        return self.hint("resume", *session, drives=True, flags=flags, lane=lane)
 
     def _warn(self, event: Event) -> None:
         if isinstance(event, events.HandlerError):

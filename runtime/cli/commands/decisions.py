@@ -235,5 +235,10 @@ async def _find(
                 continue
             if (event.request.id, event.request.kind) == (request_id, kind):
                 return await top_lane(session, event.request.lane), event.request
+    # The decision may have been made already, by a command that lacked --agent.
+    for lane in await top_lanes(session):
+        operation = (await lane.lifecycle()).operation
+        if operation is not None and operation.interrupted:
+            hint = f"No process is running it. Go on with: {call.resume_hint(session_id)}"
     what = f"{noun} {request_id!r}" if request_id else f"{noun} waiting"
     raise CommandError(f"The session {session_id!r} has no {what}.", hint)

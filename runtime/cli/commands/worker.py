@@ -124,7 +124,7 @@ def _temporal_worker(address: str, options: dict[str, Any], has_started: Callabl
         from lanework.runtime.temporal import run_worker
         from lanework.runtime.temporal.connecting import Unreachable
     except ModuleNotFoundError as error:
-        hint = 'Install Lanework with its extra "temporal": pip install ".[temporal]"'
+        hint = 'It comes with the extra "temporal". In a clone of Lanework: pip install ".[temporal]"'
         raise CommandError(f"--temporal needs the package {error.name}.", hint, status=WRONG_USAGE) from None
 
     async def work(runtime: Runtime, **shared: Any) -> None:

@@ -37,6 +37,13 @@ def test_a_decision_may_be_repeated_but_not_reversed():
     assert "no approval 'nope'" in error_of("approve", "s", "nope", status=1)
 
 
+def test_a_decision_that_is_repeated_with_the_forgotten_agent_says_how_to_go_on():
+    agent = offered(wait_on(PAY), "approve")[0][3:]
+    assert "lanework resume s --agent FILE.py\n" in lanework("approve", "s").stderr
+    told = error_of("approve", "s", *agent, status=1)
+    assert lanework(*offered(told, "resume")[0]).stdout == "Got: paid ann\n"
+
+
 def test_without_an_agent_the_decision_is_stored():
     wait_on(PAY)
     assert "lanework approve s approval_" in lanework("show", "s").stdout
