@@ -108,9 +108,15 @@ async def crash_sweep(
             raise UsageError(f"The script did not reach {only!r}. Its points are: {', '.join(points)}.")
     else:
         chance = random.Random(seed)
+        firsts = points
         if sample is not None and sample < len(points):
-            points = sorted(chance.sample(points, sample), key=points.index)
-        pairs = [(first, second) for first in points for second in await attempt((first,))]
+            firsts = sorted(chance.sample(points, sample), key=points.index)
+        # Runs differ in their number of commits, so a spare stands in for a point that is not reached.
+        spares = [point for point in reversed(points) if point not in firsts]
+        pairs: list[tuple[str, str]] = []
+        for first in [*firsts, *spares]:
+            if tried < len(firsts):
+                pairs += [(first, second) for second in await attempt((first,))]
         wanted = tried + (len(pairs) if twice is True else twice)
         if twice is not True:
             chance.shuffle(pairs)

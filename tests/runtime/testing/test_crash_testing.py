@@ -1,15 +1,17 @@
+import contextlib
 import itertools
 import re
 import threading
 from pathlib import Path
 
 import anyio
+import apsw
 import pytest
 import trio.testing
 
 from lanework.hooks import after_tool, before_tool
 from lanework.providers import ScriptedModel, ToolCall
-from lanework.runtime import Agent, ToolContext, UsageError, open_runtime, tool
+from lanework.runtime import Agent, ToolContext, UsageError, tool
 from lanework.runtime.testing import assert_crash_safe, crash_point, crash_sweep
 from lanework.runtime.testing.life import Life
 from lanework.runtime.testing.sweep import stages_of
@@ -48,8 +50,7 @@ def calling(function, **options):
     return Agent(model=ScriptedModel([ToolCall(made.name), "Done."]), tools=[made])
 
 
-@both_loops
-async def test_the_report_names_the_effect_the_tool_and_the_points(sent, watching):
+async def test_the_report_names_the_effect_the_tool_and_the_points(sent, watching, clock):
     report = await crash_sweep(mailer(sent, replay="safe"), "Write to Ann.", **watching)
     ((problem, crashes),) = report.problems.items()
     assert problem.startswith("The effect {'to': 'ann'} happened 2 times instead of 1.\n")
@@ -69,7 +70,8 @@ async def test_an_unsafe_tool_passes_even_when_the_recovery_crashes(sent, watchi
     assert twice.crashes == 7
 
 
-async def test_the_assertion_carries_the_report(sent, watching, clock):
+@both_loops
+async def test_the_assertion_carries_the_report(sent, watching):
     with pytest.raises(AssertionError, match=r"happened 2 times(.|\n)*Crash after tool send #1"):
         await assert_crash_safe(mailer(sent, replay="safe"), "Write.", only="after tool send #1", **watching)
 
@@ -97,6 +99,16 @@ async def test_twice_tries_every_point_of_every_recovery(watching, clock):
         crash_point("b")
 
     assert (await crash_sweep([], script, twice=True, **watching)).crashes == 2 + 2 * 2
+
+
+async def test_a_sample_is_filled_up_where_its_points_are_not_reached_again(watching, clock):
+    runs = itertools.count()
+
+    async def script(runtime):
+        for _ in range(50 if next(runs) == 0 else 3):
+            crash_point("a")
+
+    assert (await crash_sweep([], script, sample=3, **watching)).crashes == 3
 
 
 async def test_a_point_inside_a_tool_finds_a_check_that_is_not_atomic(sent, clock):
@@ -184,6 +196,27 @@ async def test_a_stuck_script_is_reported(watching, autojump_clock):
         await crash_sweep(calling(trio.sleep_forever), "Go.", timeout=0.05, **watching)
 
 
+class WatchedLife(Life):
+    """Notes what its file holds after each commit that began while it was alive."""
+
+    def __init__(self, db, crash_at):
+        super().__init__(crash_at)
+        self.db, self.committed, self._may_commit = db, [[], [], [], []], False
+
+    def stored(self):
+        with contextlib.closing(apsw.Connection(str(self.db))) as file:
+            tables = "sessions", "lanes", "entries", "events"
+            return [file.execute(f"SELECT * FROM {table}").fetchall() for table in tables]
+
+    def reach(self, kind):
+        if kind == "after commit" and self._may_commit:
+            self.committed = self.stored()
+        if kind == "before commit":
+            self._may_commit = False
+        super().reach(kind)
+        self._may_commit |= kind == "before commit"
+
+
 @both_loops
 async def test_nothing_is_written_or_begun_after_a_crash(tmp_path, caplog):
     """Each thing that the host's code does notes whether its process was already dead."""
@@ -207,21 +240,19 @@ async def test_nothing_is_written_or_begun_after_a_crash(tmp_path, caplog):
     agent = Agent(model=ScriptedModel(reply), tools=[first, second], hooks=hooks, sequential_tools=True)
     stages, agents, numbers = stages_of("Go."), with_crash_points([agent]), itertools.count()
 
-    async def stored_after(point):
+    async def live(point):
         nonlocal life
-        life, db = Life(point), tmp_path / f"{next(numbers)}.db"
-        await life.run(db, agents, stages, {"durability": "process"}, 30)
-        assert life.dead == (point is not None)
-        async with open_runtime(db, durability="process") as runtime:
-            return [(info.last_event, info.lanes) for info in await runtime.sessions()]
+        life = WatchedLife(tmp_path / f"{next(numbers)}.db", point)
+        await life.run(life.db, agents, stages, {"durability": "process"}, 30)
+        assert life.stored() == life.committed
 
-    life, expected = None, []
-    await stored_after(None)
+    life = None
+    await live(None)
+    assert all(life.committed) and not life.dead
     for point in life.points:
-        stored = await stored_after(point)
-        # One step follows another here, so only a commit that has passed can have changed the file.
-        assert stored == expected or point.startswith("after commit")
-        expected = stored
+        await live(point)
+        # Changes share a commit as the threads happen to fall, so a life may have fewer than the first had.
+        assert life.dead or ("commit" in point and point not in life.points)
     assert late == []
     assert caplog.records == []
 
@@ -274,7 +305,7 @@ async def test_a_sweep_that_could_not_tell_is_refused(sent, watching, clock, opt
         await crash_sweep(**{"agent": mailer(sent), "script": "Go.", **watching, **options})
 
 
-async def test_the_manuals_example_prints_the_manuals_report():
+async def test_the_manuals_example_prints_the_manuals_report(clock):
     page = (Path(__file__).parents[3] / "docs" / "crash-testing.md").read_text()
     (code, *_), (shown, *_) = (
         re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "text")
