@@ -57,7 +57,8 @@ def load_agents(
         source, _, name = spec.rpartition(":")
         if not source or not name.isidentifier():
             source, name = spec, "agent"
-        module = _imported_since(earlier, source) or import_code(source)
+        module = _imported_since(earlier, source) if modules else None
+        module = module or import_code(source)
         modules[source] = module
         own = _agents_in(module, source, name)
         found |= dict.fromkeys(own, _context_in(module, source, own))
