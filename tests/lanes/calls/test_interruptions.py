@@ -2,10 +2,12 @@
 
 import asyncio
 import threading
+import time
 
 import anyio
 import pytest
 
+from lanework.lanes._engine.call_jobs import _Execution
 from lanework.providers import ScriptedModel, ToolCall
 from lanework.runtime import Agent, Done, Limits, NotDone, ToolContext, UsageError, open_runtime, tool
 from lanework.runtime._store.session_view import SessionView
@@ -26,7 +28,7 @@ async def test_a_close_does_not_make_an_unsafe_tool_run_again(db, is_guarded):
         await anyio.sleep(0.02)
         return (await context.call(mail, {"to": 1})).text
 
-    async with open_lane(db, running(checkout), grace=0.3) as lane:
+    async with open_lane(db, running(checkout), grace=0.3 if is_guarded else 30) as lane:
         await lane.submit("Go.")
         while not charged:
             await anyio.sleep(0.001)
@@ -91,7 +93,7 @@ async def test_a_context_that_outlives_its_parked_tool_makes_no_call(db):
 
     async with open_lane(db, running(ask)) as lane:
         await lane.prompt("Go.")
-        with anyio.fail_after(2), pytest.raises(UsageError, match="has ended"):
+        with anyio.fail_after(30), pytest.raises(UsageError, match="has ended"):
             await contexts[0].call(mailer(sent), {"to": 1})
     assert sent == []
 
@@ -156,12 +158,20 @@ async def test_recover_is_not_asked_while_an_inner_call_of_the_timed_out_tool_ru
 
 @both_loops
 @pytest.mark.parametrize("stops_in_time", [True, False])
-async def test_recover_is_asked_about_a_thread_only_once_it_has_stopped(db, stops_in_time):
-    paid, release = [], threading.Event()
+async def test_recover_is_asked_about_a_thread_only_once_it_has_stopped(db, monkeypatch, stops_in_time):
+    paid, release, has_stopped_within = [], threading.Event(), _Execution._has_stopped_within
 
-    @tool(timeout=0.3 if stops_in_time else 0.1, recover=lambda: Done("Found.") if paid else NotDone())
+    async def stop_while_it_is_waited_for(execution, seconds):
+        release.set()
+        return await has_stopped_within(execution, 30)
+
+    if stops_in_time:
+        monkeypatch.setattr(_Execution, "_has_stopped_within", stop_while_it_is_waited_for)
+
+    @tool(timeout=0.2, recover=lambda: Done("Found.") if paid else NotDone())
     def pay() -> None:
-        release.wait(0.35 if stops_in_time else 30)
+        release.wait(30)
+        time.sleep(0.05)
         paid.append(1)
 
     try:

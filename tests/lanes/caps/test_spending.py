@@ -177,11 +177,18 @@ async def test_the_limit_fits_into_a_small_window_and_the_hosts_own_is_never_low
     ids=repr,
 )
 @pytest.mark.parametrize("api", ["anthropic", "openai"])
-async def test_a_failed_request_counts_in_full_unless_the_server_turned_it_down(db, api, steps, is_counted):
-    options = RequestOptions(max_output_tokens=1000, stall_timeout=0.2 if steps == [NoHeaders()] else 30)
+async def test_a_failed_request_counts_in_full_unless_the_server_turned_it_down(
+    db, mock_clock, api, steps, is_counted
+):
+    options = RequestOptions(max_output_tokens=1000, stall_timeout=600)
+    mock_clock.rate = 1
     with BillingServer(lambda received: steps) as server:
         async with capped(db, Agent(model=server.model(api), retry=ONCE, request_options=options)) as runtime:
-            assert await ending((await lane_of(runtime, "s")).prompt("Hi.")) != "done"
+            run = await (await lane_of(runtime, "s")).submit("Hi.")
+            if steps == [NoHeaders()]:
+                await server.received(1)
+                mock_clock.jump(601)
+            assert await ending(run.result()) != "done"
             counted = await spent(runtime)
         assert (counted >= server.billed, counted > 0) == (True, is_counted)
 

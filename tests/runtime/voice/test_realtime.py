@@ -210,17 +210,24 @@ async def test_a_reply_that_plays_on_past_its_connection_is_corrected_on_the_nex
         assert ("user", note) in second.conversation
 
 
-async def test_pings_go_both_ways_and_a_server_that_answers_none_is_left(db, server, monkeypatch):
+async def test_pings_go_both_ways_and_a_server_that_answers_none_is_left(db, server, mock_clock):
+    async def let_time_pass():
+        while True:
+            mock_clock.jump(5)
+            await anyio.sleep(0.005)
+
+    mock_clock.rate = 1
     async with desk(db) as lane, open_voice(lane, realtime(server)) as call:
-        monkeypatch.setattr("lanework.runtime.voice.openai.session._PING_SECONDS", 0.2)
-        (await server.peer()).drop()
-        await next_event(call, "reconnecting")
         socket = (await server.peer())._socket
         await until(socket.ping().is_set)
         socket.send(['{"type": "error", "error": ', '{"message": "In two frames."}}'])
         assert "In two frames." in (await next_event(call, "error")).failure.message
         with socket.protocol_mutex:
-            assert "stopped answering" in (await next_event(call, "reconnecting")).failure.message
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(let_time_pass)
+                lost = await anext(aiter(call))
+                tasks.cancel_scope.cancel()
+        assert (lost.type, "stopped answering" in lost.failure.message) == ("reconnecting", True)
 
 
 async def test_text_that_is_typed_between_two_connections_gets_its_reply(db, server):

@@ -164,11 +164,11 @@ def test_a_document_and_a_tasks_outcome_are_shown_for_what_they_are(page, runtim
 
 def test_schedules_are_listed_and_can_be_removed(page, runtime):
     lane = lane_in(runtime)
-    lane.schedule("digest", "Sum up yesterday.", cron="0 9 1 1 *", timezone="Europe/Oslo")
+    lane.schedule("digest", "Sum up yesterday.", cron="0 9 29 2 *", timezone="Europe/Oslo")
     lane_in(runtime, "other").schedule(MARKUP, "Any news?", every=60)
     visit(page, "view=schedules")
     rows = page.locator("#schedules .schedule")
-    expect(rows).to_contain_text(["Any news?Every minute · next at", "0 9 1 1 * (Europe/Oslo)"])
+    expect(rows).to_contain_text(["Any news?Every minute · next at", "0 9 29 2 * (Europe/Oslo)"])
     expect(rows.first.locator("strong")).to_have_text(MARKUP)
     keep_picture(page, "schedules")
     rows.last.get_by_role("link").click()

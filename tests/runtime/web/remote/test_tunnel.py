@@ -9,6 +9,7 @@ import pytest
 from attrs import evolve
 
 from lanework.runtime.web import server
+from lanework.runtime.web.remote import self_test
 from tests.runtime.web.remote.publishing import direct, published, quick, stand_in, started
 from tests.support.loops import both_loops
 from tests.support.servers import free_port
@@ -17,6 +18,21 @@ from tests.support.servers import free_port
 def is_listening(url):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
+
+
+@pytest.fixture
+def hasty_clock(mock_clock, monkeypatch):
+    """The time to start runs out once the self-test has failed, however long that took."""
+    try_once = self_test._try_once
+
+    async def try_until_too_late(*arguments):
+        if problem := await try_once(*arguments):
+            mock_clock.jump(60)
+        return problem
+
+    mock_clock.rate = 1
+    monkeypatch.setattr(self_test, "_try_once", try_until_too_late)
+    return mock_clock
 
 
 @both_loops
@@ -66,10 +82,12 @@ async def test_a_named_tunnel_is_run_without_its_token_among_the_arguments(db, t
     [
         ("crashes", 60, "did_not_start", "ended with status 3. It last said: "),
         ("hangs", 0.5, "timed_out", "gave no address in 0.5 seconds"),
-        ("misroutes", 3, "self_test_failed", "answered with status 502"),
+        ("misroutes", 60, "self_test_failed", "answered with status 502"),
     ],
 )
-async def test_a_tunnel_that_does_not_open_says_why(db, tmp_path, behaviour, seconds, reason, words):
+async def test_a_tunnel_that_does_not_open_says_why(
+    db, tmp_path, hasty_clock, behaviour, seconds, reason, words
+):
     async with published(db, tmp_path, quick(tmp_path, behaviour, start_seconds=seconds)) as site:
         status = await site.status()
     assert (status["state"], status["reason"]) == ("failed", reason)
@@ -86,9 +104,9 @@ async def test_a_tunnel_that_exits_closes_the_listener(db, tmp_path):
         assert not is_listening(started(tmp_path)["arguments"][-1])
 
 
-async def test_an_address_that_leads_to_another_server_fails_the_self_test(db, tmp_path):
+async def test_an_address_that_leads_to_another_server_fails_the_self_test(db, tmp_path, hasty_clock):
     async with published(db, tmp_path, first := direct()):
-        second = evolve(direct(start_seconds=1), origin=first.origin)
+        second = evolve(direct(), origin=first.origin)
         async with published(db, tmp_path, second) as site:
             assert "not from this listener" in (await site.status())["message"]
 
