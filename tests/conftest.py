@@ -2,6 +2,7 @@ import collections
 import gc
 import os
 import random
+import time
 
 import pytest
 
@@ -69,10 +70,23 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason="needs PostgreSQL or Temporal: make test SERVERS=1"))
 
 
-def pytest_collection_finish():
-    """What was imported lives to the end, and every full collection would go through all of it again."""
-    gc.collect()
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported lives to the end, so the garbage collector is kept from ever going through it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
+
+
+def pytest_runtest_setup():
+    """No test starts just before midnight, when quotas' days and months end and listed prices change."""
+    for offset in (0, time.localtime().tm_gmtoff):
+        if (seconds := -(time.time() + offset) % 86_400) < 30:
+            time.sleep(seconds)
 
 
 @pytest.fixture(scope="session", autouse=True)

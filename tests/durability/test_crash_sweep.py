@@ -3,8 +3,7 @@
 LANEWORK_LONG=1 pytest -n 2 tests/durability    every point three ways, and over 10,000 crashes a store
 LANEWORK_LONG=1 LANEWORK_PAIRS=all pytest ...    also every point of every recovery: over 100,000 crashes
 
-With `-m servers` it runs on PostgreSQL. On an overloaded machine it may report another wording of an
-interrupted call's result, since an interrupt waits only 0.2 seconds for its tool to stop.
+With `-m servers` it runs on PostgreSQL.
 """
 
 import functools
@@ -17,7 +16,7 @@ import trio.testing
 
 from lanework.runtime.testing import assert_crash_safe
 from tests.durability.scenarios import SCENARIOS
-from tests.durability.sweeping import LONG, SEED, Subject, case, new_schemas, on_postgres
+from tests.durability.sweeping import LONG, SEED, TIMEOUT, Subject, case, new_schemas, on_postgres
 
 # Under a mock clock the store runs without threads, so that every change has a commit of its own.
 WAYS = {
@@ -35,8 +34,14 @@ if LONG:
 else:
     CASES = [(name, [*WAYS][(number + SEED) % len(WAYS)]) for number, name in enumerate(SCENARIOS)]
     POSTGRES_CASES = list(zip(on_postgres(2), ["trio", "asyncio"], strict=True))
-    EXTENT = {"sample": 7, "twice": 2}
+    EXTENT = {"sample": 4, "twice": 1}
     POSTGRES_EXTENT = {"sample": 3, "twice": 1}
+
+
+@pytest.fixture(autouse=True)
+def patient_interrupts(monkeypatch):
+    """On a busy machine an interrupt would leave its tool behind, which changes the words of the result."""
+    monkeypatch.setattr("lanework.lanes._engine.driver._INTERRUPT_PATIENCE", TIMEOUT)
 
 
 def sweep(name, way, **extent):

@@ -63,6 +63,9 @@ class StrictServer:
         return self
 
     def __exit__(self, error_type, error, trace):
+        # This wakes the listening thread, which would otherwise sit out its poll.
+        with suppress(OSError):
+            self._http.socket.shutdown(socket.SHUT_RDWR)
         self._http.shutdown()
         for connection in list(self._sockets):
             with suppress(OSError):

@@ -9,12 +9,14 @@ from lanework.lanes import events
 from lanework.lanes._records import entries, records, state
 from lanework.providers.encoding import converter
 
+gc.disable()
 for name in (
     "anthropic.resources.messages",
     "anyio._backends._trio",
     "docstring_parser",
     "genai_prices.data",
     "jsonschema",
+    "lanework.providers.adapters.direct_transport",
     "lanework.runtime._core.lifetime",
     "openai.resources.chat",
     "openai.resources.responses",
@@ -36,3 +38,4 @@ for module in (entries, events, records, state) * 2:
 
 # Otherwise each child's first collection would copy every page.
 gc.freeze()
+gc.enable()

@@ -112,11 +112,19 @@ class Terminal:
         self.settings = termios.tcgetattr(self.device)
         self.screen = _Scrolling(100, 60)
         self._stream = pyte.ByteStream(self.screen)
+        self._rows = {}
 
     def text(self):
         while select.select([self.keyboard], [], [], 0)[0]:
             self._stream.feed(os.read(self.keyboard, 65536))
-        return "\n".join(row.rstrip() for row in self.screen.display).rstrip()
+        # Reading the whole screen at every look would cost more than the program under test does.
+        while self.screen.dirty:
+            number = self.screen.dirty.pop()
+            self._rows[number] = self._text_of(self.screen.buffer[number])
+        return "\n".join(self._rows[number] for number in range(self.screen.lines)).rstrip()
+
+    def _text_of(self, row):
+        return "".join(row[at].data for at in range(max(row, default=-1) + 1)).rstrip()
 
     def until(self, condition, failure="Waited in vain"):
         """Keep reading meanwhile, since a program blocks on a terminal that nobody reads."""
@@ -143,9 +151,8 @@ class Terminal:
 
     def scrolled_text(self):
         """The screen, after all that has scrolled off its top."""
-        shown, columns = self.text(), range(self.screen.columns)
-        gone = ["".join(row[at].data for at in columns).rstrip() for row in self.screen.gone]
-        return "\n".join([*gone, shown])
+        shown = self.text()
+        return "\n".join([*map(self._text_of, self.screen.gone), shown])
 
     def exit_status(self):
         self.until(lambda: self.child.poll() is not None)
