@@ -37,6 +37,10 @@ class DirectTransport(httpx2.AsyncBaseTransport):
         self._idle: dict[_Origin, deque[tuple[float, Connection]]] = defaultdict(deque)
         self._open: set[Connection] = set()
 
+    @property
+    def streams(self) -> int:
+        return MAX_CONNECTIONS - self._places.value
+
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         message = _head_of(request) + await request.aread()
         url = request.url
@@ -116,7 +120,7 @@ class _Incoming(httpx2.AsyncByteStream):
         self._transport = transport
         self._origin = origin
         self._connection = connection
-        self._pace = Pace()
+        self._pace = Pace(transport.streams - 1)
         self._status = 0
         self._headers: list[tuple[bytes, bytes]] = []
         self._pieces: list[bytes] = []
@@ -172,7 +176,7 @@ class _Incoming(httpx2.AsyncByteStream):
                 yield data
             if self._is_whole:
                 return
-            if self._pace.next_read is not None:
+            if self._pace.pause:
                 await self._pace.wait()
             if not await self._read():
                 break

@@ -1,30 +1,35 @@
 """When to read a stream next.
 
-Waking up for an event costs far more than reading it. So a busy stream is left alone for a moment, and
-what has piled up is then taken in one read.
+Waking up for an event costs far more than reading it. So a busy stream is read only on a beat, and what
+has piled up is then taken at once. Streams share their beats, so that the event loop wakes once for many.
 """
 
-import math
+import itertools
 
 import anyio
 
 # With the slack of a timer, no delta waits for more than 60 ms.
 LONGEST_PAUSE = 0.05
-# Pauses end on a common beat, so that the event loop wakes once for several streams.
-_BEAT = 0.01
+# A stream waits for the others on its beat, so many streams are spread over several beats.
+_STREAMS_ON_A_BEAT = 20
+_MOST_BEATS = 10
 # If deltas are further apart than this, a pause would gather too few to pay for its timer.
-_BUSY_GAP = 0.03
+_BUSY_GAP = 0.04
 # A reply that is over this soon, such as a mock's or a cached one, is not made to wait at all.
 _QUICK_REPLY = 0.01
 # After a read of this size, more is likely to be waiting.
 _FULL_READ = 32 * 1024
 
+_turns = itertools.count()
+
 
 class Pace:
-    def __init__(self) -> None:
-        self.next_read: float | None = None
+    def __init__(self, other_streams: int = 0) -> None:
+        beats = min(other_streams // _STREAMS_ON_A_BEAT + 1, _MOST_BEATS)
+        self._offset = next(_turns) % beats / beats * LONGEST_PAUSE
         self._first: float | None = None
         self._last = 0.0
+        self.pause = 0.0  # before the next read
 
     def note(self, now: float, *, deltas: int, size: int) -> None:
         """Plan the next read, after one of `size` bytes that gave this many deltas."""
@@ -34,9 +39,8 @@ class Pace:
         # A mock clock that stands still shows no gap, and a pause on it would never end.
         is_busy = 0 < gap < _BUSY_GAP * deltas
         if is_busy and size < _FULL_READ and now - self._first > _QUICK_REPLY:
-            self.next_read = math.floor((now + LONGEST_PAUSE) / _BEAT) * _BEAT
+            self.pause = LONGEST_PAUSE - (now - self._offset) % LONGEST_PAUSE
 
     async def wait(self) -> None:
-        due, self.next_read = self.next_read, None
-        if due is not None:
-            await anyio.sleep_until(due)
+        pause, self.pause = self.pause, 0.0
+        await anyio.sleep(pause)
