@@ -133,13 +133,13 @@ class _BedrockFrames:
 
 def _event_in(headers: dict[str, str], payload: bytes) -> Event:
     if headers.get(":event-type") == "chunk":
-        return "", base64.b64decode(json.loads(payload)["bytes"]).decode()
+        return "", base64.b64decode(json.loads(payload)["bytes"])
     if headers.get(":message-type") not in ("exception", "error"):
-        return "", ""
+        return "", b""
     name = headers.get(":exception-type") or headers.get(":error-code", "")
     message = headers.get(":error-message") or json.loads(payload).get("message")
     error = {"code": _BEDROCK_STATUSES.get(name, 500), "message": f"{name}: {message}"}
-    return "error", json.dumps({"error": error})
+    return "error", json.dumps({"error": error}).encode()
 
 
 class _VertexPool(_CloudPool):

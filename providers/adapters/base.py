@@ -226,15 +226,8 @@ class HttpModel(Model):
         listing = await self._listing()
         profile = self._profile()
         tags = ThinkTags(enabled=profile.think_tags and not is_makers_server(self._url()))
-        priced: object = None
 
         def report() -> None:
-            nonlocal priced
-            counts = (reader.usage, reader.billed, *reader.tool_uses.items())
-            if reader.usage is not None and counts != priced:
-                priced = counts
-                cost = cost_of_reply(reader.usage, reader, self._price, listing, dict(profile.tool_prices))
-                exchange.usage = evolve(reader.usage, cost=cost)
             deltas, reader.deltas = reader.deltas, []
             for delta in tags.sort(joined(deltas)):
                 exchange.on_delta(delta)
@@ -243,15 +236,21 @@ class HttpModel(Model):
         pool = exchange.clients.get((self._pool_class, server))
         if pool is None:
             pool = exchange.clients[self._pool_class, server] = self._pool_class(server)
-        await cast(ServerPool, pool).stream(
-            self._request_path(),
-            body,
-            key=key,
-            headers=self._headers(request),
-            options=request.options,
-            reader=reader,
-            after_read=report,
-        )
+        try:
+            await cast(ServerPool, pool).stream(
+                self._request_path(),
+                body,
+                key=key,
+                headers=self._headers(request),
+                options=request.options,
+                reader=reader,
+                after_read=report,
+            )
+        finally:
+            # A try that fails or is aborted costs money too.
+            if reader.usage is not None:
+                cost = cost_of_reply(reader.usage, reader, self._price, listing, dict(profile.tool_prices))
+                exchange.usage = evolve(reader.usage, cost=cost)
         if reader.usage is None and reader.stop is not None:
             exchange.usage = Usage(cost=None)
         reply = reader.message(self.name, exchange.usage)

@@ -1,12 +1,11 @@
 """A TCP or TLS connection whose every read gives all that has arrived."""
 
-import selectors
 import socket
 import ssl
 from contextlib import suppress
 
 import anyio
-from anyio.abc import ByteStream, SocketAttribute, SocketStream
+from anyio.abc import ByteStream, SocketAttribute
 from anyio.streams.tls import TLSStream
 
 # A router may forget a connection that is silent while a model thinks, so it is probed each minute.
@@ -14,87 +13,121 @@ _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TC
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
 
 
-class _Records(ByteStream):
-    """The socket under TLS. While it `is_shut`, TLS can only decrypt the records that it already has."""
+class _Socket(ByteStream):
+    """anyio's own stream always reads by way of the event loop, which is dear if the data is already there."""
 
-    def __init__(self, stream: SocketStream) -> None:
-        self.is_shut = False
-        self._stream = stream
+    def __init__(self, raw: socket.socket) -> None:
+        self.raw = raw
+        self.is_shut = False  # TLS is then left with the records that it already has.
+        raw.setblocking(False)
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         if self.is_shut:
             raise anyio.WouldBlock
-        return await self._stream.receive(max_bytes)
+        while True:
+            try:
+                data = self.raw.recv(max_bytes)
+            except BlockingIOError:
+                await anyio.wait_readable(self.raw)
+                continue
+            if not data:
+                raise anyio.EndOfStream
+            return data
 
     async def send(self, item: bytes) -> None:
-        await self._stream.send(item)
+        rest = memoryview(item)
+        while rest:
+            try:
+                rest = rest[self.raw.send(rest) :]
+            except BlockingIOError:
+                await anyio.wait_writable(self.raw)
 
     async def send_eof(self) -> None:
-        await self._stream.send_eof()
+        self.raw.shutdown(socket.SHUT_WR)
 
     async def aclose(self) -> None:
-        await self._stream.aclose()
+        self.close()
+
+    def close(self) -> None:
+        if self.raw.fileno() >= 0:
+            anyio.notify_closing(self.raw)
+            self.raw.close()
 
 
 class Connection:
-    def __init__(self, stream: SocketStream) -> None:
-        self._stream = stream
-        self._records = _Records(stream)
-        self._tls: TLSStream | None = None
-        self._socket = stream.extra(SocketAttribute.raw_socket)
+    def __init__(self, raw: socket.socket) -> None:
+        self._socket = _Socket(raw)
+        self._stream: ByteStream = self._socket
 
     @classmethod
     async def open(cls, host: str, port: int, context: ssl.SSLContext | None) -> "Connection":
-        connection = cls(await anyio.connect_tcp(host, port))
+        stream = await anyio.connect_tcp(host, port)
+        try:
+            theirs = stream.extra(SocketAttribute.raw_socket)
+            connection = cls(socket.fromfd(theirs.fileno(), theirs.family, socket.SOCK_STREAM))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await stream.aclose()
         try:
             connection._keep_alive()
             if context is not None:
-                connection._tls = await TLSStream.wrap(
-                    connection._records,
-                    hostname=host.removesuffix("."),
-                    ssl_context=context,
-                    standard_compatible=False,
+                name = host.removesuffix(".")
+                connection._stream = await TLSStream.wrap(
+                    connection._socket, hostname=name, ssl_context=context, standard_compatible=False
                 )
         except BaseException:
-            await connection.close()
+            connection.close()
             raise
         return connection
 
     def _keep_alive(self) -> None:
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        self._socket.raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         for name, value in _KEEP_ALIVE.items():
             if hasattr(socket, name):
-                self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+                self._socket.raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
     async def send(self, data: bytes) -> None:
-        await (self._tls or self._stream).send(data)
+        await self._stream.send(data)
 
-    async def receive(self) -> bytes:
-        """Wait for data, and return it. It is empty once the server has hung up."""
+    async def receive(self, pause: float) -> bytes:
+        """Return what there is after `pause` seconds, or else the next data. At the end it is empty."""
+        # Either wait lets other tasks run, and a cancellation in, however fast the server sends.
+        if pause:
+            await anyio.sleep(pause)
+        else:
+            await anyio.wait_readable(self._socket.raw)
         try:
-            data = await (self._tls or self._stream).receive()
+            data = await self._stream.receive()
         except anyio.EndOfStream:
             return b""
-        if self._tls is None:
+        if self._stream is self._socket:
             return data
-        # TLS gives one record at a time, and a server writes a record for each event.
-        pieces = [data]
-        self._records.is_shut = True
+        return data + await self._other_records()
+
+    async def _other_records(self) -> bytes:
+        """TLS gives one record at a time, and a server writes a record for each event."""
+        records = []
+        self._socket.is_shut = True
         try:
             while True:
-                pieces.append(await self._tls.receive())
-        except (anyio.WouldBlock, *BROKEN):  # The next read meets a failure again.
-            return b"".join(pieces)
+                records.append(await self._stream.receive())
+        except anyio.WouldBlock:
+            pass
+        except BROKEN:
+            # TLS has ended, so the next read must not wait for the socket.
+            with suppress(OSError):
+                self._socket.raw.shutdown(socket.SHUT_RD)
         finally:
-            self._records.is_shut = False
+            self._socket.is_shut = False
+        return b"".join(records)
 
     def is_quiet(self) -> bool:
         """A server has nothing to say on an idle connection, other than that it hangs up."""
-        with suppress(OSError, ValueError), selectors.DefaultSelector() as selector:
-            selector.register(self._socket.fileno(), selectors.EVENT_READ)
-            return not selector.select(0)
+        try:
+            self._socket.raw.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
         return False
 
-    async def close(self) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._stream.aclose()
+    def close(self) -> None:
+        self._socket.close()

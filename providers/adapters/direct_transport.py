@@ -47,7 +47,7 @@ class DirectTransport(httpx2.AsyncBaseTransport):
         origin = (url.scheme, url.raw_host, url.port)
         await self._places.acquire()
         try:
-            connection = await self._reuse(origin) or await self._connect(request)
+            connection = self._reuse(origin) or await self._connect(request)
         except BaseException:
             self._places.release()
             raise
@@ -61,15 +61,15 @@ class DirectTransport(httpx2.AsyncBaseTransport):
             await incoming.aclose()
             raise
 
-    async def _reuse(self, origin: _Origin) -> Connection | None:
+    def _reuse(self, origin: _Origin) -> Connection | None:
         idle = self._idle[origin]
         while idle and idle[0][0] < time.monotonic():
-            await self._close(idle.popleft()[1])
+            self._close(idle.popleft()[1])
         while idle:
             _, connection = idle.pop()
             if connection.is_quiet():
                 return connection
-            await self._close(connection)
+            self._close(connection)
         return None
 
     async def _connect(self, request: httpx2.Request) -> Connection:
@@ -86,21 +86,21 @@ class DirectTransport(httpx2.AsyncBaseTransport):
             return connection
         raise httpx2.ConnectTimeout("Connecting took too long.")
 
-    async def give_back(self, origin: _Origin, connection: Connection, *, is_reusable: bool) -> None:
+    def give_back(self, origin: _Origin, connection: Connection, *, is_reusable: bool) -> None:
         self._places.release()
         if is_reusable and connection in self._open:
             self._idle[origin].append((time.monotonic() + _IDLE_SECONDS, connection))
         else:
-            await self._close(connection)
+            self._close(connection)
 
-    async def _close(self, connection: Connection) -> None:
+    def _close(self, connection: Connection) -> None:
         self._open.discard(connection)
-        await connection.close()
+        connection.close()
 
     async def aclose(self) -> None:
         self._idle.clear()
         while self._open:
-            await self._open.pop().close()
+            self._open.pop().close()
 
 
 def _head_of(request: httpx2.Request) -> bytes:
@@ -176,8 +176,6 @@ class _Incoming(httpx2.AsyncByteStream):
                 yield data
             if self._is_whole:
                 return
-            if self._pace.pause:
-                await self._pace.wait()
             if not await self._read():
                 break
         if any(name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self._headers):
@@ -186,8 +184,9 @@ class _Incoming(httpx2.AsyncByteStream):
     async def _read(self) -> int:
         if self._failure:
             raise httpx2.RemoteProtocolError(f"The response is not valid HTTP: {self._failure}")
+        pause, self._pace.pause = self._pace.pause, 0.0
         try:
-            data = await self._connection.receive()
+            data = await self._connection.receive(pause)
         except BROKEN as error:
             raise httpx2.ReadError(str(error)) from error
         try:
@@ -201,4 +200,4 @@ class _Incoming(httpx2.AsyncByteStream):
         if not self._is_closed:
             self._is_closed = True
             del self._parser  # It refers back to this, and a cycle would wait for the garbage collector.
-            await self._transport.give_back(self._origin, self._connection, is_reusable=self._is_reusable)
+            self._transport.give_back(self._origin, self._connection, is_reusable=self._is_reusable)

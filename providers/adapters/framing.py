@@ -6,7 +6,7 @@ httpx2 has a parser of server-sent events, but it owns the reading and does not 
 from collections.abc import Iterable
 from typing import Protocol
 
-Event = tuple[str, str]  # its name, which may be empty, and its JSON text
+Event = tuple[str, bytes]  # its name, which may be empty, and its JSON
 
 
 class Framing(Protocol):
@@ -33,7 +33,7 @@ class ServerSentEvents:
                 continue
             if self._data:
                 name = self._name.decode(errors="replace") or "message"
-                events.append((name, b"\n".join(self._data).decode(errors="replace")))
+                events.append((name, b"\n".join(self._data)))
             self._name, self._data = b"", []
         return events
 

@@ -41,7 +41,8 @@ class ChatReader(ReplyReader):
             self.tool_uses["web_search"] = 1
 
     def read(self, event: Json) -> None:
-        self.tier = shared.read_tier(event) or self.tier
+        if "service_tier" in event:
+            self.tier = shared.read_tier(event) or self.tier
         has_failed = event.get("error") or "error" in (event.get("object"), event.get("type"))
         if has_failed:
             self.failure, self.finished = stream_failure(event), True
@@ -63,6 +64,9 @@ class ChatReader(ReplyReader):
                 self.tool_uses[name] = uses
 
     def _read_delta(self, delta: Json) -> None:
+        if len(delta) == 1 and "content" in delta:  # as nearly all are
+            self._read_content(delta["content"])
+            return
         field = next((name for name in REASONING_FIELDS if delta.get(name)), None)
         if field:
             self._think(field, delta[field])

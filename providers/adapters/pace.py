@@ -6,8 +6,6 @@ has piled up is then taken at once. Streams share their beats, so that the event
 
 import itertools
 
-import anyio
-
 # With the slack of a timer, no delta waits for more than 60 ms.
 LONGEST_PAUSE = 0.05
 # A stream waits for the others on its beat, so many streams are spread over several beats.
@@ -29,7 +27,7 @@ class Pace:
         self._offset = next(_turns) % beats / beats * LONGEST_PAUSE
         self._first: float | None = None
         self._last = 0.0
-        self.pause = 0.0  # before the next read
+        self.pause = 0.0  # before the next read, which clears it
 
     def note(self, now: float, *, deltas: int, size: int) -> None:
         """Plan the next read, after one of `size` bytes that gave this many deltas."""
@@ -40,7 +38,3 @@ class Pace:
         is_busy = 0 < gap < _BUSY_GAP * deltas
         if is_busy and size < _FULL_READ and now - self._first > _QUICK_REPLY:
             self.pause = LONGEST_PAUSE - (now - self._offset) % LONGEST_PAUSE
-
-    async def wait(self) -> None:
-        pause, self.pause = self.pause, 0.0
-        await anyio.sleep(pause)

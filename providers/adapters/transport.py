@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import anyio
+import jiter
 from attrs import frozen
 
 from lanework.providers.adapters.failures import NotConnected, http_failure
@@ -212,7 +213,7 @@ class ServerPool:
                 if deltas:
                     earned = sum([_ROOM_PER_DELTA + _ROOM_PER_CHARACTER * len(each.text) for each in deltas])
                     room = min(room + earned, _MOST_ROOM)
-                    if reader.stop is None:
+                    if reader.stop is None and not reader.finished:
                         pace.note(now, deltas=len(deltas), size=len(data))
         finally:
             await unwind(chunks, _LINGER if reader.finished else -math.inf)
@@ -267,15 +268,25 @@ def _parsed_url(url: str) -> "httpx2.URL":
 
 def _read_event(reader: ReplyReader, event: Event) -> None:
     name, data = event
-    text = data.strip()
-    if text == "[DONE]":
+    data = data.strip()
+    if data == b"[DONE]":
         reader.finished = True
-    elif text:
+    elif data:
         try:
-            # Some servers give the type only as the event's name.
-            reader.read({"type": name, **json.loads(text)})
+            fields = _parsed_json(data)
+            fields.setdefault("type", name)  # Some servers give the type only as the event's name.
+            reader.read(fields)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-            raise ModelError("network", f"The server sent an event that cannot be read: {data}") from None
+            text = data.decode(errors="replace")
+            raise ModelError("network", f"The server sent an event that cannot be read: {text}") from None
+
+
+def _parsed_json(data: bytes) -> Any:
+    try:
+        return jiter.from_json(data, cache_mode="keys")
+    except ValueError:
+        # jiter is several times faster, but refuses the half of a character that a delta may end in.
+        return json.loads(data.decode(errors="replace"))
 
 
 def _root_cause(error: BaseException) -> str:
