@@ -14,7 +14,7 @@ BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.E
 
 
 class _Socket(ByteStream):
-    """anyio's own stream always reads by way of the event loop, which is dear if the data is already there."""
+    """anyio's stream reads by way of the event loop, which is dear if the data is already there."""
 
     def __init__(self, raw: socket.socket) -> None:
         self.raw = raw

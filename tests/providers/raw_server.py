@@ -27,6 +27,12 @@ def chunk(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
+def context_for(authority, host):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(host).configure_cert(context)
+    return context
+
+
 ENDING = event(finish="stop") + b"data: [DONE]\n\n"
 BODY = event("Hi.") + ENDING
 WHOLE = CHUNKED + chunk(BODY) + chunk(b"")

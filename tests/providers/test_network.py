@@ -2,28 +2,31 @@
 
 import gzip
 import os
-import ssl
+import re
 from contextlib import suppress
 
 import anyio
 import pytest
-import trustme
 
-from lanework.providers import Exchange, GeminiModel, OpenAIChatModel, Request
+from lanework.providers import Exchange, GeminiModel, OpenAIChatModel, Request, UserMessage, resolve_model
 from tests.providers.adapter_calls import HI, ask, failure
 from tests.providers.raw_server import (
     BODY,
     CHUNKED,
+    ENDING,
     GONE,
     HEAD,
     WHOLE,
     chunk,
+    context_for,
     event,
     kept_open,
     raw_server,
 )
+from tests.providers.recorded import Player
 from tests.support import both_loops
 
+OF_THE_CLIENT = "x-stainless-|user-agent|content-length"
 REQUEST = Request(messages=[HI])
 
 
@@ -32,25 +35,6 @@ def no_settings(monkeypatch):
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_"):
             monkeypatch.delenv(name)
-
-
-@pytest.fixture(scope="module")
-def authority():
-    return trustme.CA()
-
-
-@pytest.fixture
-def tls(authority, tmp_path, monkeypatch):
-    """The context of a server whose certificate SSL_CERT_FILE vouches for."""
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    return context_for(authority, "127.0.0.1")
-
-
-def context_for(authority, host):
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert(host).configure_cert(context)
-    return context
 
 
 def tunnel_to(server):
@@ -228,3 +212,32 @@ async def test_a_url_that_cannot_be_sent_is_named():
     async with raw_server() as server:
         error = await failure(OpenAIChatModel("m", base_url=f"{server.url}/v\x01", api_key="dummy"))
     assert (error.kind, "Cannot set up a client" in str(error)) == ("invalid_request", True)
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai"])
+@pytest.mark.parametrize("more", ["X-Team: red", "X-Team: a:b\nno colon\nAuthorization: Bearer other"])
+async def test_the_headers_are_those_that_the_vendors_sdk_sends(api, more, monkeypatch):
+    import anthropic
+    import openai
+
+    def telling(headers):
+        return {name: value for name, value in headers.items() if not re.match(OF_THE_CLIENT, name)}
+
+    monkeypatch.setenv("OPENAI_ORG_ID", "acme")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "shop")
+    monkeypatch.setenv(f"{api.upper()}_CUSTOM_HEADERS", more)
+    sdk = {"anthropic": anthropic.AsyncAnthropic, "openai": openai.AsyncOpenAI}[api]
+    with Player() as player:
+        player.answer(200, "application/json", "{}")
+        async with sdk(base_url=player.url, api_key="dummy") as client:
+            await client.post("/any", cast_to=object, body={})
+        await failure(type(resolve_model(f"{api}/m"))("m", base_url=player.url, api_key="dummy"))
+    theirs, ours = player.headers
+    assert telling(ours) == telling(theirs) and "x-team" in ours
+
+
+@both_loops
+async def test_a_large_request_and_a_large_reply_pass_through_tls(tls):
+    text = "é" * 2**21
+    async with raw_server(CHUNKED + chunk(event(text) + ENDING) + chunk(b""), context=tls) as server:
+        assert (await ask(server.model(), UserMessage("x" * 2**23))).text == text

@@ -1,0 +1,18 @@
+import pytest
+
+from tests.providers.raw_server import context_for
+
+
+@pytest.fixture(scope="session")
+def authority():
+    import trustme
+
+    return trustme.CA()
+
+
+@pytest.fixture
+def tls(authority, tmp_path, monkeypatch):
+    """The context of a server whose certificate SSL_CERT_FILE vouches for."""
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    return context_for(authority, "127.0.0.1")
