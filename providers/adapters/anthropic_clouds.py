@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from lanework.providers import vendors
 from lanework.providers.adapters.anthropic_messages import AnthropicModel
-from lanework.providers.adapters.framing import Event, Framing
+from lanework.providers.adapters.framing import DamagedFrame, Event, Framing
 from lanework.providers.adapters.loading import load_in_thread
 from lanework.providers.adapters.transport import ServerPool
 from lanework.providers.errors import ModelError
@@ -128,7 +128,11 @@ class _BedrockFrames:
 
     def feed(self, data: bytes) -> Iterator[Event]:
         self._frames.add_data(data)
-        return (_event_in(frame.headers, frame.payload) for frame in self._frames)
+        try:
+            for frame in self._frames:
+                yield _event_in(frame.headers, frame.payload)
+        except Exception as error:
+            raise DamagedFrame from error
 
 
 def _event_in(headers: dict[str, str], payload: bytes) -> Event:
@@ -185,7 +189,8 @@ def _from_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        problem = f"Models named {extra}/<id> need an extra: pip install 'lanework[{extra}]' ({error})."
+        advice = f'In a clone of Lanework: pip install ".[{extra}]"'
+        problem = f"Models named {extra}/<id> need an extra ({error}). {advice}"
         raise ModelError("invalid_request", problem) from None
 
 

@@ -16,13 +16,13 @@ from lanework.providers.adapters.extra_body import with_extra_body
 from lanework.providers.adapters.failures import NotConnected, ServerError, without_secrets
 from lanework.providers.adapters.levels import Levels
 from lanework.providers.adapters.prices import Listing, cost_of_reply, find_listing
-from lanework.providers.adapters.reply import ReplyReader, joined
+from lanework.providers.adapters.reply import ReplyReader
 from lanework.providers.adapters.think_tags import ThinkTags
 from lanework.providers.adapters.transport import Api, Server, ServerPool
 from lanework.providers.encoding import checked_json, dumps
 from lanework.providers.errors import ModelError, UsageError
 from lanework.providers.messages import AssistantMessage, Usage
-from lanework.providers.model import Exchange, Model, ModelInfo, Request
+from lanework.providers.model import Delta, Exchange, Model, ModelInfo, Request
 from lanework.providers.price import Price
 from lanework.providers.profiles import Profile
 from lanework.providers.vendors import is_makers_server, profile_in_effect, vendor_at
@@ -227,9 +227,8 @@ class HttpModel(Model):
         profile = self._profile()
         tags = ThinkTags(enabled=profile.think_tags and not is_makers_server(self._url()))
 
-        def report() -> None:
-            deltas, reader.deltas = reader.deltas, []
-            for delta in tags.sort(joined(deltas)):
+        def report(deltas: list[Delta]) -> None:
+            for delta in tags.sort(deltas):
                 exchange.on_delta(delta)
 
         server = self._server()
@@ -244,7 +243,7 @@ class HttpModel(Model):
                 headers=self._headers(request),
                 options=request.options,
                 reader=reader,
-                after_read=report,
+                report=report,
             )
         finally:
             # A try that fails or is aborted costs money too.

@@ -144,6 +144,17 @@ def without_secrets(error: ModelError, secrets: Iterable[str]) -> ModelError:
     )
 
 
+def root_cause(error: BaseException) -> str:
+    reason = type(error).__name__
+    cause: BaseException | None = error
+    for _ in range(10):
+        if cause is None:
+            break
+        reason = str(cause) or reason
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__
+    return reason
+
+
 def _failure(body: Any, status: int | None, retry_after: float | None) -> ModelError:
     complaint = read_complaint(body)
     words = complaint.words

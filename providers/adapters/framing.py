@@ -9,9 +9,13 @@ from typing import Protocol
 Event = tuple[str, bytes]  # its name, which may be empty, and its JSON
 
 
+class DamagedFrame(Exception):
+    """Its cause says what is wrong."""
+
+
 class Framing(Protocol):
     def feed(self, data: bytes) -> Iterable[Event]:
-        """Return the events that `data` completes. A damaged one raises when its turn comes."""
+        """Return the events that `data` completes. It may raise `DamagedFrame` after any of them."""
 
 
 class ServerSentEvents:

@@ -56,4 +56,5 @@ def _import_google_auth() -> None:
     try:
         import google.auth.transport.requests  # noqa: F401
     except ImportError:
-        raise ModelError("auth", "Google credentials need an extra: pip install 'lanework[vertex]'") from None
+        problem = 'Google credentials need an extra. In a clone of Lanework: pip install ".[vertex]"'
+        raise ModelError("auth", problem) from None

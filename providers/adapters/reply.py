@@ -2,7 +2,6 @@
 
 import json
 from abc import ABC, abstractmethod
-from itertools import groupby
 from typing import Any, Literal
 
 from attrs import Factory, define
@@ -23,6 +22,7 @@ from lanework.providers.messages import (
 from lanework.providers.model import Delta
 
 BlockKind = Literal["text", "thinking", "tool_call", "provider_tool_call"]
+_Label = tuple[Literal["text", "thinking", "tool_call"], int, str]  # all of a delta but its text
 
 
 @define
@@ -52,7 +52,7 @@ class ReplyReader(ABC):
 
     def __init__(self) -> None:
         self.drafts: list[Draft] = []
-        self.deltas: list[Delta] = []  # not yet reported
+        self._unreported: list[tuple[_Label, list[str]]] = []  # runs of pieces, each of one block
         self.progress = 0  # grows with content, and not with keep-alive events
         self.usage: Usage | None = None
         self.tier: dict[str, str] = {}
@@ -73,7 +73,7 @@ class ReplyReader(ABC):
             draft.index = len(self.drafts)
             self.drafts.append(draft)
             if draft.kind == "tool_call":
-                self.deltas.append(Delta("tool_call", draft.index, "", draft.name))
+                self._unreported.append((("tool_call", draft.index, draft.name), [""]))
         return draft.index
 
     def write(self, draft: Draft, text: str | None) -> None:
@@ -83,8 +83,23 @@ class ReplyReader(ABC):
             raise TypeError("expected text")
         index = self.place(draft)
         draft.pieces.append(text)
-        if draft.kind != "provider_tool_call":
-            self.deltas.append(Delta(draft.kind, index, text, draft.name))
+        if draft.kind == "provider_tool_call":
+            return
+        label, runs = (draft.kind, index, draft.name), self._unreported
+        # The empty delta that opens a call stays by itself.
+        if runs and runs[-1][0] == label and runs[-1][1][0]:
+            runs[-1][1].append(text)
+        else:
+            runs.append((label, [text]))
+
+    def take_deltas(self) -> tuple[list[Delta], int]:
+        """Return what was written since the last call, joined block by block, and how many pieces it was."""
+        deltas, total = [], 0
+        for (kind, index, name), pieces in self._unreported:
+            deltas.append(Delta(kind, index, "".join(pieces), name))
+            total += len(pieces)
+        self._unreported.clear()
+        return deltas, total
 
     def cite(self, draft: Draft, url: object, title: object = "", quote: object = "") -> None:
         """Add a source to a text, once however often the server names it."""
@@ -107,17 +122,6 @@ class ReplyReader(ABC):
             raise ModelError("unknown", problem, retryable=True)
         stop = "tool_use" if calls and self.stop != "length" else self.stop
         return AssistantMessage(blocks, model=model, stop=stop, usage=usage)
-
-
-def joined(deltas: list[Delta]) -> list[Delta]:
-    """Make one delta of each run that adds to one block. The empty one that opens a call stays by itself."""
-    if len(deltas) < 2:
-        return deltas
-    runs = groupby(deltas, lambda delta: (delta.kind, delta.index, delta.name, not delta.text))
-    return [
-        Delta(kind, index, "".join([delta.text for delta in run]), name)
-        for (kind, index, name, _), run in runs
-    ]
 
 
 def refusal(reason: object = None) -> ModelError:

@@ -1,41 +1,25 @@
-"""One streamed POST, under our own deadlines and bounds."""
+"""One streamed POST, under our own deadlines."""
 
-import json
-import math
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import anyio
-import jiter
 from attrs import frozen
 
-from lanework.providers.adapters.failures import NotConnected, http_failure
-from lanework.providers.adapters.framing import Event, Framing, ServerSentEvents
+from lanework.providers.adapters.failures import NotConnected, http_failure, root_cause
+from lanework.providers.adapters.framing import Framing, ServerSentEvents
 from lanework.providers.adapters.loading import load_in_thread
-from lanework.providers.adapters.pace import LONGEST_PAUSE, Pace
+from lanework.providers.adapters.reading import STALL_SLACK, Reading
 from lanework.providers.adapters.reply import ReplyReader
 from lanework.providers.errors import ModelError
-from lanework.providers.model import RequestOptions
+from lanework.providers.model import Delta, RequestOptions
 
 if TYPE_CHECKING:
     import httpx2
-
-# After a whole reply, how long to wait for the end of the body so that the connection can be reused.
-_LINGER = 0.25
-# Moving a deadline is dear, so it goes this much of the timeout further, and most reads leave it alone.
-_STALL_SLACK = 0.005
-
-# The engine limits a reply by its deltas. But an endless line, or endless events with no content, fill
-# memory without making one. So a body starts with some room, each byte uses it up, and only deltas earn more.
-_FIRST_ROOM = 16 * 2**20
-_MOST_ROOM = 128 * 2**20
-# A delta comes wrapped in an event, and some APIs send its text again, escaped, in several closing events.
-_ROOM_PER_DELTA = 4096
-_ROOM_PER_CHARACTER = 48
 
 
 @frozen(kw_only=True)
@@ -103,27 +87,32 @@ class ServerPool:
         headers: dict[str, str],
         options: RequestOptions,
         reader: ReplyReader,
-        after_read: Callable[[], None],
+        report: Callable[[list[Delta]], None],
     ) -> None:
-        """Send `body` and feed `reader` until the stream ends. `after_read` must take the reader's deltas."""
+        """Send `body` and feed `reader` until the stream ends. `report` gets the deltas of each read."""
         client = await self._opened()
+        from lanework.providers.adapters.http_client import is_stream
+
         if self._query:
             path += ("&" if "?" in path else "?") + self._query
         with anyio.move_on_after(options.timeout) as whole, anyio.CancelScope() as stall:
-
-            def on_progress(now: float) -> None:
-                due = now + LONGEST_PAUSE + options.stall_timeout
-                if stall.deadline < due:
-                    stall.deadline = due + options.stall_timeout * _STALL_SLACK
-
-            stall.deadline = anyio.current_time() + options.stall_timeout * (1 + _STALL_SLACK)
+            stall.deadline = anyio.current_time() + options.stall_timeout * (1 + STALL_SLACK)
             response = await self._post(client, path, body, key, headers)
             try:
-                await self._read(response, reader, after_read, on_progress)
+                if not is_stream(response):
+                    raise await self._failure_in(response)
+                reading = Reading(
+                    host=self._host,
+                    framing=self._framing(),
+                    reader=reader,
+                    report=report,
+                    stall=stall,
+                    stall_timeout=options.stall_timeout,
+                )
+                await reading.read(response)
             finally:
-                if not response.is_closed:
-                    with anyio.CancelScope(shield=True):
-                        await response.aclose()
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
         if reader.stop is None and whole.cancelled_caught:
             raise ModelError("timeout", f"The reply took longer than the timeout of {options.timeout:g} s.")
         if reader.stop is None and stall.cancelled_caught:
@@ -179,74 +168,11 @@ class ServerPool:
         is_unsent = isinstance(error, unconnected) or isinstance(error.__cause__, unconnected)
         failure = NotConnected if is_unsent else ModelError
         return failure(
-            "timeout" if timed_out else "network", f"No answer from {self._host}: {_root_cause(error)}"
+            "timeout" if timed_out else "network", f"No answer from {self._host}: {root_cause(error)}"
         )
 
     def _framing(self) -> Framing:
         return ServerSentEvents()
-
-    async def _read(
-        self,
-        response: "httpx2.Response",
-        reader: ReplyReader,
-        after_read: Callable[[], None],
-        on_progress: Callable[[float], None],
-    ) -> None:
-        from lanework.providers.adapters.http_client import is_stream, unwind
-
-        if not is_stream(response):
-            raise await self._failure_in(response)
-        chunks, framing, room = response.aiter_bytes(), self._framing(), _FIRST_ROOM
-        pace = response.extensions.get("pace") or Pace()  # Through a proxy, nothing heeds it.
-        try:
-            while not reader.finished and (data := await self._next(chunks, reader, room)):
-                progress = reader.progress
-                try:
-                    self._feed(reader, framing, data)
-                finally:
-                    deltas = reader.deltas
-                    after_read()
-                room -= len(data)
-                now = anyio.current_time()
-                if reader.progress != progress:
-                    on_progress(now)
-                if deltas:
-                    earned = sum([_ROOM_PER_DELTA + _ROOM_PER_CHARACTER * len(each.text) for each in deltas])
-                    room = min(room + earned, _MOST_ROOM)
-                    if reader.stop is None and not reader.finished:
-                        pace.note(now, deltas=len(deltas), size=len(data))
-        finally:
-            await unwind(chunks, _LINGER if reader.finished else -math.inf)
-
-    async def _next(self, chunks: AsyncIterator[bytes], reader: ReplyReader, room: int) -> bytes:
-        """Return more of the body, or nothing at its end. Once the reply is whole, a failure only ends it."""
-        if room < 0 and reader.stop is None:
-            raise ModelError("reply_limit", f"{self._host} sent over 16 MiB that added nothing to its reply.")
-        if room < 0:
-            return b""
-        try:
-            return await anext(chunks, b"")
-        except Exception as error:
-            self._broke(reader, error)
-            return b""
-
-    def _feed(self, reader: ReplyReader, framing: Framing, data: bytes) -> None:
-        events = iter(framing.feed(data))
-        while not reader.finished:
-            try:
-                event = next(events)
-            except StopIteration:
-                return
-            except Exception as error:
-                self._broke(reader, error)
-                reader.finished = True
-            else:
-                _read_event(reader, event)
-
-    def _broke(self, reader: ReplyReader, error: Exception) -> None:
-        if reader.stop is None:
-            cause = _root_cause(error)
-            raise ModelError("network", f"The connection to {self._host} broke: {cause}") from None
 
     async def _failure_in(self, response: "httpx2.Response") -> ModelError:
         text = ""
@@ -264,37 +190,3 @@ def _parsed_url(url: str) -> "httpx2.URL":
     import httpx2
 
     return httpx2.URL(url)
-
-
-def _read_event(reader: ReplyReader, event: Event) -> None:
-    name, data = event
-    data = data.strip()
-    if data == b"[DONE]":
-        reader.finished = True
-    elif data:
-        try:
-            fields = _parsed_json(data)
-            fields.setdefault("type", name)  # Some servers give the type only as the event's name.
-            reader.read(fields)
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-            text = data.decode(errors="replace")
-            raise ModelError("network", f"The server sent an event that cannot be read: {text}") from None
-
-
-def _parsed_json(data: bytes) -> Any:
-    try:
-        return jiter.from_json(data, cache_mode="keys")
-    except ValueError:
-        # jiter is several times faster, but refuses the half of a character that a delta may end in.
-        return json.loads(data.decode(errors="replace"))
-
-
-def _root_cause(error: BaseException) -> str:
-    reason = type(error).__name__
-    cause: BaseException | None = error
-    for _ in range(10):
-        if cause is None:
-            break
-        reason = str(cause) or reason
-        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__
-    return reason

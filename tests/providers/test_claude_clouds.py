@@ -208,4 +208,4 @@ async def test_credentials_that_cannot_be_used_fail_as_auth(cloud, monkeypatch, 
 async def test_a_missing_extra_is_named(cloud, monkeypatch, name, module):
     monkeypatch.delenv("GOOGLE_OAUTH_ACCESS_TOKEN")
     monkeypatch.setitem(sys.modules, module, None)
-    assert f"lanework[{name.partition('/')[0]}]" in str(await failure(resolve_model(name)))
+    assert f".[{name.partition('/')[0]}]" in str(await failure(resolve_model(name)))

@@ -123,7 +123,7 @@ async def test_failures_to_sign_in_name_their_cause(tokens, monkeypatch):
     tokens.answers = [(400, {"error": "invalid_grant"})]
     assert "invalid_grant" in await problem(project="p")
     monkeypatch.setitem(sys.modules, "google.auth.transport.requests", None)
-    assert "lanework[vertex]" in await problem(project="p")
+    assert ".[vertex]" in await problem(project="p")
 
 
 @pytest.mark.parametrize(
