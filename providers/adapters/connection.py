@@ -2,7 +2,7 @@
 
 import socket
 import ssl
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import anyio
 from anyio.abc import ByteStream, SocketAttribute
@@ -61,23 +61,19 @@ class Connection:
 
     @classmethod
     async def open(cls, host: str, port: int, context: ssl.SSLContext | None) -> "Connection":
-        stream = await anyio.connect_tcp(host, port)
-        try:
-            theirs = stream.extra(SocketAttribute.raw_socket)
-            connection = cls(socket.fromfd(theirs.fileno(), theirs.family, socket.SOCK_STREAM))
-        finally:
-            with anyio.CancelScope(shield=True):
-                await stream.aclose()
-        try:
+        with ExitStack() as undo:
+            # anyio tries the host's addresses. Its stream is then closed, and a copy of its socket is kept.
+            async with await anyio.connect_tcp(host, port) as stream:
+                theirs = stream.extra(SocketAttribute.raw_socket)
+                connection = cls(socket.fromfd(theirs.fileno(), theirs.family, socket.SOCK_STREAM))
+                undo.callback(connection.close)
             connection._keep_alive()
             if context is not None:
                 name = host.removesuffix(".")
                 connection._stream = await TLSStream.wrap(
                     connection._socket, hostname=name, ssl_context=context, standard_compatible=False
                 )
-        except BaseException:
-            connection.close()
-            raise
+            undo.pop_all()
         return connection
 
     def _keep_alive(self) -> None:

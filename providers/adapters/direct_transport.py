@@ -20,7 +20,7 @@ from lanework.providers.adapters.pace import Pace
 
 MAX_CONNECTIONS = 1000
 _IDLE_SECONDS = 5.0
-_MAX_HEAD_BYTES = 100 * 1024
+_MAX_HEADER_BYTES = 100 * 1024
 _HEADER_LINE = re.compile(rb"[\w!#$%&'*+.^`|~-]+: [^\r\n\0]*")
 
 _Origin = tuple[str, bytes, int | None]
@@ -124,6 +124,7 @@ class _Incoming(httpx2.AsyncByteStream):
         self._status = 0
         self._headers: list[tuple[bytes, bytes]] = []
         self._pieces: list[bytes] = []
+        self._bytes_since_content = 0
         self._failure: Exception | None = None
         self._is_whole = self._is_reusable = self._is_closed = False
         self.on_body = self._pieces.append
@@ -157,14 +158,9 @@ class _Incoming(httpx2.AsyncByteStream):
             self._is_reusable = self._parser.should_keep_alive()
 
     async def response(self) -> httpx2.Response:
-        room = _MAX_HEAD_BYTES
         while not self._status:
-            if room < 0:
-                raise httpx2.RemoteProtocolError("The response's headers are too long.")
-            size = await self._read()
-            if not size:
+            if not await self._read():
                 raise httpx2.RemoteProtocolError("Server disconnected without sending a response.")
-            room -= size
         extensions = {"pace": self._pace}
         return httpx2.Response(self._status, headers=self._headers, stream=self, extensions=extensions)
 
@@ -181,9 +177,12 @@ class _Incoming(httpx2.AsyncByteStream):
         if any(name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self._headers):
             raise httpx2.RemoteProtocolError("peer closed connection without sending complete message body")
 
-    async def _read(self) -> int:
+    async def _read(self) -> bool:
+        """Parse more of the response. Return False if the server has hung up."""
         if self._failure:
             raise httpx2.RemoteProtocolError(f"The response is not valid HTTP: {self._failure}")
+        if self._bytes_since_content > _MAX_HEADER_BYTES:
+            raise httpx2.RemoteProtocolError("The response's headers or trailers are too long.")
         pause, self._pace.pause = self._pace.pause, 0.0
         try:
             data = await self._connection.receive(pause)
@@ -194,7 +193,8 @@ class _Incoming(httpx2.AsyncByteStream):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             # What came before the fault is good, so that is handed on first.
             self._failure, self._is_reusable = error, False
-        return len(data)
+        self._bytes_since_content = 0 if self._pieces else self._bytes_since_content + len(data)
+        return bool(data)
 
     async def aclose(self) -> None:
         if not self._is_closed:

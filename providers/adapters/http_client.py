@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any
 from urllib.request import getproxies
 
@@ -36,7 +35,7 @@ def new_client(host: str, *, follow_redirects: bool) -> httpx2.AsyncClient:
         verify=context,
         timeout=TIMEOUT,
         limits=httpx2.Limits(max_connections=MAX_CONNECTIONS, max_keepalive_connections=100),
-        headers={"user-agent": f"lanework/{version('lanework')}"},
+        headers={"user-agent": "lanework"},
         follow_redirects=follow_redirects,
         event_hooks={"response": [_bound]},
         **route,

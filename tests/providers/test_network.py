@@ -3,13 +3,14 @@
 import gzip
 import os
 import re
+import sys
 from contextlib import suppress
 
 import anyio
 import pytest
 
 from lanework.providers import Exchange, GeminiModel, OpenAIChatModel, Request, UserMessage, resolve_model
-from tests.providers.adapter_calls import HI, ask, failure
+from tests.providers.adapter_calls import HI, ask, every_api_and_gemini, failure
 from tests.providers.raw_server import (
     BODY,
     CHUNKED,
@@ -24,9 +25,11 @@ from tests.providers.raw_server import (
     raw_server,
 )
 from tests.providers.recorded import Player
+from tests.strict_server import StrictServer
 from tests.support import both_loops
 
 OF_THE_CLIENT = "x-stainless-|user-agent|content-length"
+ENDLESS = b"x-long: " + b"x" * 2**18
 REQUEST = Request(messages=[HI])
 
 
@@ -147,7 +150,10 @@ async def test_each_way_to_send_a_body(response):
     [
         (b"", "Server disconnected without sending a response", ""),
         (b"SSH-2.0\r\n\r\n", "No answer from", ""),
-        pytest.param(HEAD + b"x-long: " + b"x" * 2**18, "No answer from", "", id="endless header"),
+        pytest.param(HEAD + ENDLESS, "too long", "", id="endless header"),
+        pytest.param(
+            CHUNKED + chunk(event("Hi")) + b"0\r\n" + ENDLESS, "too long", "Hi", id="endless trailer"
+        ),
         (CHUNKED + chunk(event("Hi")), "without sending complete message body", "Hi"),
         (CHUNKED + chunk(event("Hi")) + b"rubbish\r\n", "broke", "Hi"),
         (HEAD + b"\r\n" + event("Hi"), "closed before the reply was complete", "Hi"),
@@ -241,3 +247,11 @@ async def test_a_large_request_and_a_large_reply_pass_through_tls(tls):
     text = "é" * 2**21
     async with raw_server(CHUNKED + chunk(event(text) + ENDING) + chunk(b""), context=tls) as server:
         assert (await ask(server.model(), UserMessage("x" * 2**23))).text == text
+
+
+@every_api_and_gemini
+async def test_a_request_needs_no_sdk(api, monkeypatch):
+    for name in ("anthropic", "openai"):
+        monkeypatch.setitem(sys.modules, name, None)
+    with StrictServer(["Hi."]) as server:
+        assert (await ask(server.model(api))).text == "Hi."
