@@ -126,7 +126,8 @@ def _read_event(reader: ReplyReader, name: str, data: bytes) -> None:
 
 def _parsed(data: bytes) -> Any:
     try:
-        return jiter.from_json(data, cache_mode="keys")
+        return jiter.from_json(data, cache_mode="keys", allow_inf_nan=False)
     except ValueError:
         # jiter is several times faster, but refuses the half of a character that a delta may end in.
-        return json.loads(data.decode(errors="replace"))
+        # NaN and Infinity are read as null, since a reply that held one could not be stored.
+        return json.loads(data.decode(errors="replace"), parse_constant=lambda name: None)

@@ -23,6 +23,7 @@ from lanework.providers.model import Delta
 
 BlockKind = Literal["text", "thinking", "tool_call", "provider_tool_call"]
 _Label = tuple[Literal["text", "thinking", "tool_call"], int, str]  # all of a delta but its text
+_MOST_TOKENS = 10**12
 
 
 @define
@@ -96,7 +97,7 @@ class ReplyReader(ABC):
         """Return what was written since the last call, joined block by block, and how many pieces it was."""
         deltas, total = [], 0
         for (kind, index, name), pieces in self._unreported:
-            deltas.append(Delta(kind, index, "".join(pieces), name))
+            deltas.append(Delta(kind, index, "".join(pieces), str(name)))
             total += len(pieces)
         self._unreported.clear()
         return deltas, total
@@ -130,7 +131,9 @@ def refusal(reason: object = None) -> ModelError:
 
 def count(value: Any) -> int:
     """Return a token count from a field that may be missing or null."""
-    return max(int(value or 0), 0)
+    if (tokens := int(value or 0)) > _MOST_TOKENS:
+        raise OverflowError("no request has that many tokens")
+    return max(tokens, 0)
 
 
 def _block(draft: Draft, *, cut: bool) -> ReplyBlock:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from lanework.providers import AssistantMessage, Exchange, ModelError, Request
@@ -80,6 +80,9 @@ def test_a_mangled_stream_gives_a_sound_reply_or_a_model_error(api, loop):
 
     @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
     @given(st.lists(manglings, max_size=4))
+    @example([("replace a field", 998, 27, float("nan"))])
+    @example([("replace a field", 5, 469, True)])
+    @example([("drop", 1, 0, None), ("replace a field", 0, 34, 10**30)])
     def check(drawn):
         changes[:], deltas = drawn, []
         exchange = Exchange(clients=clients, on_delta=deltas.append)
