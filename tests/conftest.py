@@ -5,6 +5,7 @@ import random
 import time
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.postgres", "tests.support.release", "tests.support.temporal"]
@@ -15,6 +16,9 @@ OUTSIDE_PREFIXES = (
 )
 # Keeps google-auth from asking a metadata server. It is read on import, which may precede every fixture.
 os.environ["NO_GCE_CHECK"] = "true"
+# Hypothesis would draw on the constants of whichever of our modules are loaded, so a seeded test's examples
+# would change with the tests that ran before it and with every edit. It has no setting for this.
+providers.is_local_module_file = lambda path: False
 # These engine tests look into the database's file, so they keep one whatever `--store` says.
 READ_THE_FILE = {
     "test_a_failing_reviewer_withholds_the_result_from_model_and_store",

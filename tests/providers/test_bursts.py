@@ -44,7 +44,8 @@ class Stream:
             await self.let_pass(gap)
 
     async def let_pass(self, seconds):
-        await trio.testing.wait_all_tasks_blocked()
+        # The kernel gets a real moment to deliver what was sent, before the mock clock moves on.
+        await trio.testing.wait_all_tasks_blocked(0.003)
         for _ in range(round(seconds / STEP)):
             self._clock.jump(STEP)
             await trio.testing.wait_all_tasks_blocked()
