@@ -11,15 +11,14 @@ from lanework.providers.encoding import converter
 
 gc.disable()
 for name in (
-    "anthropic.resources.messages",
     "anyio._backends._trio",
     "docstring_parser",
     "genai_prices.data",
+    "httpcore2",
     "jsonschema",
     "lanework.providers.adapters.direct_transport",
+    "lanework.providers.adapters.http_client",
     "lanework.runtime._core.lifetime",
-    "openai.resources.chat",
-    "openai.resources.responses",
     "pytest",
     "tenacity",
     "tests.strict_server",
