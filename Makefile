@@ -1,6 +1,6 @@
 PYTHON ?= python3
 PYTHON313 ?= python3.13
-# SERVERS=1 adds the tests that start PostgreSQL and Temporal, and fails if those are not installed.
+# SERVERS=1 adds the tests that start PostgreSQL and Temporal, which must then be installed, and the browser suites.
 SERVERS ?= 0
 UV := .tools/bin/uv
 RUN := $(UV) run --quiet --all-extras

@@ -3,22 +3,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from lanework.runtime.blocking import open_runtime
 from lanework.runtime.web import create_app, server
-from tests.runtime.web.inspector.desk import AGENT, CHROMIUM, EFFECTS, FLAGS
+from tests.runtime.web.inspector.desk import AGENT, EFFECTS, browser_for_a_suite
 from tests.runtime.web.serving import TOKEN
 
 
 @pytest.fixture(scope="package")
 def browser():
-    if CHROMIUM is None:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+    with browser_for_a_suite() as browser:
+        yield browser
 
 
 @pytest.fixture

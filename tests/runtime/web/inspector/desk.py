@@ -1,11 +1,13 @@
 """A support desk, and ways to use its page. Set LANEWORK_SCREENSHOTS to a folder to keep pictures."""
 
+import contextlib
 import os
 import shutil
 from dataclasses import dataclass, field
 
 import anyio
-from playwright.sync_api import expect
+import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from lanework.lanes import CompactionPolicy
 from lanework.providers import AssistantMessage, Delta, ModelError, ScriptedModel, ToolCall, Usage
@@ -144,6 +146,17 @@ def charged_twice(runtime):
     lane.compact()
     lane.prompt("I was charged twice for order 1187.")
     lane.follow_up("Please email me the receipt.")
+
+
+@contextlib.contextmanager
+def browser_for_a_suite():
+    """The suites of pages would add a minute to a plain `make test`."""
+    if os.environ.get("LANEWORK_REQUIRE_SERVERS") == "0":
+        pytest.skip("a long browser suite: make test SERVERS=1")
+    if CHROMIUM is None:
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
 
 
 def visit(page, place=""):

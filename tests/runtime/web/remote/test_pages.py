@@ -6,15 +6,14 @@ import os
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.runtime.web.inspector.desk import CHROMIUM, FLAGS
+from tests.runtime.web.inspector.desk import browser_for_a_suite
 from tests.runtime.web.remote.publishing import direct, published, quick, stand_in
 from tests.runtime.web.remote.shop import ORDER
 from tests.runtime.web.serving import TOKEN
 from tests.support.servers import free_port
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on the PATH")
 expect.set_options(timeout=30_000)
 
 NAME = "<b>Phone</b>"
@@ -31,8 +30,8 @@ AUTHENTICATOR = {
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+    with browser_for_a_suite() as browser:
+        yield browser
 
 
 def press(page, name):
