@@ -59,8 +59,10 @@ async def test_runs_in_line_hold_no_task_and_are_logged(db, caplog):
         before = len(anyio.get_running_tasks())
         receipts = await send(runtime, names)
         await until_waiting(runtime, 40)
-        await anyio.wait_all_tasks_blocked()
-        assert len(anyio.get_running_tasks()) <= before + 5
+        # A reader can see the line before the last lanes have heard of their commits.
+        with anyio.fail_after(30):
+            while len(anyio.get_running_tasks()) > before + 5:
+                await anyio.sleep(0.005)
         assert await ending((await lane_of(runtime, "nobody", None)).prompt("Hi.")) == "budget"
         desk.released.set()
         await receipts[-1].result()

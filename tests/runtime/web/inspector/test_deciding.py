@@ -25,7 +25,8 @@ def lose_answers(page, method, *, times):
     def handle(route):
         if method_of(route.request) != method or len(lost) == times:
             return route.fallback()
-        lost.append(route.fetch())
+        lost.append(route.request)
+        route.fetch()
         route.abort()
 
     page.route("**/rpc", handle)
