@@ -85,13 +85,11 @@ class Connection:
     async def send(self, data: bytes) -> None:
         await self._stream.send(data)
 
-    async def receive(self, pause: float) -> bytes:
-        """Return what there is after `pause` seconds, or else the next data. At the end it is empty."""
-        # Either wait lets other tasks run, and a cancellation in, however fast the server sends.
-        if pause:
-            await anyio.sleep(pause)
-        else:
-            await anyio.wait_readable(self._socket.raw)
+    async def wait_for_data(self) -> None:
+        await anyio.wait_readable(self._socket.raw)
+
+    async def receive(self) -> bytes:
+        """Return what has arrived, at once, or else wait for the next data. At the end it is empty."""
         try:
             data = await self._stream.receive()
         except anyio.EndOfStream:

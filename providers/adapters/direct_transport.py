@@ -16,7 +16,7 @@ import httptools
 import httpx2
 
 from lanework.providers.adapters.connection import BROKEN, Connection
-from lanework.providers.adapters.pace import Pace
+from lanework.providers.adapters.pace import Beats, Pace
 
 MAX_CONNECTIONS = 1000
 _IDLE_SECONDS = 5.0
@@ -31,6 +31,7 @@ class DirectTransport(httpx2.AsyncBaseTransport):
 
     def __init__(self, context: ssl.SSLContext) -> None:
         context.set_alpn_protocols(["http/1.1"])
+        self.beats = Beats()
         self._context = context
         self._places = anyio.Semaphore(MAX_CONNECTIONS, fast_acquire=True)
         # Each with the time at which it is too old to trust, the oldest first.
@@ -183,9 +184,14 @@ class _Incoming(httpx2.AsyncByteStream):
             raise httpx2.RemoteProtocolError(f"The response is not valid HTTP: {self._failure}")
         if self._bytes_since_content > _MAX_HEADER_BYTES:
             raise httpx2.RemoteProtocolError("The response's headers or trailers are too long.")
-        pause, self._pace.pause = self._pace.pause, 0.0
+        beat, self._pace.next_read = self._pace.next_read, None
         try:
-            data = await self._connection.receive(pause)
+            # Either wait lets other tasks run, and a cancellation in, however fast the server sends.
+            if beat is None:
+                await self._connection.wait_for_data()
+            else:
+                await self._transport.beats.wait_for(beat)
+            data = await self._connection.receive()
         except BROKEN as error:
             raise httpx2.ReadError(str(error)) from error
         try:

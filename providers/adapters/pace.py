@@ -6,6 +6,8 @@ has piled up is then taken at once. Streams share their beats, so that the event
 
 import itertools
 
+import anyio
+
 # With the slack of a timer, no delta waits for more than 60 ms.
 LONGEST_PAUSE = 0.05
 # A stream waits for the others on its beat, so many streams are spread over several beats.
@@ -27,7 +29,7 @@ class Pace:
         self._offset = next(_turns) % beats / beats * LONGEST_PAUSE
         self._first: float | None = None
         self._last = 0.0
-        self.pause = 0.0  # before the next read, which clears it
+        self.next_read: float | None = None  # which that read clears
 
     def note(self, now: float, *, deltas: int, size: int) -> None:
         """Plan the next read, after one of `size` bytes that gave this many deltas."""
@@ -37,4 +39,22 @@ class Pace:
         # A mock clock that stands still shows no gap, and a pause on it would never end.
         is_busy = 0 < gap < _BUSY_GAP * deltas
         if is_busy and size < _FULL_READ and now - self._first > _QUICK_REPLY:
-            self.pause = LONGEST_PAUSE - (now - self._offset) % LONGEST_PAUSE
+            self.next_read = ((now - self._offset) // LONGEST_PAUSE + 1) * LONGEST_PAUSE + self._offset
+
+
+class Beats:
+    """A timer costs more than an event, so the first stream to wait for a beat wakes the others."""
+
+    def __init__(self) -> None:
+        self._coming: dict[float, anyio.Event] = {}
+
+    async def wait_for(self, beat: float) -> None:
+        if event := self._coming.get(beat):
+            await event.wait()
+            return
+        self._coming[beat] = anyio.Event()
+        try:
+            await anyio.sleep_until(beat)
+        finally:
+            # If this stream is cancelled, the others only read early.
+            self._coming.pop(beat).set()

@@ -12,6 +12,7 @@ import trio.testing
 
 from lanework.providers import Exchange, RequestOptions
 from lanework.providers.adapters.framing import ServerSentEvents
+from lanework.providers.adapters.pace import Beats
 from tests.providers.adapter_calls import TOOLS, ask
 from tests.providers.raw_server import CHUNKED, ENDING, chunk, event, raw_server
 from tests.providers.recorded import event_stream
@@ -107,6 +108,18 @@ async def test_a_pause_is_no_stall(mock_clock):
     async with streaming(mock_clock, options=RequestOptions(stall_timeout=0.02)) as stream:
         await stream.send(20, gap=0.01)
     assert max(stream.delays) > 0.02
+
+
+async def test_a_stream_is_woken_if_the_one_that_holds_the_timer_is_cancelled(mock_clock):
+    beats = Beats()
+    async with trio.open_nursery() as others, trio.open_nursery() as first:
+        for nursery in (first, others, others):
+            nursery.start_soon(beats.wait_for, 0.05)
+            await trio.testing.wait_all_tasks_blocked()
+        assert len(others.child_tasks) == 2
+        first.cancel_scope.cancel()
+        await trio.testing.wait_all_tasks_blocked()
+        assert not others.child_tasks
 
 
 async def test_a_burst_is_joined_block_by_block():
