@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -17,7 +17,7 @@ DURABILITIES = ("process", "full")
 PROTOCOLS = {"openai-chat": "Chat Completions", "openai": "Responses", "anthropic": "Messages"}
 
 _SOURCES = ("runtime", "lanes", "hooks", "providers")
-_LANEWORK_VERSIONS = ("lanework", "apsw", "trio", "anyio", "httpx2", "aiohttp", "anthropic", "openai")
+_LANEWORK_VERSIONS = ("lanework", "apsw", "trio", "anyio", "httpx2", "httptools", "jiter")
 _OPENAI, _ANTHROPIC = "openai==3.76.1", "anthropic==2.25.0"
 _OLDEST_NODE = (22, 19)
 
@@ -30,7 +30,7 @@ class BenchError(Exception):
 class Contender:
     name: str
     label: str
-    # The program of its tool turns with a scripted model. A floor has none.
+    # The program of its tool turns with a scripted model, unless it only chats.
     program: str
     packages: tuple[str, ...] = ()
     options: dict[str, str] = field(default_factory=dict)
@@ -39,6 +39,8 @@ class Contender:
     # The program of its streamed chats, and the protocols that it speaks without another library's help.
     chats: str = ""
     protocols: tuple[str, ...] = tuple(PROTOCOLS)
+    # The folder of its packages, if it shares them with others.
+    environment: str = ""
 
     @property
     def is_lanework(self) -> bool:
@@ -46,7 +48,7 @@ class Contender:
 
     @property
     def is_floor(self) -> bool:
-        return not self.program
+        return self.environment == "floors"
 
     @property
     def is_slow(self) -> bool:
@@ -114,6 +116,17 @@ PEERS = [
         chats="chats_pydantic_ai",
     ),
 ]
+# Lanework saves CPU by joining deltas, and so does Pydantic AI unless it is told not to. Both ways are shown.
+PEERS.append(
+    replace(
+        PEERS[-1],
+        name="pydantic-ai-debounced",
+        label="Pydantic AI, debounced",
+        program="",
+        options={"debounce": "default"},
+        environment="pydantic-ai",
+    )
+)
 FLOORS = [
     Contender(
         f"floor-{client}-{loop}",
@@ -122,6 +135,7 @@ FLOORS = [
         ("httpx2==2.18.4", "aiohttp==3.14.5", "anyio==4.17.0", "trio==0.35.0"),
         options={"client": client, "loop": loop},
         chats="chats_floor",
+        environment="floors",
     )
     for client, loop in (("httpx2", "trio"), ("httpx2", "asyncio"), ("aiohttp", "asyncio"))
 ]
@@ -148,7 +162,7 @@ def install(contenders: list[Contender], lanework_python: str | None) -> dict[st
             lanework = lanework or _describe(lanework_python or _install_lanework(), _LANEWORK_VERSIONS)
             environments[contender.name] = lanework
         elif not contender.is_node:
-            python = _install_python("floors" if contender.is_floor else contender.name, *contender.packages)
+            python = _install_python(contender.environment or contender.name, *contender.packages)
             names = tuple(re.split(r"[\[=]", package)[0] for package in contender.packages)
             environments[contender.name] = _describe(python, names)
         elif node := _find_node():

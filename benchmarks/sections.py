@@ -68,10 +68,17 @@ def _ratios(above: dict[str, float | None], below: dict[str, float | None]) -> d
     return {loop: above[loop] / below[loop] for loop in LOOPS if above[loop] and below[loop]}
 
 
+def _chat_figure(results: Results, cell: str, figure: str) -> str:
+    text = number(results.median("chats", cell, figure))
+    if len(results.values("chats", cell, figure)) == 1:
+        return f"*{text}*"
+    return text
+
+
 def _chat_table(results: Results, columns: list[tuple[str, str, str]]) -> str:
     """A column is its heading, the end of its cells' names, and its figure."""
     rows = [
-        [label, *(number(results.median("chats", f"{name} {cell}", figure)) for _, cell, figure in columns)]
+        [label, *(_chat_figure(results, f"{name} {cell}", figure) for _, cell, figure in columns)]
         for name, label in LABELS.items()
     ]
     return table(["", *(heading for heading, _, _ in columns)], [row for row in rows if any(row[1:])])
@@ -82,7 +89,7 @@ def chats(results: Results) -> Paragraphs:
         return
     first, *_ = protocols = results.protocols("chats")
     few, many = results.size("chats", "few_chats"), results.size("chats", "many_chats")
-    yield "CPU ms a request, by protocol and number of sessions:"
+    yield "CPU ms a request, by protocol and number of sessions. A figure in italics is a single sample:"
     columns = []
     for protocol in protocols:
         columns.append((f"{PROTOCOLS[protocol]}, {few:,}", f"{protocol} {few}", "request_ms"))
@@ -91,12 +98,14 @@ def chats(results: Results) -> Paragraphs:
     yield f"What the listener sees on {PROTOCOLS[first]}, and the memory:"
     columns = []
     for sessions in (few, many):
-        columns.append((f"{sessions:,} sessions: first word, ms", f"{first} {sessions}", "first_p50_ms"))
-        columns.append(("Later words, ms", f"{first} {sessions}", "later_p99_ms"))
-        columns.append(("All done, s", f"{first} {sessions}", "wall_seconds"))
+        cell = f"{first} {sessions}"
+        columns.append((f"{sessions:,} sessions: first word p50, ms", cell, "first_p50_ms"))
+        columns.append(("Later words p99", cell, "later_p99_ms"))
+        columns.append(("Worst", cell, "later_worst_ms"))
+        columns.append(("All done, s", cell, "wall_seconds"))
     yield _chat_table(results, [*columns, ("Peak MiB", f"{first} {many}", "peak_mib")])
     busiest = max(sample["server_cores"] for cell in results.cells("chats").values() for sample in cell)
-    yield f"The server used at most {busiest:.0%} of a core."
+    yield f"Averaged over a run, the server used at most {busiest:.0%} of a core."
 
 
 def crowd(results: Results) -> Paragraphs:
@@ -108,7 +117,7 @@ def crowd(results: Results) -> Paragraphs:
             for figure, unit in (("request_ms", " ms"), ("peak_mib", " MiB"), ("wall_seconds", " s"))
         )
         yield (
-            f"With {sessions:,} sessions in one process, a request costs Lanework {cpu}. "
+            f"In a single run of {sessions:,} sessions in one process, a request costs Lanework {cpu}. "
             f"Memory peaks at {memory}, and all are done in {seconds}."
         )
 

@@ -68,7 +68,7 @@ class Bench:
     @property
     def contenders(self) -> list[Contender]:
         """Those that run tool turns with a scripted model."""
-        return [CONTENDERS[name] for name in self.environments if not CONTENDERS[name].is_floor]
+        return [CONTENDERS[name] for name in self.environments if CONTENDERS[name].program]
 
     @property
     def lanework(self) -> dict[str, Contender]:

@@ -25,11 +25,12 @@ def chat_model() -> Model:
 async def main() -> None:
     agent = Agent(chat_model(), instructions=SYSTEM_PROMPT, tools=[lookup])
     histories: dict[str, list[ModelMessage]] = {}
+    # By default, it joins the text of 100 ms, the first word included.
+    debounce = {} if meter.job.get("debounce") else {"debounce_by": None}
 
     async def chat(name: str, hear: Hear) -> None:
         async with agent.run_stream(PROMPT, message_history=histories.get(name)) as run:
-            # By default, it would hold text back for 100 ms.
-            async for text in run.stream_text(delta=True, debounce_by=None):
+            async for text in run.stream_text(delta=True, **debounce):
                 hear(text)
         histories[name] = run.all_messages()
 

@@ -112,10 +112,12 @@ def test_chats_are_compared_with_the_best_peer_and_never_with_a_floor(tmp_path, 
         for sessions in (15, 200)
     }
     cells["trio openai 15"][0]["later_p99_ms"] = 50
+    cells["langgraph openai 15"] *= 3
     results = saved(tmp_path, "chats", sizes, cells)
     verdicts = "at least 2.5x, on trio 2x | 2.20x, met with 10% to spare | 2.20x, **missed** by 12%"
     assert f"Responses, 15 sessions | {verdicts} |" in summary(results)
     write_page(results, page)
+    assert "| LangGraph | 30.0 | *30.0* |" in block(page, "chats")
     assert block(page, "wins").splitlines() == [
         f"- **{peer}:** 80% less delay of later words in 15 chats." for peer in ("LangGraph", "Pydantic AI")
     ]
