@@ -51,6 +51,8 @@ async def quotas(call: Invocation, name: str | None, key: str | None, limit: int
 def _row(usage: QuotaUsage) -> list[str]:
     quota = usage.quota
     whose = "all" if quota.per is None else f"{quota.per} {usage.key}"
+    if quota.where:
+        whose += " with " + ", ".join(f"{key}={value}" for key, value in quota.where.items())
     spending, turns = ["-"] * 4, ["-"] * 2
     if quota.cost is not None or quota.tokens is not None:
         spending = [quota.period or "for good", *_spending(quota, usage)]

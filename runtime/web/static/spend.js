@@ -75,7 +75,7 @@ function sections({ total, days, keys, key_count: keyCount }, dates, per) {
 
 function quotaSection(usages) {
   const rows = usages.map(({ quota, key, cost, tokens, running, waiting }) => [
-    facts(quota.name, key, quota.period && `this ${quota.period}`),
+    facts(quota.name, key, ...Object.entries(quota.where ?? {}).map((pair) => pair.join("=")), quota.period && `this ${quota.period}`),
     facts(
       quota.cost !== null && `${money(cost)} of ${money(quota.cost)}`,
       quota.tokens !== null && `${count(tokens)} of ${count(quota.tokens)} tokens`,

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from lanework.providers import ScriptedModel
+from lanework.runtime import Agent, Quota
 from lanework.runtime.blocking import open_runtime
 from tests.runtime.cli.conftest import error_of, lanework, read, until
 
@@ -38,6 +40,13 @@ def test_commands_take_the_quotas_from_the_agents_module_and_show_their_use():
     assert "It has: all, daily" in error_of("quotas", "weekly", status=2)
     without = lanework("run", "--agent", "tests.runtime.blocks_agent:triage", "Hi.")
     assert "without this database's quotas ('all', 'daily')" in without.stderr
+
+
+def test_a_quota_for_one_plan_says_so():
+    quotas = [Quota("trials", per=None, where={"plan": "free"}, tokens=10**6)]
+    with open_runtime("lanework.db", Agent(model=ScriptedModel(["Hello."])), quotas=quotas) as runtime:
+        runtime.session(metadata={"plan": "free"}).lane().prompt("Hi.")
+    assert "trials  all with plan=free" in lanework("quotas").stdout
 
 
 def test_schedules_are_listed_and_removed_and_resume_serves_only_what_is_due():

@@ -114,11 +114,15 @@ def test_an_edit_is_shown_as_a_diff_that_follows_the_persons_changes(page, runti
     assert (tmp_path / "prices.py").read_text() == "LAMP = 40\nDESK = 120\n"
 
 
-@pytest.mark.parametrize("quotas", [[Quota("monthly", per="tenant", cost=50, period="month")]])
+@pytest.mark.parametrize(
+    "quotas", [[Quota("monthly", per="tenant", where={"tenant": "acme"}, cost=50, period="month")]]
+)
 def test_a_quota_is_shown_beside_the_spend(page, runtime):
     lane_in(runtime, tenant="acme").record_usage(Usage(input=1000, cost=12.5))
     visit(page, "view=spend")
-    expect(page.locator("#quotas tbody td")).to_have_text(["monthly · acme · this month", "$12.50 of $50.00"])
+    expect(page.locator("#quotas tbody td")).to_have_text(
+        ["monthly · acme · tenant=acme · this month", "$12.50 of $50.00"]
+    )
 
 
 def test_spend_by_day_and_tenant(page, runtime, monkeypatch):
