@@ -11,6 +11,8 @@ from tests.durability.world import World
 from tests.support.postgres import connect, schema_of
 
 LONG = os.environ.get("LANEWORK_LONG") == "1"
+# A plain `make test` has to be quick, so it takes smaller samples than CI and a bare pytest do.
+QUICK = os.environ.get("LANEWORK_REQUIRE_SERVERS") == "0" and not LONG
 SEED = int(os.environ.get("LANEWORK_SEED", "0"))
 # Generous, since it only bounds a test that has already failed.
 TIMEOUT = 30

@@ -16,7 +16,7 @@ import trio.testing
 
 from lanework.runtime.testing import assert_crash_safe
 from tests.durability.scenarios import SCENARIOS
-from tests.durability.sweeping import LONG, SEED, TIMEOUT, Subject, case, new_schemas, on_postgres
+from tests.durability.sweeping import LONG, QUICK, SEED, TIMEOUT, Subject, case, new_schemas, on_postgres
 
 # Under a mock clock the store runs without threads, so that every change has a commit of its own.
 WAYS = {
@@ -34,7 +34,7 @@ if LONG:
 else:
     CASES = [(name, [*WAYS][(number + SEED) % len(WAYS)]) for number, name in enumerate(SCENARIOS)]
     POSTGRES_CASES = list(zip(on_postgres(2), ["trio", "asyncio"], strict=True))
-    EXTENT = {"sample": 4, "twice": 1}
+    EXTENT = {"sample": 4, "twice": 1} if QUICK else {"sample": 7, "twice": 2}
     POSTGRES_EXTENT = {"sample": 3, "twice": 1}
 
 

@@ -13,7 +13,7 @@ from lanework.providers import Image, Text, ToolCall
 from lanework.runtime import Done, ToolResult, UsageError, open_runtime, tool
 from lanework.runtime.testing import assert_crash_safe
 from lanework.runtime.toolkit import McpServer, bash_tool, code_tool, file_tools, pending_diff
-from tests.durability.sweeping import LONG, SEED
+from tests.durability.sweeping import QUICK, SEED
 from tests.runtime.toolkit.calls import agent_calling, call, resume
 from tests.support import both_loops, die, next_event, open_lane, run_until_killed, tool_results
 
@@ -227,7 +227,7 @@ async def test_no_crash_repeats_a_call(effects):
         [mailer(effects)], "import asyncio\nawait mail(1)\nawait asyncio.gather(mail(2), mail(3))"
     )
     watching = {"effects": lambda: effects.lines, "reset": lambda: effects.path.unlink(missing_ok=True)}
-    await assert_crash_safe(agent, "Go.", sample=None if LONG else 12, seed=SEED, **watching)
+    await assert_crash_safe(agent, "Go.", sample=12 if QUICK else None, seed=SEED, **watching)
 
 
 async def test_hooks_guard_a_scripts_calls(effects):
