@@ -18,7 +18,7 @@ from lanework.providers.adapters.levels import Levels
 from lanework.providers.adapters.prices import Listing, cost_of_reply, find_listing
 from lanework.providers.adapters.reply import ReplyReader
 from lanework.providers.adapters.think_tags import ThinkTags
-from lanework.providers.adapters.transport import Api, Server, ServerPool
+from lanework.providers.adapters.transport import Api, Server, ServerPool, check_headers, fits_header
 from lanework.providers.encoding import checked_json, dumps
 from lanework.providers.errors import ModelError, UsageError
 from lanework.providers.messages import AssistantMessage, Usage
@@ -27,7 +27,6 @@ from lanework.providers.price import Price
 from lanework.providers.profiles import Profile
 from lanework.providers.vendors import is_makers_server, profile_in_effect, vendor_at
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 _ASK_FOR_JSON = "Give your final answer as JSON alone, valid for this JSON Schema:"
 
@@ -152,9 +151,7 @@ class HttpModel(Model):
             variables = self._address().url_variables
             source = next(filter(os.environ.get, variables), variables[0] if variables else "base_url")
             raise ModelError("invalid_request", f"{source} must start with http:// or https://.")
-        for name, value in request.options.headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and isinstance(value, str) and _fits_header(value.strip())):
-                raise ModelError("invalid_request", f"The header {name!r} must be one line of ASCII text.")
+        check_headers(request.options.headers)
         if request.output_schema is not None and await self._may_ignore_schema():
             note = f"{_ASK_FOR_JSON}\n{dumps(request.output_schema)}"
             request = evolve(request, system_prompt=f"{request.system_prompt}\n\n{note}".lstrip())
@@ -195,7 +192,7 @@ class HttpModel(Model):
         variables = address.key_variables
         for key in (exchange.api_key, self._api_key, *map(os.environ.get, variables)):
             if key and key.strip():
-                if not _fits_header(key.strip()):
+                if not fits_header(key.strip()):
                     raise ModelError("auth", f"The API key for {self.name} is not one line of ASCII text.")
                 return key.strip()
         if not address.needs_key:
@@ -227,9 +224,11 @@ class HttpModel(Model):
         profile = self._profile()
         tags = ThinkTags(enabled=profile.think_tags and not is_makers_server(self._url()))
 
-        def report(deltas: list[Delta]) -> None:
-            for delta in tags.sort(deltas):
+        def report(deltas: list[Delta]) -> bool:
+            deltas = tags.sort(deltas)
+            for delta in deltas:
                 exchange.on_delta(delta)
+            return bool(deltas)
 
         server = self._server()
         pool = exchange.clients.get((self._pool_class, server))
@@ -263,7 +262,3 @@ class HttpModel(Model):
             raise ModelError("context_overflow", f"The request fills the window of {window} tokens.")
         exchange.window_is_full = is_full or reader.window_is_full
         return reply
-
-
-def _fits_header(value: str) -> bool:
-    return value.isascii() and value.isprintable()

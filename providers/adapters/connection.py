@@ -8,9 +8,17 @@ import anyio
 from anyio.abc import ByteStream, SocketAttribute
 from anyio.streams.tls import TLSStream
 
-# A router may forget a connection that is silent while a model thinks, so it is probed each minute.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
+
+
+def keep_alive(raw: socket.socket) -> None:
+    """A router may forget a connection that is silent while a model thinks, so it is probed each minute."""
+    with suppress(OSError):  # The server may have hung up already.
+        raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        for name, value in _KEEP_ALIVE.items():
+            if hasattr(socket, name):
+                raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 class _Socket(ByteStream):
@@ -41,6 +49,10 @@ class _Socket(ByteStream):
                 rest = rest[self.raw.send(rest) :]
             except BlockingIOError:
                 await anyio.wait_writable(self.raw)
+            except ConnectionError:
+                # A server may refuse a request and hang up before it has read all of it.
+                # Told of that, TLS would not read the refusal. The next read finds the end anyway.
+                return
 
     async def send_eof(self) -> None:
         self.raw.shutdown(socket.SHUT_WR)
@@ -67,7 +79,7 @@ class Connection:
                 theirs = stream.extra(SocketAttribute.raw_socket)
                 connection = cls(socket.fromfd(theirs.fileno(), theirs.family, socket.SOCK_STREAM))
                 undo.callback(connection.close)
-            connection._keep_alive()
+            keep_alive(connection._socket.raw)
             if context is not None:
                 name = host.removesuffix(".")
                 connection._stream = await TLSStream.wrap(
@@ -75,12 +87,6 @@ class Connection:
                 )
             undo.pop_all()
         return connection
-
-    def _keep_alive(self) -> None:
-        self._socket.raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-        for name, value in _KEEP_ALIVE.items():
-            if hasattr(socket, name):
-                self._socket.raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
     async def send(self, data: bytes) -> None:
         await self._stream.send(data)

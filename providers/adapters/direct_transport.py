@@ -19,6 +19,7 @@ from lanework.providers.adapters.connection import BROKEN, Connection
 from lanework.providers.adapters.pace import Beats, Pace
 
 MAX_CONNECTIONS = 1000
+MAX_IDLE = 100
 _IDLE_SECONDS = 5.0
 _MAX_HEADER_BYTES = 100 * 1024
 _HEADER_LINE = re.compile(rb"[\w!#$%&'*+.^`|~-]+: [^\r\n\0]*")
@@ -54,8 +55,7 @@ class DirectTransport(httpx2.AsyncBaseTransport):
             raise
         incoming = _Incoming(self, origin, connection)
         try:
-            # A server may refuse a request and hang up before it has read all of it.
-            with suppress(*BROKEN):
+            with suppress(*BROKEN):  # The read tells what became of the connection.
                 await connection.send(message)
             return await incoming.response()
         except BaseException:
@@ -93,6 +93,11 @@ class DirectTransport(httpx2.AsyncBaseTransport):
             self._idle[origin].append((time.monotonic() + _IDLE_SECONDS, connection))
         else:
             self._close(connection)
+        if not self.streams:
+            # Old connections are closed by the next request, which may now be a long time in coming.
+            for idle in self._idle.values():
+                while len(idle) > MAX_IDLE:
+                    self._close(idle.popleft()[1])
 
     def _close(self, connection: Connection) -> None:
         self._open.discard(connection)

@@ -3,6 +3,7 @@
 httpx2 has a parser of server-sent events, but it owns the reading and does not tell where a read ends.
 """
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -21,6 +22,7 @@ class Framing(Protocol):
 class ServerSentEvents:
     def __init__(self) -> None:
         self._unfinished = bytearray()
+        self._is_at_start = True
         self._ended_with_cr = False
         self._name = b""
         self._data: list[bytes] = []
@@ -53,5 +55,8 @@ class ServerSentEvents:
         if lines and self._unfinished:
             lines[0] = bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
+        if lines and self._is_at_start:
+            lines[0] = lines[0].removeprefix(BOM_UTF8)
+            self._is_at_start = False
         self._unfinished += rest
         return lines

@@ -7,39 +7,63 @@ import math
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
-from urllib.request import getproxies
+from types import FunctionType
 
 import anyio
+import httpcore2
 import httpx2
 
-from lanework.providers.adapters.direct_transport import MAX_CONNECTIONS, DirectTransport
+from lanework.providers.adapters.connection import keep_alive
+from lanework.providers.adapters.direct_transport import MAX_CONNECTIONS, MAX_IDLE, DirectTransport
 
 TIMEOUT = httpx2.Timeout(None, connect=15.0)
 _DOCUMENT_ROOM = 2**20
 
 
-def new_client(host: str, *, follow_redirects: bool) -> httpx2.AsyncClient:
-    """Return a client for requests to `host`. It has the environment's proxies and certificates."""
-    context = httpx2.create_ssl_context()
-    direct = DirectTransport(context)
-    proxies = getproxies()
-    exempt = {name.strip().lower() for name in proxies.get("no", "").split(",")}
-    route: dict[str, Any] = {}
-    if "*" in exempt or not proxies.keys() & {"http", "https", "all"}:
-        route["transport"] = direct
-    elif host in exempt and ":" not in host:
-        route["mounts"] = {f"all://{host}": direct}
-    # In any other case httpx2 decides whether a proxy applies, and its own transports carry the request.
-    return httpx2.AsyncClient(
-        verify=context,
-        timeout=TIMEOUT,
-        limits=httpx2.Limits(max_connections=MAX_CONNECTIONS, max_keepalive_connections=100),
-        headers={"user-agent": "lanework"},
-        follow_redirects=follow_redirects,
-        event_hooks={"response": [_bound]},
-        **route,
-    )
+class Client(httpx2.AsyncClient):
+    """It has the environment's proxies and certificates. Where no proxy applies, it connects directly."""
+
+    def __init__(self, *, follow_redirects: bool) -> None:
+        context = httpx2.create_ssl_context()
+        super().__init__(
+            verify=context,
+            timeout=TIMEOUT,
+            limits=httpx2.Limits(max_connections=MAX_CONNECTIONS, max_keepalive_connections=MAX_IDLE),
+            headers={"user-agent": "lanework"},
+            follow_redirects=follow_redirects,
+            event_hooks={"response": [_bound, _keep_alive]},
+        )
+        self._direct = DirectTransport(context)
+
+    def _transport_for_url(self, url: httpx2.URL) -> httpx2.AsyncBaseTransport:
+        # A client that is given a transport ignores the environment's proxies, so the choice is made here.
+        # Should httpx2 stop calling this private method, requests would only cost more.
+        usual = super()._transport_for_url(url)
+        if usual is self._transport and not _is_httpx2_patched():
+            return self._direct
+        return usual
+
+    async def aclose(self) -> None:
+        await self._direct.aclose()
+        await super().aclose()
+
+
+def _is_httpx2_patched() -> bool:
+    """Tracers and test mocks replace one of these methods, at any time, and must see every request."""
+    for carrier in (httpx2.AsyncHTTPTransport, httpcore2.AsyncConnectionPool):
+        method = vars(carrier).get("handle_async_request")
+        # A wrapper copies the name of the function, but not that of its code.
+        own_name = f"{carrier.__name__}.handle_async_request"
+        if type(method) is not FunctionType or method.__code__.co_qualname != own_name:
+            return True
+    return False
+
+
+async def _keep_alive(response: httpx2.Response) -> None:
+    """Only the responses of httpx2's own transports have this extension."""
+    stream = response.extensions.get("network_stream")
+    if stream and (raw := stream.get_extra_info("socket")):
+        keep_alive(raw)
 
 
 class _BoundedBody(httpx2.AsyncByteStream):

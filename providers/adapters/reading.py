@@ -35,12 +35,15 @@ _ROOM_PER_CHARACTER = 48
 
 @define(kw_only=True)
 class Reading:
-    """`report` is given the deltas of each read. Content moves the deadline of `stall`."""
+    """`report` is given the deltas of each read, and returns whether it passed any on.
+
+    Content moves the deadline of `stall`.
+    """
 
     host: str
     framing: Framing
     reader: ReplyReader
-    report: Callable[[list[Delta]], None]
+    report: Callable[[list[Delta]], bool]
     stall: anyio.CancelScope
     stall_timeout: float
     _room: int = _FIRST_ROOM
@@ -49,7 +52,7 @@ class Reading:
         from lanework.providers.adapters.http_client import unwind
 
         chunks = _decompressed(response)
-        pace = response.extensions.get("pace") or Pace()  # Through a proxy, nothing heeds it.
+        pace = response.extensions.get("pace") or Pace()  # httpx2's own transports do not heed it.
         try:
             while not self.reader.finished and self._has_room():
                 try:
@@ -69,7 +72,7 @@ class Reading:
             self._feed(data)
         finally:
             deltas, pieces = reader.take_deltas()
-            self.report(deltas)
+            was_heard = self.report(deltas)
         earned = _ROOM_PER_PIECE * pieces
         for delta in deltas:
             earned += _ROOM_PER_CHARACTER * len(delta.text)
@@ -80,8 +83,8 @@ class Reading:
         due = now + LONGEST_PAUSE + self.stall_timeout
         if self.stall.deadline < due:
             self.stall.deadline = due + self.stall_timeout * STALL_SLACK
-        # Once the model has stopped, the turn is waiting for the rest.
-        if pieces and reader.stop is None and not reader.finished:
+        # The first delta that is heard must not wait. Nor must the rest, once the model has stopped.
+        if was_heard and reader.stop is None and not reader.finished:
             pace.note(now, deltas=pieces, size=len(data))
 
     def _feed(self, data: bytes) -> None:

@@ -1,7 +1,8 @@
 """One streamed POST, under our own deadlines."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,18 @@ from lanework.providers.model import Delta, RequestOptions
 if TYPE_CHECKING:
     import httpx2
 
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+def fits_header(value: str) -> bool:
+    return value.isascii() and value.isprintable()
+
+
+def check_headers(headers: Mapping[str, object]) -> None:
+    for name, value in headers.items():
+        if not (_HEADER_NAME.fullmatch(name) and isinstance(value, str) and fits_header(value.strip())):
+            raise ModelError("invalid_request", f"The header {name!r} must be one line of ASCII text.")
+
 
 @frozen(kw_only=True)
 class Api:
@@ -33,7 +46,10 @@ class Api:
     follows_redirects: bool = True
 
     def headers_in_environment(self) -> dict[str, str]:
-        headers = {name: os.environ[source] for name, source in self.header_variables if source in os.environ}
+        headers = {}
+        for name, variable in self.header_variables:
+            if variable in os.environ:
+                headers[name] = os.environ[variable].strip()
         for line in os.environ.get(self.more_headers_variable, "").split("\n"):
             name, colon, value = line.partition(":")
             if colon:
@@ -59,7 +75,7 @@ class ServerPool:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._base_url, _, self._query = server.url.partition("?")
+        self._base_url, _, self._query = server.url.partition("#")[0].partition("?")
         self._host = urlsplit(server.url).netloc.rpartition("@")[2]
         self._opening = anyio.Lock()
         self._client: Any = None
@@ -87,9 +103,9 @@ class ServerPool:
         headers: dict[str, str],
         options: RequestOptions,
         reader: ReplyReader,
-        report: Callable[[list[Delta]], None],
+        report: Callable[[list[Delta]], bool],
     ) -> None:
-        """Send `body` and feed `reader` until the stream ends. `report` gets the deltas of each read."""
+        """Send `body` and feed `reader` until the stream ends. `report` is that of a `Reading`."""
         client = await self._opened()
         from lanework.providers.adapters.http_client import is_stream
 
@@ -136,16 +152,17 @@ class ServerPool:
 
     def _new_client(self) -> Any:
         """Make the client, in a thread."""
-        from lanework.providers.adapters.http_client import new_client
+        from lanework.providers.adapters.http_client import Client
 
-        host = _parsed_url(self._base_url).host
-        return new_client(host, follow_redirects=self._server.api.follows_redirects)
+        _parsed_url(self._base_url)  # A URL that cannot be sent is refused here.
+        return Client(follow_redirects=self._server.api.follows_redirects)
 
     async def _post(
         self, client: Any, path: str, body: bytes, key: str, headers: dict[str, str]
     ) -> "httpx2.Response":
         import httpx2
 
+        check_headers(self._headers)
         headers = self._with_key(key) | self._headers | headers
         url = _parsed_url(self._base_url.rstrip("/") + path)
         try:

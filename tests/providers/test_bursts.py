@@ -98,6 +98,19 @@ async def test_a_slow_or_quick_reply_and_one_on_a_still_clock_never_wait(mock_cl
     assert stream.delays == [0] * count
 
 
+async def test_the_first_delta_does_not_wait_when_a_tag_came_before_it(mock_clock):
+    heard = []
+    stream = Stream(mock_clock)
+    async with raw_server(stream.answer) as server, trio.open_nursery() as nursery:
+        nursery.start_soon(lambda: ask(server.model(), exchange=Exchange(on_delta=heard.append)))
+        await stream.has_begun.wait()
+        for word in ["<", "think", ">", "\n", "Hm"]:
+            await stream.send(1, gap=0.006, word=word)
+        await stream.send(1, gap=0, word=", let me think about it.")
+        assert [delta.text for delta in heard] == ["Hm, let me think about it."]
+        nursery.cancel_scope.cancel()
+
+
 async def test_a_flood_is_read_as_fast_as_it_comes(mock_clock):
     async with streaming(mock_clock) as stream:
         await stream.send(20, gap=0.004, word="x" * 40_000 + " ")

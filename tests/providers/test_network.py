@@ -1,7 +1,6 @@
 """Proxies, TLS, redirects, compression, the reuse of connections, and HTTP as servers really speak it."""
 
 import gzip
-import os
 import re
 import sys
 from contextlib import suppress
@@ -31,13 +30,7 @@ from tests.support import both_loops
 OF_THE_CLIENT = "x-stainless-|user-agent|content-length"
 ENDLESS = b"x-long: " + b"x" * 2**18
 REQUEST = Request(messages=[HI])
-
-
-@pytest.fixture(autouse=True)
-def no_settings(monkeypatch):
-    for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_"):
-            monkeypatch.delenv(name)
+pytestmark = pytest.mark.usefixtures("no_network_settings")
 
 
 def tunnel_to(server):
@@ -136,6 +129,7 @@ async def test_a_redirect_to_another_server_leaves_the_key_behind():
         pytest.param(WHOLE.replace(b"OK\r\n", b"OK\r\nx-long: a\r\n b\r\n"), id="folded header"),
         pytest.param(WHOLE + b"rubbish", id="more after the end"),
         pytest.param(CHUNKED + chunk(BODY) + b"rubbish\r\n", id="broken after the reply"),
+        pytest.param(CHUNKED + chunk(b"\xef") + chunk(b"\xbb\xbf" + BODY) + chunk(b""), id="BOM"),
         pytest.param(HEAD + b"content-encoding: gzip\r\n\r\n" + gzip.compress(BODY), id="gzip"),
     ],
 )
@@ -190,28 +184,18 @@ async def test_a_cancelled_request_hangs_up_and_the_next_one_is_whole(tls):
         assert (await server.model().generate(REQUEST, exchange)).text == "Hi."
 
 
-@both_loops
-async def test_many_streams_are_open_at_once_and_their_connections_are_reused():
-    async def when_all_have_asked(stream):
-        if len(server.heads) >= 120:
-            all_have_asked.set()
-        await all_have_asked.wait()
-        await stream.send(WHOLE)
-
-    all_have_asked = anyio.Event()
-    async with raw_server(when_all_have_asked) as server, kept_open() as exchange:
-        for count in (120, 10):
-            async with anyio.create_task_group() as tasks:
-                for _ in range(count):
-                    tasks.start_soon(server.model().generate, REQUEST, exchange)
-    assert (len(server.heads), server.connections) == (130, 120)
-
-
-async def test_a_header_from_the_environment_cannot_add_another(monkeypatch):
-    monkeypatch.setenv("OPENAI_ORG_ID", "acme\r\nx-added: 1")
+@pytest.mark.parametrize("value", ["acme\r\nx-added: 1", "é"])
+async def test_a_bad_header_from_the_environment_is_named_and_not_retried(monkeypatch, value):
+    monkeypatch.setenv("OPENAI_ORG_ID", value)
     async with raw_server() as server:
-        await failure(server.model())
-    assert server.heads == []
+        error = await failure(server.model())
+    assert (error.kind, "openai-organization" in str(error), server.heads) == ("invalid_request", True, [])
+
+
+async def test_the_fragment_of_a_base_url_does_not_swallow_the_path():
+    async with raw_server() as server:
+        await ask(OpenAIChatModel("m", base_url=f"{server.url}/v1#top", api_key="dummy"))
+    assert server.heads[0].startswith("POST /v1/chat/completions ")
 
 
 async def test_a_url_that_cannot_be_sent_is_named():
