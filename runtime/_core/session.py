@@ -264,9 +264,17 @@ class Session:
 
     async def set_metadata(self, metadata: dict[str, Any]) -> None:
         """Replace the session's metadata, which runs see from their next start or resume."""
+        await self._replace_metadata(metadata)
+
+    async def _replace_metadata(
+        self, metadata: dict[str, Any], check: Callable[[dict[str, Any]], None] | None = None
+    ) -> None:
+        """`check` is given the old metadata inside the transaction, and may raise to keep it."""
         checked = self._engine.limits.checked_metadata(metadata)
 
         def apply(edit: SessionEdit) -> None:
+            if check is not None:
+                check(edit.metadata)
             edit.put_metadata(checked)
             edit.add_event(event_types.ValueUpdate, None, None, {"key": "metadata", "value": checked})
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lanework.runtime import QuotaUsage, Session
+from lanework.runtime import Quota, QuotaUsage, Session
 from lanework.runtime._protocol.caller import Caller
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.table import Table
@@ -35,11 +35,13 @@ async def of_session(caller: Caller, session: Session) -> list[QuotaUsage]:
     ]
 
 
-async def require_same_payer(caller: Caller, before: dict[str, Any], after: dict[str, Any]) -> None:
+async def binding_quotas(caller: Caller) -> list[Quota]:
     """A host's `authorize` may judge a session by its owner alone, and overlook what a quota counts by."""
-    if caller.guard is None:
-        return
-    for quota in await caller.runtime.quotas():
+    return [] if caller.guard is None else await caller.runtime.quotas()
+
+
+def require_same_payer(quotas: list[Quota], before: dict[str, Any], after: dict[str, Any]) -> None:
+    for quota in quotas:
         key = quota.per
         # In Python 1 == True == 1.0, but as keys they are three.
         if key is not None and before.get(key) is not None and repr(before[key]) != repr(after.get(key)):

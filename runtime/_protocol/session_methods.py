@@ -8,7 +8,7 @@ from lanework.runtime import InboxItem, ResumeReport, Schedule, SearchHit, Sessi
 from lanework.runtime._protocol.caller import Caller, new_session_id
 from lanework.runtime._protocol.errors import ProtocolError
 from lanework.runtime._protocol.lane_methods import SettingChanges, allowed_settings, without_secrets
-from lanework.runtime._protocol.quota_methods import require_same_payer
+from lanework.runtime._protocol.quota_methods import binding_quotas, require_same_payer
 from lanework.runtime._protocol.table import Table
 
 _Row = TypeVar("_Row", SessionInfo, RunRecord, SearchHit, InboxItem, Schedule)
@@ -61,7 +61,7 @@ async def fork(
     id = new_session_id() if id is None else id
     before = await session.metadata()
     await caller.require(id, before | (metadata or {}), writes=True)
-    await require_same_payer(caller, before, before | (metadata or {}))
+    require_same_payer(await binding_quotas(caller), before, before | (metadata or {}))
     return await (await session.fork(id, at=at, lane=lane, agent=agent, metadata=metadata)).info()
 
 
@@ -69,8 +69,8 @@ async def fork(
 async def set_metadata(caller: Caller, session: Session, metadata: Metadata) -> None:
     """Replace the session's metadata. Runs see it from their next start or resume."""
     await caller.require(session.id, metadata, writes=True)
-    await require_same_payer(caller, await session.metadata(), metadata)
-    await session.set_metadata(metadata)
+    quotas = await binding_quotas(caller)
+    await session._replace_metadata(metadata, lambda before: require_same_payer(quotas, before, metadata))
 
 
 @TABLE.method("session.delete", writes=True)

@@ -3,11 +3,13 @@
 import contextlib
 
 from lanework.providers import ScriptedModel
-from lanework.runtime import Agent, Quota, open_runtime
+from lanework.runtime import Agent, Quota, Runtime, open_runtime
 from lanework.runtime.web import create_app
 from tests.runtime.web.serving import TOKEN, Client, serving
 from tests.runtime.web.test_http import refusal_of
 
+PLANS = [Quota(plan, per="tenant", where={"plan": plan}, tokens=10**6) for plan in ("free", "paid")]
+ANN = {"user": "ann", "tenant": "acme"}
 QUOTAS = [Quota("use", per="tenant", tokens=100_000), Quota("all", per=None, tokens=10**6)]
 
 
@@ -56,16 +58,30 @@ async def test_a_client_sees_only_its_own_and_cannot_move_its_bill(db):
 
 
 async def test_a_client_cannot_choose_its_plan_and_sees_only_that_plans_use(db):
-    plans = [Quota(plan, per="tenant", where={"plan": plan}, tokens=10**6) for plan in ("free", "paid")]
-    async with two_tenants(db, plans, authorize=as_ann) as (runtime, client):
-        ann = {"user": "ann", "tenant": "acme"}
-        for own in (ann, ann | {"plan": "free"}):
+    async with two_tenants(db, PLANS, authorize=as_ann) as (runtime, client):
+        for own in (ANN, ANN | {"plan": "free"}):
             await (await runtime.session("ann")).set_metadata(own)
-            wish = ann | {"plan": "paid"}
+            wish = ANN | {"plan": "paid"}
             refusal = await refusal_of(client, "session.set_metadata", session="ann", metadata=wish)
             assert "A quota depends on 'plan'" in str(refusal)
         [usage] = await client.call("session.quota_usages", session="ann")
         assert usage["quota"]["name"] == "free"
+
+
+async def test_a_clients_edit_does_not_undo_a_change_of_plan(db, monkeypatch):
+    async with two_tenants(db, PLANS, authorize=as_ann) as (runtime, client):
+        session, quotas = await runtime.session("ann"), Runtime.quotas
+        await session.set_metadata(ANN | {"plan": "paid"})
+
+        async def downgrade_meanwhile(runtime):
+            await session.set_metadata(ANN | {"plan": "free"})
+            return await quotas(runtime)
+
+        monkeypatch.setattr(Runtime, "quotas", downgrade_meanwhile)
+        await refusal_of(
+            client, "session.set_metadata", session="ann", metadata=ANN | {"plan": "paid", "title": "x"}
+        )
+        assert (await session.metadata())["plan"] == "free"
 
 
 async def test_the_token_alone_gives_an_operators_view(db):
