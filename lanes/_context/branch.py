@@ -34,7 +34,7 @@ from lanework.providers import (
 )
 from lanework.providers.encoding import dumps
 from lanework.providers.history import History, in_call_order
-from lanework.providers.token_estimates import estimate_tokens
+from lanework.providers.token_estimates import BYTES_PER_TOKEN, estimate_tokens
 
 _QUICK_ATTACHMENT_BYTES = 64 * 1024
 
@@ -43,6 +43,10 @@ def context_entries(path: list[Entry]) -> list[Entry]:
     """Put a context path in the model's order: the newest summary, then what it kept and what followed."""
     summaries: list[Entry] = [entry for entry in path if isinstance(entry, CompactionEntry)]
     return summaries[-1:] + [entry for entry in path if not isinstance(entry, CompactionEntry)]
+
+
+def stored_setup(system_prompt: str, tools: tuple[ToolSpec, ...]) -> StoredSetup:
+    return StoredSetup(system_prompt=system_prompt, tools=[to_json(spec) for spec in tools])
 
 
 class Derived:
@@ -92,15 +96,16 @@ class Branch:
         self._omissions: tuple[Omission, ...] = ()
         self._plain: Derived | None = None
         self._transformed: Derived | None = None
-        self._setup: tuple[object, str, StoredSetup] | None = None
+        self._setup: tuple[object, str] | None = None
 
     @property
     def size(self) -> int:
-        """Roughly the bytes that its entries take. Each is measured once, when this is first asked."""
+        """Roughly the bytes of its entries, each measured once, and of its own prompt and tools."""
         if self._measured < len(self.entries):
             self._size += sum(map(size_of, self.entries[self._measured :]))
             self._measured = len(self.entries)
-        return self._size
+        tokens = sum(each.history.overhead for each in (self._plain, self._transformed) if each)
+        return self._size + tokens * BYTES_PER_TOKEN
 
     @property
     def has_reply(self) -> bool:
@@ -229,13 +234,12 @@ class Branch:
             last = self._transformed = Derived(info, system_prompt, tools, self._limits)
         return last.extend(messages)
 
-    def setup(self, system_prompt: str, tools: tuple[ToolSpec, ...]) -> tuple[str, StoredSetup]:
-        """Return the system prompt and tools as they are stored, and their digest first."""
+    def setup_digest(self, system_prompt: str, tools: tuple[ToolSpec, ...]) -> str:
+        """Return the digest under which the `stored_setup` of these is kept."""
         if self._setup is None or self._setup[0] != (system_prompt, tools):
-            stored = StoredSetup(system_prompt=system_prompt, tools=[to_json(spec) for spec in tools])
-            digest = hashlib.sha256(dumps(stored).encode()).hexdigest()[:12]
-            self._setup = (system_prompt, tools), digest, stored
-        return self._setup[1:]
+            text = dumps(stored_setup(system_prompt, tools))
+            self._setup = (system_prompt, tools), hashlib.sha256(text.encode()).hexdigest()[:12]
+        return self._setup[1]
 
     def tokens(self, history: History, model: str) -> int:
         """Estimate the next request: by its size, or from the server's count for the last one if more."""

@@ -4,8 +4,8 @@ from collections import OrderedDict
 
 from lanework.lanes._context.branch import Branch
 
-# This counts text and image data. An adapter's encoding of a context is kept with it, and takes as much
-# again.
+# This counts text, images and tool definitions. An adapter's encoding of a context is kept with it, and takes
+# as much again.
 _MOST_BYTES = 16 * 2**20
 # Each branch counts for this much beside its entries, which bounds how many short ones are kept.
 _BYTES_PER_BRANCH = _MOST_BYTES // 1000
@@ -35,8 +35,9 @@ class RecentBranches:
         if (branch := self.get(session, lane)) is not None:
             self._put((session, lane), branch, is_newcomer=(session, lane) in self._newcomers)
 
-    def clear(self) -> None:
-        for key in list(self._branches):
+    def forget(self, session: str | None = None) -> None:
+        """Drop the branches of one session, or all."""
+        for key in [key for key in self._branches if session in (None, key[0])]:
             self._drop(key)
 
     def _put(self, key: _Key, branch: Branch, *, is_newcomer: bool) -> None:

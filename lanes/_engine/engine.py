@@ -107,7 +107,7 @@ class Engine:
         self._context = context
         self._listeners = tuple(listeners)
         self._sessions: dict[str, _LiveSession] = {}
-        self._branches = RecentBranches()
+        self.branches = RecentBranches()
         self._infos: dict[str, tuple[Model, ModelInfo]] = {}
 
     def check_open(self) -> None:
@@ -190,10 +190,10 @@ class Engine:
         session = commit.session
         live = self._live(session) if commit.epoch is not None else self._sessions.get(session)
         for lane, state in commit.lanes.items():
-            if (branch := self._branches.get(session, lane)) and branch.tip != state.tip:
+            if (branch := self.branches.get(session, lane)) and branch.tip != state.tip:
                 branch.follow(commit.entries)
             if not state.has_work:
-                self._branches.recount(session, lane)
+                self.branches.recount(session, lane)
             if state.agent in self.agents:
                 self.deadlines.set(session, lane, state.wake_at)
         if self.quotas and commit.lanes:
@@ -361,11 +361,11 @@ class Engine:
         return known[1]
 
     async def branch(self, session: str, lane: str, tip: str | None) -> Branch:
-        branch = self._branches.get(session, lane)
+        branch = self.branches.get(session, lane)
         if branch is None or branch.tip != tip:
             path = await self.journal.read(session, lambda view: view.context_path(tip))
             branch = Branch(path, tip, self.limits)
-        self._branches.keep(session, lane, branch)
+        self.branches.keep(session, lane, branch)
         return branch
 
     async def expire(self, session: str, lane: str, deadline: float) -> None:
@@ -449,7 +449,7 @@ class Engine:
         self.closing, self.stopped = True, reason or RuntimeClosed("The runtime is closed.")
         self.on_stop(self.stopped)
         self._stop_timers()
-        self._branches.clear()
+        self.branches.forget()
         self.partials.stop()
         self.sources.stop()
         for driver in self._drivers():

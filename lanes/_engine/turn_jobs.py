@@ -9,7 +9,7 @@ from lanework.hooks import FinishedTurn, PlannedAnswer, Refuse, Revise
 from lanework.hooks.pipeline import HookFailed
 from lanework.lanes._agents.agent import varies_by_run
 from lanework.lanes._agents.setup import Setup
-from lanework.lanes._context.branch import Branch
+from lanework.lanes._context.branch import Branch, stored_setup
 from lanework.lanes._context.compaction import Room, overflow_message
 from lanework.lanes._context.healing import RefusedRequest, heal
 from lanework.lanes._context.request_plan import RequestPlan
@@ -48,10 +48,11 @@ async def request_reply(job: Job) -> Transition | None:
     # The branch may grow while hooks run, so what the request is made from is noted before them.
     asked_at = branch.last
     messages = branch.messages(plan.omissions) if setup.pipeline.has("transform_context") else ()
-    digest, stored_setup = branch.setup(plan.system_prompt, plan.tools)
+    digest = branch.setup_digest(plan.system_prompt, plan.tools)
     if digest != state.setup:
         # Commits keep their order, so this is stored before the reply without being waited for.
-        job.commit_soon(lambda step: turns.store_setup(step, digest, stored_setup))
+        stored = stored_setup(plan.system_prompt, plan.tools)
+        job.commit_soon(lambda step: turns.store_setup(step, digest, stored))
     attempt = await lane.new_try(setup, run.id, "turn")
     await attempt.guard(plan.system_prompt, history.messages(), plan.tools)
     if setup.pipeline.has("transform_context"):

@@ -445,6 +445,7 @@ class Runtime:
         """
         session = checked_name(id, "A session's id")
         await self._store.change(lambda db: sessions.delete(db, session), session=session)
+        self._engine.branches.forget(session)
 
     async def delete_sessions(
         self,
@@ -477,7 +478,10 @@ class Runtime:
         if not (each is None or callable(each)):
             raise UsageError(f"each must be a function of a session's id, not {each!r:.80}.")
         rule = retention.Rule(metadata=wanted, idle_for=idle_for, now=time.time())
-        return await retention.delete_sessions(self._store, rule, dry_run=dry_run, each=each)
+        count = await retention.delete_sessions(self._store, rule, dry_run=dry_run, each=each)
+        if count and not dry_run:
+            self._engine.branches.forget()
+        return count
 
     async def forget_input_guard(self, agent: str) -> None:
         """Let processes without the agent send it input again, once its `before_input` hook is gone.

@@ -12,6 +12,7 @@ from attrs import frozen
 from lanework.hooks import FinishedTurn
 from lanework.lanes import Agent, CompactionEntry, Lane
 from lanework.lanes._agents.setup import OperationFailed
+from lanework.lanes._context.branch import stored_setup
 from lanework.lanes._context.memory_notes import for_system_prompt
 from lanework.lanes._engine.requests import Try
 from lanework.lanes._engine.reserving import caps_spending
@@ -128,7 +129,7 @@ class Requests:
         branch.project(lane.sight, lane.report)
         seat.skip_news(branch.last.seq if branch.last else 0)
         has_summary = bool(branch.entries) and isinstance(branch.entries[0], CompactionEntry)
-        digest, stored = branch.setup(system_prompt, tools)
+        digest, stored = branch.setup_digest(system_prompt, tools), stored_setup(system_prompt, tools)
         messages: Sequence[Message] = branch.messages()
         attempt = await self._new_try()
         attempt._model_name = seat.model

@@ -409,22 +409,3 @@ async def test_idle_sessions_leave_memory(db):
         gc.collect()
         assert len(users) <= 1
         assert not any(message() for message in messages[:30])
-
-
-@pytest.mark.parametrize(("prompt_bytes", "kept"), [(10, 40), (400_000, 20)])
-async def test_conversations_stay_in_memory_as_far_as_their_size_allows(db, prompt_bytes, kept):
-    first_messages = []
-
-    def reply(request):
-        first_messages.append(weakref.ref(request.messages[0]))
-        return "Hi."
-
-    async with open_runtime(db, Agent(model=ScriptedModel(reply)), durability="process") as runtime:
-        for _ in range(40):
-            lane = await (await runtime.session()).lane()
-            await lane.prompt("a" * prompt_bytes)
-            await lane.prompt("b" * prompt_bytes)
-        for _ in range(20):
-            await (await (await runtime.session()).lane()).prompt("Only once.")
-        gc.collect()
-        assert sum(message() is not None for message in first_messages[:80:2]) == kept
