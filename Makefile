@@ -14,7 +14,7 @@ TMPFS = $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 2097152 { print "/d
 # $(call suite,PYTHON) runs the tests that ARGS names, or all, in a temporary folder that is then removed.
 suite = folder=$$(mktemp -d "$(or $(TMPFS),$(TMPDIR),/tmp)/lanework.XXXXXX") && chmod 1777 "$$folder" && \
 	trap 'rm -rf "$$folder"' EXIT && trap 'exit 130' INT TERM && \
-	TMPDIR="$$folder" LANEWORK_REQUIRE_SERVERS=$(SERVERS) $(1) -m pytest -n auto --dist worksteal -ra $(ARGS)
+	TMPDIR="$$folder" LANEWORK_REQUIRE_SERVERS=$(SERVERS) $(1) -m pytest -n auto --dist worksteal $(ARGS)
 
 # $(call environment,FOLDER,PYTHON,RESOLUTION) makes an environment that leaves .venv and uv.lock alone.
 # It is made anew each time, since uv would keep an installed version that still meets its bound.

@@ -86,6 +86,13 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_terminal_summary(terminalreporter):
+    """A line for each reason to skip, where pytest's own summary has one for each test."""
+    reasons = collections.Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:4} {reason}")
+
+
 def pytest_runtest_setup():
     """No test starts just before midnight, when quotas' days and months end and listed prices change."""
     for offset in (0, time.localtime().tm_gmtoff):

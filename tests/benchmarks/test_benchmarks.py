@@ -15,6 +15,7 @@ from benchmarks.report import BLOCKS, summary, write_page
 from benchmarks.results import Results
 from benchmarks.trials import run_trial
 from benchmarks.workloads import TINY, WORKLOADS
+from tests.durability.sweeping import QUICK
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
@@ -44,6 +45,7 @@ def saved(folder, workload, sizes, cells, *, finished=True, **conditions):
     return results
 
 
+@pytest.mark.skipif(QUICK, reason="every benchmark at a tiny size: make test SERVERS=1")
 def test_every_lanework_workload_runs_and_reaches_the_page(tmp_path, page):
     file = ["--results", str(tmp_path / "results.json")]
     lanework = ["--contenders", "lanework-trio-process", "--lanework-python", sys.executable]

@@ -30,7 +30,7 @@ async def test_conversations_stay_in_memory_as_far_as_their_size_allows(db, prom
 
 
 async def test_kept_conversations_of_an_agent_with_many_tools_stay_within_the_bound(db, monkeypatch):
-    monkeypatch.setattr("lanework.lanes._context.recent_branches._MOST_BYTES", bound := 2**20)
+    monkeypatch.setattr("lanework.lanes._context.recent_branches._MOST_BYTES", bound := 2**19)
 
     def numbered(number):
         def find(path: str, query: str, limit: int = 5, verbose: bool = False) -> None:
@@ -41,7 +41,7 @@ async def test_kept_conversations_of_an_agent_with_many_tools_stay_within_the_bo
 
     agent = Agent(model=ScriptedModel(lambda _: "Hi."), tools=[numbered(each) for each in range(100)])
     async with open_runtime(db, agent, durability="process") as runtime:
-        for number in range(61):
+        for number in range(31):
             lane = await (await runtime.session()).lane()
             await lane.prompt("a")
             await lane.prompt("b")

@@ -11,7 +11,7 @@ from lanework.runtime import Agent, Handoff, Quota, UsageError, open_runtime
 from lanework.runtime.acp import AcpAgent
 from lanework.runtime.toolkit import result_diff
 from tests.runtime.acp.outside import failure_of, until
-from tests.support import both_loops, next_event, open_lane, say_hello, tool_results
+from tests.support import both_loops, next_event, open_lane, say_hello
 
 PIXEL = Image("iVBORw0KGgo=", "image/png")
 
@@ -22,8 +22,10 @@ async def test_messages_thoughts_calls_and_usage_are_stored(db, outside):
         lane = await (await runtime.session("s")).lane()
         result = await lane.prompt("work")
         again = await lane.prompt("work")
-        first, *_ = [each for each in await lane.context_messages() if each.role == "assistant"]
-        read, edit, *_ = await tool_results(lane)
+        # The two calls may share a round, and then only the context has their results in call order.
+        context = await lane.context_messages()
+        first, *_ = [each for each in context if each.role == "assistant"]
+        read, edit, *_ = [each for each in context if each.role == "tool_result"]
         assert await runtime.search("Fixed")
         assert not await runtime.check()
     assert (result.text, first.model) == ("Fixed.", "acp/outside")
