@@ -60,5 +60,7 @@ async def test_a_chat_that_skips_work_fails(change, prompts, error, monkeypatch)
     async def changed(hear, text):
         hear(change(text))
 
-    with pytest.RaisesGroup(pytest.RaisesExc(RuntimeError, match=error), allow_unwrapped=True):
+    # Both sessions may fail before either is cancelled.
+    with pytest.raises(ExceptionGroup) as raised:
         await measure(monkeypatch, changed, prompts=prompts)
+    assert raised.group_contains(RuntimeError, match=error)
