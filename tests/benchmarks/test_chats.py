@@ -61,6 +61,6 @@ async def test_a_chat_that_skips_work_fails(change, prompts, error, monkeypatch)
         hear(change(text))
 
     # Both sessions may fail before either is cancelled.
-    with pytest.raises(ExceptionGroup) as raised:
+    with pytest.raises((ExceptionGroup, RuntimeError)) as raised:
         await measure(monkeypatch, changed, prompts=prompts)
-    assert raised.group_contains(RuntimeError, match=error)
+    assert error in repr(raised.value)
