@@ -48,6 +48,14 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests wait for a quarter of their time. One more worker fills that, if no servers need the cores."""
+    if os.environ.get("LANEWORK_REQUIRE_SERVERS") == "0":
+        return (os.cpu_count() or 1) + 1
+    return None
+
+
 def draw(items, count):
     """Each test draws its own lot, so adding or moving tests leaves the rest of the sample as it was."""
     seed = os.environ.get("LANEWORK_SEED", "0")

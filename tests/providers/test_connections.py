@@ -4,6 +4,7 @@ import functools
 import os
 import socket
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import httpcore2
@@ -25,6 +26,9 @@ def sockets_to(port):
     """Say of each socket of this process that is connected to `port` whether it is kept alive."""
     found = []
     for name in os.listdir("/dev/fd"):
+        # `fromfd` would leave its copy of any other descriptor open.
+        if not Path("/dev/fd", name).is_socket():
+            continue
         with suppress(OSError), socket.fromfd(int(name), socket.AF_INET, socket.SOCK_STREAM) as copy:
             if copy.getpeername() == ("127.0.0.1", port):
                 found.append(bool(copy.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)))
