@@ -84,9 +84,7 @@ class Step:
         self.update(revision=self.state.revision + 1, **changes)
 
     def update_operation(self, **changes: Any) -> None:
-        state = self.state
-        assert state.operation is not None
-        self.edit.put_lane(self.lane, changed(state, {"operation": changed(state.operation, changes)}))
+        self.update(operation=changed(self.operation, changes))
 
     def touch(self) -> None:
         """Have the lane settled and its watchers told, although nothing of it is written."""
