@@ -243,6 +243,9 @@ class Engine:
         driver.follow(commit)
         driver.halt()
         driver.reconcile()
+        if driver.lane.state.has_work:
+            # Another runtime goes on with the lane, so the commit that ends its work may never be heard here.
+            self.branches.recount(commit.session, lane)
 
     def driver(self, session: str, lane: str) -> Driver | None:
         live = self._sessions.get(session)
